@@ -120,10 +120,12 @@ include src/ucp/stream/sources.am
 include src/ucp/cm/sources.am
 include src/ucp/stats/sources.am
 include src/ucp/mcast/sources.am
-include src/ucc/core/sources.am
 include src/ucc/reduce/sources.am
-include src/ucc/coll/sources.am
+include src/ucc/core/sources.am
 include src/ucc/mem/sources.am
+include src/ucc/coll/sources.am
+include src/ucc/call/sources.am
+include src/ucc/setup/sources.am
 include src/tools/run/sources.am
 include src/tools/info/sources.am
 include src/tools/perftest/sources.am

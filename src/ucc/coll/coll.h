@@ -3,10 +3,10 @@
 /*
  * A collective as algorithms see it, and the choice among them.
  *
- * The core has checked the arguments and reduced them to bytes of contiguous host memory. "In
+ * ucc/call has checked the arguments and reduced them to bytes of contiguous host memory. "In
  * place" shows only in that `src` and `dst` are the same, or that one is this rank's block of the
- * other; an alltoall in place gets a copy as its source. The core also finishes averages, and deals
- * with groups of one and with collectives that all ranks know to be empty.
+ * other; an alltoall in place gets a copy as its source. It also finishes averages, and deals with
+ * groups of one and with collectives that all ranks know to be empty.
  *
  *   kind                       src                 dst                 size
  *   allreduce, reduce          whole               whole (root)        the whole

@@ -7,7 +7,7 @@
  * the oldest post that waits for it, or is kept for the next. The engine answers with one event
  * when the collective starts, and another when it ends.
  */
-#include <ucc/core/ee.h>
+#include <ucc/core/task.h>
 
 #include <stdlib.h>
 

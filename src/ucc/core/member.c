@@ -100,8 +100,7 @@ static void member_tell_broken(ucc_member_t *member)
                                        0, &param));
     }
     if (team->setup != NULL) {
-        forget_request(ucp_tag_send_nbx(member->ep, NULL, 0,
-                                        ucc_team_setup_tag(team) | team->all.rank,
+        forget_request(ucp_tag_send_nbx(member->ep, NULL, 0, team->setup_tag | team->all.rank,
                                         &(ucp_request_param_t){0}));
     }
 }
@@ -120,6 +119,17 @@ void ucc_team_break(ucc_team_t *team, ucc_status_t status)
             member_disconnect(member, 0);
         }
     }
+}
+
+ucc_status_t ucc_team_refuse(const ucc_team_t *team)
+{
+    if (team->status < UCC_OK) {
+        ucs_error("the team is broken by an earlier failure (%s), and can only be destroyed",
+                  ucc_status_string(team->status));
+        return team->status;
+    }
+    return ucc_invalid(team->status == UCC_OK ? "the caller is no member of this team"
+                                              : "the team's creation has not ended");
 }
 
 static ucs_status_t team_on_broken(void *arg, const void *header, size_t header_length, void *data,

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The life of a task. */
-#include <ucc/core/ee.h>
+#include <ucc/core/task.h>
 
 #include <ucs/sys/clock.h>
 #include <ucs/sys/math.h>

@@ -159,7 +159,7 @@ static inline bool ucc_op_is_over(const ucc_op_t *op)
     return ucs_list_is_empty(&op->link);
 }
 
-/* ---- For the core; the caller holds the lock ---- */
+/* ---- For the rest of the library; the caller holds the lock ---- */
 
 enum {
     UCC_TASK_SIZE = 2048 /* with the start of its arena */
@@ -190,6 +190,9 @@ static inline uint64_t ucc_tag_make(ucc_tag_space_t space, uint64_t number)
 /* An ordered task with an empty plan. NULL, with a message, if there is no memory. */
 ucc_task_t *ucc_task_new(ucc_team_t *team);
 
+/* Says why the application cannot post the task, if it cannot. */
+ucc_status_t ucc_task_check_postable(const ucc_task_t *task);
+
 /* Runs it as far as it goes. Its callback may have freed it by the time that this returns. */
 void ucc_task_start(ucc_task_t *task);
 
@@ -215,6 +218,9 @@ bool ucc_tasks_resume(ucc_context_t *context);
 
 /* Cancels the receives: all, or those from lost members. */
 void ucc_task_cancel_ops(ucc_task_t *task, bool only_lost);
+
+/* Tells the execution engine that has posted the task that it has ended. */
+void ucc_trigger_complete(ucc_task_t *task);
 
 END_C_DECLS
 

@@ -54,6 +54,7 @@ struct ucc_team {
     double lost_at;               /* when a member was last lost; 0 if none is */
     struct ucc_mcast_team *mcast; /* NULL if it is too small for multicast, or that is off */
     struct ucc_team_setup *setup; /* NULL once that is over */
+    uint64_t setup_tag;           /* of its messages */
     ucc_team_attr_t attr;
     struct ucc_keyring *keyring;
 };
@@ -95,27 +96,19 @@ ucc_status_t ucc_member_report_loss(const ucc_member_t *member);
 /* Does nothing to a team that is broken already. */
 void ucc_team_break(ucc_team_t *team, ucc_status_t status);
 
-/* ---- Between the team's own files ---- */
+/* Says why no collective can be made or posted on the team, and returns the status for that. */
+ucc_status_t ucc_team_refuse(const ucc_team_t *team);
+
+static inline ucc_status_t ucc_team_check_works(const ucc_team_t *team)
+{
+    return ucs_likely(team->status == UCC_OK && team->all.size != 0) ? UCC_OK
+                                                                     : ucc_team_refuse(team);
+}
 
 /* Makes the context listen for other members' word that a team is broken. */
 ucc_status_t ucc_teams_listen(ucc_context_t *context);
 
 void ucc_team_disconnect(ucc_team_t *team);
-
-/* A team with no members yet, or NULL. */
-ucc_team_t *ucc_team_new(ucc_context_t *context);
-
-/* Nothing of it may be running. */
-void ucc_team_free(ucc_team_t *team);
-
-/* Finds the team's groups. `peers` has its contexts, by rank. */
-ucc_status_t ucc_team_set_members(ucc_team_t *team, ucc_peer_t *const *peers, uint32_t size,
-                                  uint32_t rank);
-
-/* The tag of the set-up's messages. */
-uint64_t ucc_team_setup_tag(const ucc_team_t *team);
-
-void ucc_team_setup_free(ucc_team_t *team);
 
 END_C_DECLS
 

@@ -3,6 +3,8 @@
 /* The sizes of datatypes, and generic ones. */
 #include <ucc/reduce/reduce.h>
 
+#include <ucs/log/log.h>
+
 #include <stdlib.h>
 
 /* clang-format off */
@@ -41,7 +43,8 @@ ucc_status_t ucc_dt_create_generic(const ucc_generic_dt_ops_t *ops, void *contex
 
     ucc_dt_generic_t *generic = malloc(sizeof(*generic));
     if (generic == NULL) {
-        return ucc_no_memory("a datatype");
+        ucs_error("no memory for a datatype");
+        return UCC_ERR_NO_MEMORY;
     }
 
     *generic = (ucc_dt_generic_t){.ops = *ops, .context = context};

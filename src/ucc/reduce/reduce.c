@@ -3,6 +3,7 @@
 /* Choosing a kernel, and reducing with it. */
 #include <ucc/reduce/kernels.h>
 
+#include <ucs/log/log.h>
 #include <ucs/sys/machine.h>
 #include <ucs/sys/math.h>
 

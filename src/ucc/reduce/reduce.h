@@ -4,7 +4,11 @@
 #ifndef UCC_REDUCE_REDUCE_H
 #define UCC_REDUCE_REDUCE_H
 
-#include <ucc/core/types.h>
+#include <ucc/api/ucc.h>
+
+#include <ucs/sys/compiler_def.h>
+
+#include <stdbool.h>
 
 BEGIN_C_DECLS
 

@@ -16,7 +16,7 @@
  * memory, so it also gets from and puts to its own rank, and takes turns with two accumulators.
  */
 #include <ucc/coll/algs.h>
-#include <ucc/mem/access.h>
+#include <ucc/coll/onesided/access.h>
 
 #include <ucs/sys/machine.h>
 

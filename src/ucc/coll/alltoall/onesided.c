@@ -6,7 +6,7 @@
  * rank begins with its successor, which spreads the load.
  */
 #include <ucc/coll/algs.h>
-#include <ucc/mem/access.h>
+#include <ucc/coll/onesided/access.h>
 
 enum {
     PIECE = UCS_MIB, /* within a node, a get is a copy that progress has to sit through */

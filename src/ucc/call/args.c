@@ -4,7 +4,7 @@
  * Reading a collective's arguments. Callers leave junk in what the collective does not use on this
  * rank, so nothing else is looked at.
  */
-#include <ucc/coll/device.h>
+#include <ucc/call/device.h>
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Packing and unpacking datatypes that are not contiguous. */
-#include <ucc/coll/args.h>
+#include <ucc/call/args.h>
 
 typedef struct {
     ucc_step_t super;

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* From a caller's arguments to a collective, and from its result back to the caller's buffer. */
-#ifndef UCC_COLL_ARGS_H
-#define UCC_COLL_ARGS_H
+#ifndef UCC_CALL_ARGS_H
+#define UCC_CALL_ARGS_H
 
 #include <ucc/coll/coll.h>
 

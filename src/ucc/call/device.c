@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Mirrors of device memory, and reductions in overlapped chunks. */
-#include <ucc/coll/device.h>
+#include <ucc/call/device.h>
 
 #include <ucc/coll/mcast/mcast.h>
-#include <ucc/mem/handle_args.h>
+#include <ucc/coll/onesided/handles.h>
 
 #include <ucp/api/ucpx.h>
 

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Creating, progressing and destroying contexts. */
+/* Creating and destroying contexts. */
 #include <ucc/coll/tune.h>
-#include <ucc/core/module.h>
-#include <ucc/core/peers.h>
+#include <ucc/setup/peers.h>
+#include <ucc/setup/setup.h>
 
 #include <ucs/config/config.h>
 
@@ -11,8 +11,6 @@
 #include <stdlib.h>
 
 enum {
-    /* MPI calls progress all the time, so with nothing running few calls go on to the worker. */
-    CONTEXT_IDLE_CALLS = 16,
     /* No algorithm uses a work buffer, but callers allocate as much as they are told. */
     CONTEXT_WORK_BUFFER_SIZE = 64
 };
@@ -204,47 +202,6 @@ ucc_status_t ucc_context_destroy(ucc_context_h context)
         context_print_counters(context);
     }
     context_free(context);
-    return UCC_OK;
-}
-
-/* The worker's progress comes second, since it may give the core away when it finds nothing. */
-static void context_progress(ucc_context_t *context)
-{
-    if (ucs_list_is_empty(&context->running) ? ++context->idle_calls % CONTEXT_IDLE_CALLS != 0
-                                             : ucc_tasks_resume(context)) {
-        return;
-    }
-
-    unsigned events = ucp_worker_progress(context->worker);
-    for (const ucc_module_t *const *module = ucc_modules; *module != NULL; module++) {
-        if ((*module)->context_progress != NULL) {
-            (*module)->context_progress(context);
-        }
-    }
-    if (events == 0) {
-        ucc_tasks_supervise(context);
-    } else {
-        context->idle_calls = CONTEXT_IDLE_CALLS - 1;
-        ucc_tasks_resume(context);
-    }
-}
-
-ucc_status_t ucc_context_progress(ucc_context_h context)
-{
-    if (ucs_unlikely(context == NULL)) {
-        return ucc_invalid("%s needs a context", __func__);
-    }
-    if (ucs_unlikely(context->threaded) && pthread_mutex_trylock(&context->lock) != 0) {
-        /* Another thread is at it, and may need this core to go on. */
-        sched_yield();
-        return UCC_OK;
-    }
-    if (ucs_likely(!context->progressing)) {
-        context->progressing = true;
-        context_progress(context);
-        context->progressing = false;
-    }
-    ucc_context_unlock(context);
     return UCC_OK;
 }
 

@@ -11,9 +11,9 @@
  * a hash of who they are. The modules' set-up follows.
  */
 #include <ucc/coll/coll.h>
-#include <ucc/core/module.h>
-#include <ucc/core/peers.h>
 #include <ucc/mem/region.h>
+#include <ucc/setup/peers.h>
+#include <ucc/setup/setup.h>
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -53,11 +53,6 @@ typedef struct {
 enum {
     SPLIT_TAGS = UINT16_MAX + 1
 };
-
-uint64_t ucc_team_setup_tag(const ucc_team_t *team)
-{
-    return ucc_tag_make(UCC_TAG_SETUP, team->setup->hash);
-}
 
 void ucc_team_setup_free(ucc_team_t *team)
 {
@@ -100,7 +95,7 @@ static ucc_status_t setup_connect(ucc_team_t *team)
         setup->hash = ucs_hash_mix(setup->hash) ^ setup->peers[rank]->card.id;
     }
     task->ordered = false;
-    task->tag = ucc_team_setup_tag(team);
+    task->tag = team->setup_tag = ucc_tag_make(UCC_TAG_SETUP, setup->hash);
     setup->stage = SETUP_CONNECT;
     setup->id = (uint32_t)team->by_id.key;
     setup->ids = ucc_task_alloc(task, setup->size * sizeof(uint32_t));

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The public calls on collectives. */
-#include <ucc/coll/args.h>
+/* ucc_collective_init(): from a call to a task with a plan. */
+#include <ucc/call/args.h>
+#include <ucc/coll/onesided/handles.h>
 #include <ucc/coll/tune.h>
-#include <ucc/core/ee.h>
-#include <ucc/mem/handle_args.h>
 
 /* Reads the options, and with them how the members tell this collective from others. */
 static ucc_status_t collective_read_options(ucc_task_t *task, const ucc_coll_args_t *args)
@@ -96,24 +95,10 @@ static ucc_status_t collective_plan(ucc_task_t *task, const ucc_coll_args_t *arg
     return task->error;
 }
 
-static ucc_status_t team_check_works(const ucc_team_t *team)
-{
-    if (ucs_likely(team->status == UCC_OK && team->all.size != 0)) {
-        return UCC_OK;
-    }
-    if (team->status < UCC_OK) {
-        ucs_error("the team is broken by an earlier failure (%s), and can only be destroyed",
-                  ucc_status_string(team->status));
-        return team->status;
-    }
-    return ucc_invalid(team->status == UCC_OK ? "the caller is no member of this team"
-                                              : "the team's creation has not ended");
-}
-
 static ucc_status_t collective_init(const ucc_coll_args_t *args, ucc_coll_req_h *request,
                                     ucc_team_t *team)
 {
-    ucc_status_t status = team_check_works(team);
+    ucc_status_t status = ucc_team_check_works(team);
     if (ucs_unlikely(status != UCC_OK)) {
         return status;
     }
@@ -156,38 +141,6 @@ ucc_status_t ucc_collective_init(ucc_coll_args_t *args, ucc_coll_req_h *request,
     return status;
 }
 
-ucc_status_t ucc_task_check_postable(const ucc_task_t *task)
-{
-    if (ucs_unlikely(task->team == NULL)) {
-        return ucc_invalid("cannot post a collective: its team is destroyed");
-    }
-    if (ucs_unlikely(task->super.status == UCC_INPROGRESS)) {
-        return ucc_invalid("cannot post a collective that is in progress");
-    }
-    if (ucs_unlikely(task->planned && !task->persistent)) {
-        return ucc_invalid("only UCC_COLL_ARGS_FLAG_PERSISTENT lets a collective be posted again");
-    }
-    return team_check_works(task->team);
-}
-
-ucc_status_t ucc_collective_post(ucc_coll_req_h request)
-{
-    if (ucs_unlikely(request == NULL)) {
-        return ucc_invalid("%s needs a request", __func__);
-    }
-
-    ucc_task_t *task = ucs_derived_of(request, ucc_task_t);
-    ucc_context_t *context = task->context;
-
-    ucc_context_lock(context);
-    ucc_status_t status = ucc_task_check_postable(task);
-    if (ucs_likely(status == UCC_OK)) {
-        ucc_task_start(task);
-    }
-    ucc_context_unlock(context);
-    return status;
-}
-
 ucc_status_t ucc_collective_init_and_post(ucc_coll_args_t *args, ucc_coll_req_h *request,
                                           ucc_team_h team)
 {
@@ -196,25 +149,5 @@ ucc_status_t ucc_collective_init_and_post(ucc_coll_args_t *args, ucc_coll_req_h 
     if (status == UCC_OK && (status = ucc_collective_post(*request)) != UCC_OK) {
         ucc_collective_finalize(*request);
     }
-    return status;
-}
-
-ucc_status_t ucc_collective_finalize(ucc_coll_req_h request)
-{
-    if (ucs_unlikely(request == NULL)) {
-        return ucc_invalid("%s needs a request", __func__);
-    }
-
-    ucc_task_t *task = ucs_derived_of(request, ucc_task_t);
-    ucc_context_t *context = task->context;
-    ucc_status_t status = UCC_OK;
-
-    ucc_context_lock(context);
-    if (ucs_unlikely(request->status == UCC_INPROGRESS)) {
-        status = ucc_invalid("cannot finalize a collective that is in progress");
-    } else {
-        ucc_recall_release(task);
-    }
-    ucc_context_unlock(context);
     return status;
 }

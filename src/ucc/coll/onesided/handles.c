@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Checking the handles in a collective's arguments. */
-#include <ucc/mem/handle_args.h>
+#include <ucc/coll/onesided/handles.h>
 
 #include <ucc/coll/algs.h>
 #include <ucc/mem/handle.h>
@@ -91,7 +91,7 @@ static ucc_status_t args_refuse_attached(const ucc_coll_t *coll)
 ucc_status_t ucc_args_check_handles(const ucc_task_t *task, const ucc_coll_t *coll, bool *attached)
 {
     const ucc_buffer_t *buffers[UCC_ROLES] = {&coll->src, &coll->dst};
-    bool copied = false; /* the core has put memory of its own in the place of a buffer */
+    bool copied = false; /* the task's own memory has taken the place of a buffer */
 
     *attached = false;
     for (ucc_role_t role = 0; role < UCC_ROLES; role++) {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* A team's members and groups, its attributes, and its end. */
-#include <ucc/core/module.h>
+#include <ucc/setup/setup.h>
 
 #include <stdlib.h>
 

@@ -10,10 +10,10 @@
  * the device and the last goes back. That takes all ranks. So if any member of the team could have
  * device memory they first vote, and run the algorithm's own plan if none has.
  */
-#ifndef UCC_COLL_DEVICE_H
-#define UCC_COLL_DEVICE_H
+#ifndef UCC_CALL_DEVICE_H
+#define UCC_CALL_DEVICE_H
 
-#include <ucc/coll/args.h>
+#include <ucc/call/args.h>
 #include <ucc/core/module.h>
 
 BEGIN_C_DECLS

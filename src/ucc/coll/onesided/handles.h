@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The handles in a collective's arguments. */
-#ifndef UCC_MEM_HANDLE_ARGS_H
-#define UCC_MEM_HANDLE_ARGS_H
+#ifndef UCC_COLL_ONESIDED_HANDLES_H
+#define UCC_COLL_ONESIDED_HANDLES_H
 
 #include <ucc/coll/coll.h>
 #include <ucc/mem/region.h>

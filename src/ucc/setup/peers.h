@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* How contexts learn of each other: two allgathers, of cards and of addresses, out of band. */
-#ifndef UCC_CORE_PEERS_H
-#define UCC_CORE_PEERS_H
+#ifndef UCC_SETUP_PEERS_H
+#define UCC_SETUP_PEERS_H
 
 #include <ucc/core/context.h>
 

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The contexts that a context knows. */
-#include <ucc/coll/device.h>
-#include <ucc/core/peers.h>
+#include <ucc/call/device.h>
 #include <ucc/core/task.h>
+#include <ucc/setup/peers.h>
 
 #include <ucs/sys/machine.h>
 #include <ucs/sys/math.h>

@@ -11,10 +11,10 @@
  * 4. A barrier ends it. The keys now count as shared: collectives in flight together each send
  *    them, because the others may take their notes in any order.
  */
-#ifndef UCC_MEM_ACCESS_H
-#define UCC_MEM_ACCESS_H
+#ifndef UCC_COLL_ONESIDED_ACCESS_H
+#define UCC_COLL_ONESIDED_ACCESS_H
 
-#include <ucc/mem/handle_args.h>
+#include <ucc/coll/onesided/handles.h>
 #include <ucc/mem/keyring.h>
 
 BEGIN_C_DECLS

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Exchanging notes and keys, and the gets and puts that use them (access.h). */
-#include <ucc/mem/access.h>
+#include <ucc/coll/onesided/access.h>
 
 #include <inttypes.h>
 
@@ -160,7 +160,7 @@ static void access_init_side(ucc_task_t *task, ucc_access_t *access, ucc_role_t 
                                 .handles = ucc_args_hold_handles(task, role),
                                 .remotes = ucc_task_alloc(task, ranks * sizeof(ucc_remote_t))};
 
-    /* The core may have put a copy of its own in the place of the application's buffer. */
+    /* A copy may have taken the place of the application's buffer. */
     const ucc_region_t *own = side->handles.own;
     if (own != NULL &&
         !ucc_deed_covers(own->deed, (uintptr_t)side->extent.address, side->extent.len)) {
