@@ -74,7 +74,10 @@ typedef enum {
  */
 ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param);
 
-/** One lane. The names belong to the library. */
+/**
+ * One device of a lane; the first carries the messages. A connection may gain devices as it is
+ * used. The names last as long as the worker.
+ */
 typedef struct {
     const char *transport_name;
     const char *device_name;

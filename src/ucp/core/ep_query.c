@@ -7,33 +7,49 @@
 
 #include <ucs/log/log.h>
 
+/* The transport's first device stands in where there is no channel to ask, or it cannot tell. */
+static unsigned query_devices(const ucp_peer_t *peer, unsigned tl, uct_chan_device_t *list)
+{
+    const uct_tl_resource_desc_t *opened = peer->worker->context->resources[tl].devices;
+    uct_chan_t *chan = tl == peer->plan->lanes.message ? peer->chan : NULL;
+    unsigned count = chan != NULL && chan->ops->list_devices != NULL
+                         ? chan->ops->list_devices(chan, opened, list)
+                         : 0;
+
+    if (count == 0) {
+        list[count++] = (uct_chan_device_t){opened->tl_name, opened->dev_name};
+    }
+    return count;
+}
+
 /* The caller's entries may be of an older, shorter kind. */
-static void query_add_lane(const ucp_ep_t *ep, unsigned tl, ucp_transports_t *transports,
+static void query_add_lane(const ucp_peer_t *peer, unsigned tl, ucp_transports_t *transports,
                            unsigned capacity)
 {
-    const ucp_resource_t *resource = &ep->worker->context->resources[tl];
-    ucp_transport_entry_t entry = {resource->component->tl.name, resource->devices[0].dev_name};
+    uct_chan_device_t list[UCT_CHAN_MAX_DEVICES];
+    unsigned count = query_devices(peer, tl, list);
 
-    if (transports->num_entries < capacity) {
+    for (unsigned i = 0; i < count && transports->num_entries < capacity; i++) {
+        ucp_transport_entry_t entry = {list[i].tl_name, list[i].dev_name};
         memcpy((char *)transports->entries + transports->num_entries++ * transports->entry_size,
                &entry, ucs_min(sizeof(entry), transports->entry_size));
     }
 }
 
-static void query_lanes(const ucp_ep_t *ep, ucp_transports_t *transports)
+static void query_lanes(const ucp_peer_t *peer, ucp_transports_t *transports)
 {
     unsigned capacity = transports->num_entries;
 
     transports->num_entries = 0;
-    if (ep->peer == NULL) {
+    if (peer == NULL) {
         return;
     }
 
-    const ucp_lanes_t *lanes = &ep->peer->plan->lanes;
-    query_add_lane(ep, lanes->message, transports, capacity);
+    const ucp_lanes_t *lanes = &peer->plan->lanes;
+    query_add_lane(peer, lanes->message, transports, capacity);
     for (unsigned tl = 0; tl < UCP_MAX_TLS; tl++) {
         if (tl != lanes->message && lanes->allocated_types[tl] != 0) {
-            query_add_lane(ep, tl, transports, capacity);
+            query_add_lane(peer, tl, transports, capacity);
         }
     }
 }
@@ -51,7 +67,7 @@ ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
         attr->user_data = ep->user_data;
     }
     if (mask & UCP_EP_ATTR_FIELD_TRANSPORTS) {
-        query_lanes(ep, &attr->transports);
+        query_lanes(ep->peer, &attr->transports);
     }
     if (mask & (UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR)) {
         status = ep->cm != NULL ? ucp_cm_ep_query(ep, attr) : UCS_ERR_NOT_CONNECTED;

@@ -24,7 +24,8 @@ BEGIN_C_DECLS
 enum {
     UCT_CHAN_ID_COUNT = 32,
     UCT_CHAN_MAX_HEADER = 8192,
-    UCT_CHAN_WORD_COUNT = 128
+    UCT_CHAN_WORD_COUNT = 128,
+    UCT_CHAN_MAX_DEVICES = 32
 };
 
 enum {
@@ -117,6 +118,12 @@ struct uct_chan {
     char *reason;
 };
 
+/* A device that a channel goes through. The names last as long as the interface. */
+typedef struct {
+    const char *tl_name;
+    const char *dev_name;
+} uct_chan_device_t;
+
 struct uct_chan_ops {
     size_t chan_size; /* of a struct that begins with uct_chan_t */
 
@@ -143,6 +150,13 @@ struct uct_chan_ops {
                            size_t limit);
     /* Whether the peer has certainly gone; asks the kernel, and changes nothing. May be NULL. */
     bool (*peer_gone)(uct_chan_t *chan);
+    /*
+     * Lists at most UCT_CHAN_MAX_DEVICES that the channel uses or, before it has connected, would
+     * use; that of the messages first. `opened` is the list that the interface was opened with.
+     * Returns how many, or 0 if it cannot tell. NULL if the transport has only one device.
+     */
+    unsigned (*list_devices)(uct_chan_t *chan, const uct_tl_resource_desc_t *opened,
+                             uct_chan_device_t *list);
     /* Releases all but the struct. What was reported done must still arrive. */
     void (*cleanup)(uct_chan_t *chan);
 };

@@ -185,6 +185,48 @@ static bool tcp_chan_peer_gone(uct_chan_t *base)
     return chan->lost || poll(&socket, 1, 0) == 1;
 }
 
+/* Where on this side the messages leave, or will if the first call wins. NULL if that is unknown.
+ */
+static const tcp_place_t *tcp_chan_home_place(const tcp_chan_t *chan)
+{
+    const tcp_address_t *local = tcp_iface_address(tcp_iface_of(chan));
+    ucs_sockaddr_t address = {.any.sa_family = AF_UNSPEC};
+    tcp_place_t home;
+
+    if (chan->tx.home != NULL &&
+        getsockname(chan->tx.home->fd, &address.any, &(socklen_t){sizeof(address)}) == 0) {
+        tcp_place_set(&home, &address);
+    } else if (chan->dial.count > 0) {
+        const tcp_route_t *first = &chan->dial.routes[0];
+        home = first->from != NULL ? *first->from : first->to;
+    } else {
+        return NULL;
+    }
+
+    for (unsigned i = 0; i < local->count; i++) {
+        if (tcp_place_same_ip(&local->places[i], &home)) {
+            return &local->places[i];
+        }
+    }
+    return NULL;
+}
+
+static unsigned tcp_chan_list_devices(uct_chan_t *base, const uct_tl_resource_desc_t *opened,
+                                      uct_chan_device_t *list)
+{
+    _Static_assert(TCP_MAX_PLACES + 1 <= UCT_CHAN_MAX_DEVICES, "the home and the rails fit");
+    const tcp_chan_t *chan = tcp_chan(base);
+    const tcp_place_t *home = tcp_chan_home_place(chan);
+    unsigned count = home != NULL ? 1 + chan->tx.rail_count : 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        const tcp_place_t *place = i == 0 ? home : chan->tx.rails[i - 1]->route->from;
+        list[i] =
+            (uct_chan_device_t){opened[place->device].tl_name, opened[place->device].dev_name};
+    }
+    return count;
+}
+
 static void tcp_chan_init(uct_chan_t *base)
 {
     tcp_chan_t *chan = tcp_chan(base);
@@ -223,5 +265,6 @@ const uct_chan_ops_t tcp_chan_ops = {
     .post = tcp_tx_post,
     .ready = tcp_tx_ready,
     .peer_gone = tcp_chan_peer_gone,
+    .list_devices = tcp_chan_list_devices,
     .cleanup = tcp_chan_cleanup,
 };

@@ -527,6 +527,25 @@ TEST_F(TcpHosts, StripesOutliveTheirSender)
     EXPECT_THAT(in.received, ElementsAre(message, message));
 }
 
+TEST_F(TcpHosts, AChannelListsTheDevicesOfItsHomeAndItsRails)
+{
+    Link &out = add_host(1, {{"TCP_STRIPE_SIZE", "1K"}}).link_to(add_host(2).address);
+    auto devices = [&] {
+        const uct_tl_resource_desc_t opened[] = {{"tcp", "first", {}, 0}, {"tcp", "second", {}, 0}};
+        uct_chan_device_t list[UCT_CHAN_MAX_DEVICES];
+        std::vector<std::string> names(out.chan->ops->list_devices(out.chan, opened, list));
+        for (size_t i = 0; i < names.size(); i++) {
+            names[i] = list[i].dev_name;
+        }
+        return names;
+    };
+
+    EXPECT_THAT(devices(), ElementsAre("first"));
+    out.post(make_message(8, 20000));
+    ASSERT_TRUE(wait([&] { return tcp_chan(out.chan)->tx.rail_count == 1; }));
+    EXPECT_THAT(devices(), testing::UnorderedElementsAre("first", "second"));
+}
+
 TEST_F(TcpHosts, OneRailMeansOneSocket)
 {
     Node &a = add_host(1, {{"MAX_RNDV_RAILS", "1"}});

@@ -4,6 +4,7 @@
 #include "common/env.h"
 #include "common/log_capture.h"
 #include "messages.h"
+#include "tcp/network.h"
 
 #include <ucs/log/log.h>
 
@@ -277,16 +278,77 @@ TEST_P(Address, UnreachableNamesThePeerEachTransportAndTheSetting)
     EXPECT_EQ(log.lines(), 1U) << log.text();
 }
 
+class Devices : public MessageTest
+{
+  protected:
+    void SetUp() override
+    {
+        if (!network_.made()) {
+            GTEST_SKIP() << "cannot make a network namespace";
+        }
+    }
+
+    void TearDown() override
+    {
+        destroy_all();
+    }
+
+    Entity &add_entity_on(const std::string &devices)
+    {
+        options.settings["NET_DEVICES"] = devices;
+        return add_entity();
+    }
+
+    static std::string lane(ucp_ep_h of)
+    {
+        ucp_transport_entry_t entries[4] = {};
+        ucp_ep_attr_t attr = {};
+        attr.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS;
+        attr.transports = {entries, 4, sizeof(entries[0])};
+        EXPECT_EQ(ucp_ep_query(of, &attr), UCS_OK);
+        EXPECT_EQ(attr.transports.num_entries, 1U);
+        return std::string(entries[0].transport_name) + "/" + entries[0].device_name;
+    }
+
+  private:
+    uct_test::PrivateNetwork network_{{"lo:a", "192.0.2.1"}, {"lo:b", "198.51.100.1"}};
+};
+INSTANTIATE_OVER(Devices, std::vector{tcp()});
+
+TEST_P(Devices, EndpointNamesTheOneThatLeadsToItsPeer)
+{
+    Entity &wide = add_entity_on("lo,lo:a,lo:b");
+    for (const std::string device : {"lo:b", "lo:a", "lo"}) {
+        Entity &narrow = add_entity_on(device);
+        ucp_ep_h to = wide.connect(narrow);
+        EXPECT_EQ(lane(to), "tcp/" + device);
+        EXPECT_TRUE(works(to, narrow));
+        EXPECT_EQ(lane(to), "tcp/" + device);
+    }
+}
+
+TEST_P(Devices, EndpointNamesTheOneAtWhichItWasCalled)
+{
+    Entity &called = add_entity_on("lo:a,lo:b"), &caller = add_entity_on("lo:b");
+    EXPECT_TRUE(works(caller.connect(called), called));
+    EXPECT_EQ(lane(called.connect(caller)), "tcp/lo:a");
+}
+
+TEST_P(Devices, OneThatTheMachineLacksGetsAWarningWithTheOthers)
+{
+    LogCapture log;
+    add_entity_on("lo:a,lo:z");
+    EXPECT_THAT(log.text(), AllOf(HasSubstr("names 'lo:z'"), HasSubstr("are: lo, lo:a, lo:b")));
+    EXPECT_EQ(log.lines(), 1U) << log.text();
+}
+
 class Query : public MessageTest
 {
   public:
     std::string message_transport()
     {
         const std::string &set = GetParam().name;
-        if (set.rfind("rc_", 0) == 0) {
-            return "rc";
-        }
-        return set == "self" || set == "tcp" ? set : "shm";
+        return set == "self" || set == "tcp" || set.rfind("rc_", 0) == 0 ? set : "shm";
     }
 };
 INSTANTIATE_OVER(Query, all_transports());

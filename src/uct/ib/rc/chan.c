@@ -381,6 +381,22 @@ static ucs_status_t chan_set_address(uct_chan_t *base, const void *address)
     return UCS_OK;
 }
 
+static unsigned chan_list_devices(uct_chan_t *base, const uct_tl_resource_desc_t *opened,
+                                  uct_chan_device_t *list)
+{
+    const uct_rc_chan_t *chan = uct_rc_chan(base);
+    const uct_rc_iface_t *iface = uct_rc_iface_of(chan);
+    uct_rc_pair_t pairs[UCT_IB_MAX_RAILS];
+    unsigned count = uct_rc_pair_ports(&iface->address,
+                                       chan->conn != NULL ? &chan->conn->peer : &chan->peer, pairs);
+
+    for (unsigned i = 0; i < count; i++) {
+        const uct_rc_rail_t *rail = &iface->rails[pairs[i].local];
+        list[i] = (uct_chan_device_t){rail->path->name, rail->port->name};
+    }
+    return count;
+}
+
 static void chan_cleanup(uct_chan_t *base)
 {
     uct_rc_chan_t *chan = uct_rc_chan(base);
@@ -399,5 +415,6 @@ const uct_chan_ops_t uct_rc_chan_ops = {
     .set_address = chan_set_address,
     .post = uct_rc_send_post,
     .ready = uct_rc_send_is_ready,
+    .list_devices = chan_list_devices,
     .cleanup = chan_cleanup,
 };
