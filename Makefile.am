@@ -124,6 +124,7 @@ include src/ucc/reduce/sources.am
 include src/ucc/core/sources.am
 include src/ucc/mem/sources.am
 include src/ucc/coll/sources.am
+include src/ucc/device/sources.am
 include src/ucc/call/sources.am
 include src/ucc/setup/sources.am
 include src/tools/run/sources.am

@@ -4,18 +4,9 @@
  * Reading a collective's arguments. Callers leave junk in what the collective does not use on this
  * rank, so nothing else is looked at.
  */
-#include <ucc/call/device.h>
+#include <ucc/call/args.h>
 
 #include <inttypes.h>
-#include <string.h>
-
-typedef enum {
-    SHAPE_NONE,
-    SHAPE_WHOLE,
-    SHAPE_BLOCKS, /* equal ones */
-    SHAPE_VECTOR, /* blocks with counts and displacements */
-    SHAPE_COUNTS  /* blocks with counts, one after the other */
-} shape_t;
 
 enum {
     FORM_ROOTED = UCS_BIT(0),
@@ -52,16 +43,6 @@ static const form_t forms[UCC_COLL_KINDS] = {
                            FORM_ROOTED | FORM_SRC_AT_ROOT | FORM_SIZE_UNKNOWN},
 };
 
-typedef struct {
-    ucc_step_t super;
-    ucc_buffer_t data;
-    ucc_datatype_t datatype;
-    uint32_t ranks;
-} average_step_t;
-
-#define refuse(coll, format, ...) \
-    ucc_invalid("%s: " format, ucc_registry[(coll)->kind].name, ##__VA_ARGS__)
-
 /* ---- Who takes part ---- */
 
 static UCS_F_NOINLINE ucc_status_t read_active_set(ucc_task_t *task, ucc_coll_t *coll)
@@ -72,7 +53,8 @@ static UCS_F_NOINLINE ucc_status_t read_active_set(ucc_task_t *task, ucc_coll_t 
     uint64_t rank = task->args->active_set.start;
 
     if (size - 1 >= all->size || (stride == 0 && size > 1)) {
-        return refuse(coll, "the active set is empty, larger than the team, or has no stride");
+        return ucc_coll_refuse(coll,
+                               "the active set is empty, larger than the team, or has no stride");
     }
 
     ucc_group_t *group = ucc_task_alloc(task, sizeof(*group) + size * sizeof(uint32_t));
@@ -84,7 +66,8 @@ static UCS_F_NOINLINE ucc_status_t read_active_set(ucc_task_t *task, ucc_coll_t 
     *group = (ucc_group_t){.size = (uint32_t)size, .rank = UINT32_MAX, .ranks = ranks};
     for (uint32_t i = 0; i < size; i++, rank += stride) {
         if (rank >= all->size) {
-            return refuse(coll, "the active set reaches outside the team of %u", all->size);
+            return ucc_coll_refuse(coll, "the active set reaches outside the team of %u",
+                                   all->size);
         }
         ranks[i] = (uint32_t)rank;
         group->rank = rank == all->rank ? i : group->rank;
@@ -92,7 +75,7 @@ static UCS_F_NOINLINE ucc_status_t read_active_set(ucc_task_t *task, ucc_coll_t 
     coll->group = group;
     return group->rank != UINT32_MAX
                ? UCC_OK
-               : refuse(coll, "the caller, rank %u, is not in the active set", all->rank);
+               : ucc_coll_refuse(coll, "the caller, rank %u, is not in the active set", all->rank);
 }
 
 /* The root is given as a rank of the team, in an active set too. */
@@ -108,192 +91,11 @@ static ucc_status_t read_root(uint64_t root, ucc_coll_t *coll)
     coll->root = (uint32_t)place;
     return ucs_likely(place < group->size)
                ? UCC_OK
-               : refuse(coll, "the root, %" PRIu64 ", is none of the %u ranks", root, group->size);
+               : ucc_coll_refuse(coll, "the root, %" PRIu64 ", is none of the %u ranks", root,
+                                 group->size);
 }
 
 /* ---- Buffers ---- */
-
-static uint64_t array_entry(const void *array, bool wide, uint32_t index)
-{
-    return wide ? ((const uint64_t *)array)[index] : ((const uint32_t *)array)[index];
-}
-
-/* Open MPI passes on the application's ints, which may be negative. Others may use all 32 bits. */
-static int64_t displacement_of(const ucc_task_t *task, const ucc_coll_buffer_info_v_t *info,
-                               uint32_t rank)
-{
-    bool wide = task->flags & UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
-    int64_t entry = (int64_t)array_entry(info->displacements, wide, rank);
-
-    if (ucs_unlikely(entry > INT32_MAX) && !wide) {
-        const char *caller = task->context->lib->config->env_prefix;
-        return caller != NULL && strcmp(caller, "OMPI") == 0 ? (int32_t)entry : entry;
-    }
-    return entry;
-}
-
-/* Moves the side's address back to a block that lies before it, by `*shift_p` elements. */
-static ucc_status_t find_start(const ucc_task_t *task, const ucc_coll_t *coll,
-                               const ucc_coll_buffer_info_v_t *info, ucc_side_t *side,
-                               size_t *shift_p)
-{
-    bool wide_counts = task->flags & UCC_COLL_ARGS_FLAG_COUNT_64BIT;
-    int64_t lowest = 0;
-
-    for (uint32_t rank = 0; rank < coll->group->size; rank++) {
-        int64_t start = displacement_of(task, info, rank);
-        if (start < lowest && array_entry(info->counts, wide_counts, rank) != 0) {
-            lowest = start;
-        }
-    }
-    *shift_p = -(size_t)lowest;
-    if (ucs_likely(lowest == 0)) {
-        return UCC_OK;
-    }
-
-    size_t element = ucc_dt_size(side->datatype);
-    if (element == 0 || *shift_p >= (uintptr_t)side->address / element) {
-        return refuse(coll,
-                      "the displacement %" PRId64 " lies before all memory, or its datatype "
-                      "is not contiguous",
-                      lowest);
-    }
-    side->address = (char *)side->address - *shift_p * element;
-    return UCC_OK;
-}
-
-/* Copies the caller's arrays, which may be freed before the collective ends. Counts elements. */
-static UCS_F_NOINLINE ucc_status_t read_spans(ucc_task_t *task, const ucc_coll_t *coll,
-                                              const ucc_coll_buffer_info_v_t *info, bool displaced,
-                                              ucc_span_t **spans_p, ucc_side_t *side)
-{
-    bool wide_counts = task->flags & UCC_COLL_ARGS_FLAG_COUNT_64BIT;
-    size_t shift = 0;
-
-    if (info->counts == NULL || (displaced && info->displacements == NULL)) {
-        return refuse(coll, "the counts or the displacements are NULL");
-    }
-
-    ucc_status_t status = displaced ? find_start(task, coll, info, side, &shift) : UCC_OK;
-    if (status != UCC_OK) {
-        return status;
-    }
-
-    ucc_span_t *spans = *spans_p = ucc_task_alloc(task, coll->group->size * sizeof(*spans));
-    if (spans == NULL) {
-        return UCC_ERR_NO_MEMORY;
-    }
-
-    for (uint32_t rank = 0; rank < coll->group->size; rank++) {
-        size_t count = array_entry(info->counts, wide_counts, rank);
-        size_t start = displaced ? (size_t)displacement_of(task, info, rank) + shift : side->count;
-        if (count != 0 && !ucs_range_fits(start, count, PTRDIFF_MAX)) {
-            return refuse(coll, "the block of rank %u lies beyond all memory", rank);
-        }
-        spans[rank] = (ucc_span_t){count != 0 ? start : 0, count};
-        side->count = ucs_max(side->count, spans[rank].offset + count);
-    }
-    return UCC_OK;
-}
-
-static UCS_F_NOINLINE void scale_spans(ucc_buffer_t *buffer, ucc_span_t *spans, uint32_t count,
-                                       size_t element)
-{
-    buffer->spans = spans;
-    buffer->block = 0;
-    for (uint32_t rank = 0; rank < count; rank++) {
-        spans[rank].offset *= element;
-        spans[rank].length *= element;
-        buffer->block = ucs_max(buffer->block, spans[rank].length);
-    }
-}
-
-static UCS_F_NOINLINE ucc_status_t check_memory(const ucc_task_t *task, const ucc_coll_t *coll,
-                                                const char *name, ucc_memory_type_t type)
-{
-    if ((unsigned)type > UCC_MEMORY_TYPE_UNKNOWN) {
-        return refuse(coll, "%s has %d as its type of memory, which is none", name, (int)type);
-    }
-    if (type == UCC_MEMORY_TYPE_CUDA || type == UCC_MEMORY_TYPE_CUDA_MANAGED) {
-        if (task->context->self->card.has_devices) {
-            return UCC_OK;
-        }
-        ucs_error("%s: %s is in CUDA memory, but the cuda_copy transport is absent, or UCX_TLS "
-                  "excludes it",
-                  ucc_registry[coll->kind].name, name);
-        return UCC_ERR_NOT_SUPPORTED;
-    }
-    ucs_diag("%s: %s is in a type of memory that is not supported", ucc_registry[coll->kind].name,
-             name);
-    return UCC_ERR_NOT_SUPPORTED;
-}
-
-static UCS_F_NOINLINE ucc_status_t read_packed(const ucc_coll_t *coll, const char *name,
-                                               ucc_side_t *side)
-{
-    side->packed = true;
-    if (ucc_dt_generic(side->datatype) == NULL) {
-        return refuse(coll, "%s has %#" PRIx64 " as its datatype, which is none", name,
-                      side->datatype);
-    }
-    return ucc_side_measure(side);
-}
-
-/* `given` is the union of the two kinds of description. */
-static UCS_F_ALWAYS_INLINE ucc_status_t read_side(ucc_task_t *task, const ucc_coll_t *coll,
-                                                  const char *name, const void *given,
-                                                  shape_t shape, ucc_side_t *side,
-                                                  ucc_buffer_t *buffer)
-{
-    const ucc_coll_buffer_info_t *info = given;
-    const ucc_coll_buffer_info_v_t *info_v = given;
-    uint32_t ranks = coll->group->size;
-    ucc_memory_type_t memory = shape >= SHAPE_VECTOR ? info_v->mem_type : info->mem_type;
-    ucc_span_t *spans = NULL;
-    ucc_status_t status = UCC_OK;
-    size_t length;
-
-    if (shape >= SHAPE_VECTOR) {
-        *side = (ucc_side_t){.address = info_v->buffer, .datatype = info_v->datatype};
-        status = read_spans(task, coll, info_v, shape == SHAPE_VECTOR, &spans, side);
-    } else {
-        *side =
-            (ucc_side_t){.address = info->buffer, .count = info->count, .datatype = info->datatype};
-    }
-    side->element = ucc_dt_size(side->datatype);
-    if (ucs_unlikely(side->element == 0) && status == UCC_OK) {
-        status = read_packed(coll, name, side);
-    }
-    if (ucs_unlikely(status != UCC_OK)) {
-        return status;
-    }
-    if (ucs_unlikely(memory != UCC_MEMORY_TYPE_HOST && memory != UCC_MEMORY_TYPE_UNKNOWN) &&
-        (status = check_memory(task, coll, name, memory)) != UCC_OK) {
-        return status;
-    }
-    side->may_be_on_device = memory != UCC_MEMORY_TYPE_HOST;
-    if (ucs_unlikely(__builtin_mul_overflow(side->count, side->element, &length) ||
-                     length > PTRDIFF_MAX)) {
-        return refuse(coll, "%s has %zu elements, which no memory can hold", name, side->count);
-    }
-    /* With counts alone the buffer is this rank's block, which may be empty. */
-    if (ucs_unlikely(side->address == NULL) && length != 0 && !side->packed &&
-        shape != SHAPE_COUNTS) {
-        return refuse(coll, "%s is NULL, and has %zu elements", name, side->count);
-    }
-
-    *buffer = ucc_buffer_whole(side->address, length);
-    if (spans != NULL) {
-        scale_spans(buffer, spans, ranks, side->element);
-    } else if (shape == SHAPE_BLOCKS) {
-        buffer->block = side->count / ranks * side->element;
-        if (ucs_unlikely(side->count % ranks != 0)) {
-            return refuse(coll, "%s has %zu elements, which %u ranks cannot share equally", name,
-                          side->count, ranks);
-        }
-    }
-    return UCC_OK;
-}
 
 /* The algorithm gets packed memory in place of the caller's. */
 static UCS_F_NOINLINE void stage(ucc_task_t *task, const ucc_side_t *side, ucc_buffer_t *buffer,
@@ -305,9 +107,11 @@ static UCS_F_NOINLINE void stage(ucc_task_t *task, const ucc_side_t *side, ucc_b
     }
 }
 
-static ucc_status_t read_src(ucc_task_t *task, ucc_coll_t *coll, shape_t shape, ucc_side_t *side)
+static ucc_status_t read_src(ucc_task_t *task, ucc_coll_t *coll, ucc_shape_t shape,
+                             ucc_side_t *side)
 {
-    ucc_status_t status = read_side(task, coll, "src", &task->args->src, shape, side, &coll->src);
+    ucc_status_t status =
+        ucc_side_read(task, coll, "src", &task->args->src, shape, side, &coll->src);
 
     if (ucs_unlikely(status == UCC_OK && side->packed)) {
         stage(task, side, &coll->src,
@@ -317,11 +121,11 @@ static ucc_status_t read_src(ucc_task_t *task, ucc_coll_t *coll, shape_t shape, 
 }
 
 /* A packed destination is unpacked whole, so the gaps between its blocks are packed first. */
-static ucc_status_t read_dst(ucc_task_t *task, ucc_call_t *call, shape_t shape, bool in_place)
+static ucc_status_t read_dst(ucc_task_t *task, ucc_call_t *call, ucc_shape_t shape, bool in_place)
 {
     ucc_coll_t *coll = &call->coll;
     ucc_status_t status =
-        read_side(task, coll, "dst", &task->args->dst, shape, &call->result, &coll->dst);
+        ucc_side_read(task, coll, "dst", &task->args->dst, shape, &call->result, &coll->dst);
 
     if (ucs_unlikely(status == UCC_OK && call->result.packed)) {
         stage(task, &call->result, &coll->dst, in_place || shape == SHAPE_VECTOR);
@@ -331,7 +135,7 @@ static ucc_status_t read_dst(ucc_task_t *task, ucc_call_t *call, shape_t shape, 
 }
 
 /* What this rank gives to itself. */
-static ucc_buffer_t own_part(const ucc_buffer_t *buffer, shape_t shape, uint32_t rank)
+static ucc_buffer_t own_part(const ucc_buffer_t *buffer, ucc_shape_t shape, uint32_t rank)
 {
     return shape == SHAPE_WHOLE ? *buffer : ucc_block_whole(buffer, rank);
 }
@@ -372,8 +176,8 @@ static ucc_status_t move_counts(ucc_coll_t *coll)
     ucc_buffer_t counted = coll->dst;
 
     if (coll->src.length != counted.length) {
-        return refuse(coll, "src has %zu bytes, but the counts add up to %zu", coll->src.length,
-                      counted.length);
+        return ucc_coll_refuse(coll, "src has %zu bytes, but the counts add up to %zu",
+                               coll->src.length, counted.length);
     }
     coll->dst = ucc_buffer_whole(counted.base, ucc_block_length(&counted, coll->group->rank));
     counted.base = coll->src.base;
@@ -396,7 +200,7 @@ static ucc_status_t read_apart(ucc_task_t *task, ucc_call_t *call, const form_t 
         return status;
     }
     if ((form->flags & FORM_REDUCES) && src->datatype != call->result.datatype) {
-        return refuse(coll, "src and dst have different datatypes");
+        return ucc_coll_refuse(coll, "src and dst have different datatypes");
     }
     if (form->dst == SHAPE_COUNTS) {
         return move_counts(coll);
@@ -406,7 +210,8 @@ static ucc_status_t read_apart(ucc_task_t *task, ucc_call_t *call, const form_t 
     size_t takes = own_part(&coll->dst, form->dst, coll->group->rank).length;
     return ucs_likely(gives == takes)
                ? UCC_OK
-               : refuse(coll, "src has %zu bytes for this rank, but dst has %zu", gives, takes);
+               : ucc_coll_refuse(coll, "src has %zu bytes for this rank, but dst has %zu", gives,
+                                 takes);
 }
 
 static ucc_status_t read_bcast(ucc_task_t *task, ucc_call_t *call, bool is_root)
@@ -445,11 +250,11 @@ static ucc_status_t read_reducer(ucc_task_t *task, ucc_call_t *call, ucc_datatyp
         return UCC_ERR_NO_MEMORY;
     }
     if (ucs_unlikely((unsigned)op >= UCC_OP_LAST)) {
-        return refuse(coll, "%d is no reduction", (int)op);
+        return ucc_coll_refuse(coll, "%d is no reduction", (int)op);
     }
     if (ucs_unlikely(coll->dst.base == NULL ? coll->dst.length != 0
                                             : coll->src.base == NULL && coll->src.length != 0)) {
-        return refuse(coll, "dst is NULL, and has %zu bytes", coll->dst.length);
+        return ucc_coll_refuse(coll, "dst is NULL, and has %zu bytes", coll->dst.length);
     }
 
     ucc_status_t status = ucc_reducer_init(reducer, task->context->kernels, datatype, op);
@@ -515,7 +320,8 @@ static ucc_status_t read_data(ucc_task_t *task, ucc_call_t *call, const form_t *
         call->empty = coll->size == 0;
     }
     if (ucs_unlikely(task->team->has_devices)) {
-        ucc_device_begin(task, call, src.may_be_on_device || call->result.may_be_on_device);
+        call->device =
+            ucc_device_begin(task, coll, src.may_be_on_device || call->result.may_be_on_device);
     }
     if (form->src != SHAPE_WHOLE && form->src == form->dst && coll->src.base == coll->dst.base) {
         copy_source(task, coll);
@@ -541,7 +347,6 @@ static inline ucc_status_t read_call(ucc_task_t *task, ucc_call_t *call, ucc_col
     call->result.packed = false;
     call->result.may_be_on_device = false;
     call->device = NULL;
-    call->only_chunks = false;
 
     if (ucs_unlikely(task->args->mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET)) {
         status = read_active_set(task, coll);
@@ -571,27 +376,15 @@ __attribute__((flatten)) ucc_status_t ucc_call_begin(ucc_task_t *task, ucc_call_
     }
 }
 
-static ucc_status_t run_average(ucc_task_t *task, ucc_step_t *super)
-{
-    const average_step_t *step = ucs_derived_of(super, average_step_t);
-
-    ucc_reduce_average(step->datatype, step->data.base, step->data.length, step->ranks);
-    return UCC_OK;
-}
-
 void ucc_call_end(ucc_task_t *task, const ucc_call_t *call)
 {
-    const ucc_coll_t *coll = &call->coll;
-    average_step_t *step = task->averages ? ucc_plan_step(task, sizeof(*step), run_average) : NULL;
-
-    if (step != NULL) {
-        *step =
-            (average_step_t){step->super, coll->dst, coll->reducer->datatype, coll->group->size};
+    if (task->averages) {
+        ucc_plan_average(task, &call->coll);
     }
     if (ucs_unlikely(call->result.packed)) {
         ucc_plan_unpack(task, &call->result, call->staged.base);
     }
     if (ucs_unlikely(call->device != NULL)) {
-        ucc_device_end(task, call);
+        call->device->end(task, call->device, &call->coll);
     }
 }

@@ -83,7 +83,7 @@ static ucc_status_t collective_plan(ucc_task_t *task, const ucc_coll_args_t *arg
 
     if (alg == UCC_ALG_LOCAL) {
         ucc_plan_local(task, &call.coll);
-    } else if (ucs_likely(!call.only_chunks)) {
+    } else if (ucs_likely(call.device == NULL) || !call.device->replaces_plan) {
         ucc_registry[call.coll.kind].algs[alg]->plan(task, &call.coll);
     }
     ucc_call_end(task, &call);

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Packing and unpacking datatypes that are not contiguous. */
-#include <ucc/call/args.h>
+#include <ucc/call/side.h>
+
+#include <inttypes.h>
 
 typedef struct {
     ucc_step_t super;
@@ -9,10 +11,15 @@ typedef struct {
     char *packed;
 } pack_step_t;
 
-ucc_status_t ucc_side_measure(ucc_side_t *side)
+ucc_status_t ucc_side_read_packed(const ucc_coll_t *coll, const char *name, ucc_side_t *side)
 {
     const ucc_dt_generic_t *generic = ucc_dt_generic(side->datatype);
+    if (generic == NULL) {
+        return ucc_coll_refuse(coll, "%s has %#" PRIx64 " as its datatype, which is none", name,
+                               side->datatype);
+    }
 
+    side->packed = true;
     side->element = 0;
     if (side->count == 0) {
         return UCC_OK;

@@ -152,6 +152,9 @@ void ucc_plan_allgather(ucc_task_t *task, const ucc_group_t *group, const void *
 /* Leaves 1 in `*vote` if every rank had 1 there, and 0 if any had 0. */
 void ucc_plan_vote(ucc_task_t *task, const ucc_group_t *group, uint8_t *vote);
 
+/* Divides the sums that a reduction has left in its destination by the number of ranks. */
+void ucc_plan_average(ucc_task_t *task, const ucc_coll_t *coll);
+
 END_C_DECLS
 
 #endif

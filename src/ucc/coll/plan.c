@@ -3,6 +3,13 @@
 /* Choosing algorithms by default, and planning collectives as parts of a task. */
 #include <ucc/coll/coll.h>
 
+typedef struct {
+    ucc_step_t super;
+    ucc_buffer_t data;
+    ucc_datatype_t datatype;
+    uint32_t ranks;
+} average_step_t;
+
 unsigned ucc_coll_choose(const ucc_task_t *task, const ucc_coll_t *coll)
 {
     const ucc_alg_t *const *algs = ucc_registry[coll->kind].algs;
@@ -71,5 +78,23 @@ void ucc_plan_vote(ucc_task_t *task, const ucc_group_t *group, uint8_t *vote)
                                           .src = ucc_buffer_whole(vote, 1),
                                           .dst = ucc_buffer_whole(vote, 1),
                                           .reducer = reducer});
+    }
+}
+
+static ucc_status_t run_average(ucc_task_t *task, ucc_step_t *super)
+{
+    const average_step_t *step = ucs_derived_of(super, average_step_t);
+
+    ucc_reduce_average(step->datatype, step->data.base, step->data.length, step->ranks);
+    return UCC_OK;
+}
+
+void ucc_plan_average(ucc_task_t *task, const ucc_coll_t *coll)
+{
+    average_step_t *step = ucc_plan_step(task, sizeof(*step), run_average);
+
+    if (step != NULL) {
+        *step =
+            (average_step_t){step->super, coll->dst, coll->reducer->datatype, coll->group->size};
     }
 }

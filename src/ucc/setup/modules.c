@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The modules, in the order in which they are set up. */
-#include <ucc/call/device.h>
 #include <ucc/coll/mcast/mcast.h>
 #include <ucc/coll/shm/segment.h>
+#include <ucc/device/device.h>
 #include <ucc/mem/region.h>
 #include <ucc/setup/setup.h>
 

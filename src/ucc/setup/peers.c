@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The contexts that a context knows. */
-#include <ucc/call/device.h>
 #include <ucc/core/task.h>
+#include <ucc/device/device.h>
 #include <ucc/setup/peers.h>
 
 #include <ucs/sys/machine.h>

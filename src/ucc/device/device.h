@@ -10,13 +10,20 @@
  * the device and the last goes back. That takes all ranks. So if any member of the team could have
  * device memory they first vote, and run the algorithm's own plan if none has.
  */
-#ifndef UCC_CALL_DEVICE_H
-#define UCC_CALL_DEVICE_H
+#ifndef UCC_DEVICE_DEVICE_H
+#define UCC_DEVICE_DEVICE_H
 
-#include <ucc/call/args.h>
+#include <ucc/coll/coll.h>
 #include <ucc/core/module.h>
 
 BEGIN_C_DECLS
+
+/* What is left to plan once the algorithm's steps are. It lasts as long as the task. */
+typedef struct ucc_staging {
+    /* `coll` is what the algorithm has got. */
+    void (*end)(ucc_task_t *task, struct ucc_staging *staging, const ucc_coll_t *coll);
+    bool replaces_plan; /* this rank is sure to run chunks, and needs no plan for the whole */
+} ucc_staging_t;
 
 extern const ucc_module_t ucc_device_module;
 
@@ -24,13 +31,10 @@ extern const ucc_module_t ucc_device_module;
 bool ucc_device_is_usable(const ucc_context_t *context);
 
 /*
- * Plans what comes before the algorithm, and may give call->coll other buffers or set
- * call->only_chunks. Without `may_be_on_device`, the caller has declared host memory.
+ * Plans what comes before the algorithm, and may give `coll` other buffers. NULL if nothing has to
+ * come after. Without `may_be_on_device`, the caller has declared host memory.
  */
-void ucc_device_begin(ucc_task_t *task, ucc_call_t *call, bool may_be_on_device);
-
-/* Plans what comes last, if call->device is set. */
-void ucc_device_end(ucc_task_t *task, const ucc_call_t *call);
+ucc_staging_t *ucc_device_begin(ucc_task_t *task, ucc_coll_t *coll, bool may_be_on_device);
 
 END_C_DECLS
 
