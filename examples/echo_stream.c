@@ -62,8 +62,7 @@ static ucs_status_t read_bytes(ucp_ep_h ep, char *buffer, size_t room, size_t *l
     return finish(ucp_stream_recv_nbx(ep, buffer, room, length, &param), length);
 }
 
-/* Requests report a failure too, so there is nothing to do. Having a handler keeps the log quiet.
- */
+/* Requests report a failure too, so a handler need only be there, to keep the log quiet. */
 static void on_failure(void *arg, ucp_ep_h ep, ucs_status_t status)
 {
     (void)arg, (void)ep, (void)status;

@@ -10,12 +10,10 @@
 /* Binds the calling thread. */
 void perf_pin(unsigned cpu);
 
-/* For --local: lists the CPUs that this process may use, unless -c has, with separate cores first.
- */
+/* For --local: unless -c has, lists the CPUs that this process may use, separate cores first. */
 void perf_choose_cpus(perf_options_t *options);
 
-/* Keeps every other CPU of the list, from the first for the server and the second for the client.
- */
+/* Keeps every other CPU of the list: the server from the first, the client from the second. */
 void perf_take_share_of_cpus(perf_options_t *options, bool is_client);
 
 #endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* One way to run the collective: an algorithm and a mapping, with a context and a team of its own.
- */
+/* One way to run the collective: an algorithm and a mapping, with its own context and team. */
 #ifndef TOOLS_UCC_PERFTEST_VARIANT_H
 #define TOOLS_UCC_PERFTEST_VARIANT_H
 

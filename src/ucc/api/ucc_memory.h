@@ -53,8 +53,7 @@ ucc_status_t ucc_mem_map(ucc_context_h context, ucc_mem_map_mode_t mode,
                          const ucc_mem_map_params_t *params, size_t *memh_size,
                          ucc_mem_map_mem_h *memh);
 
-/** Ends a mapping and frees its handle, also an imported one. Do so before destroying the context.
- */
+/** Ends a mapping and frees its handle, also an imported one. The context must still exist. */
 ucc_status_t ucc_mem_unmap(ucc_mem_map_mem_h *memh);
 
 END_C_DECLS

@@ -43,8 +43,7 @@ ucc_status_t ucc_keyring_add(ucc_keyring_t *ring, uint64_t id, const ucc_deed_t 
 /* Does nothing if there is no such entry. */
 void ucc_keyring_drop(ucc_keyring_t *ring, uint64_t id);
 
-/* The id of a retired key, which the caller now has to pass on to all others; 0 if there is none.
- */
+/* The id of a retired key, which the caller has to pass on to all others; 0 if there is none. */
 uint64_t ucc_keyring_take_retired(ucc_keyring_t *ring);
 
 /* Tells each of the context's teams that one of its regions is gone. */

@@ -159,8 +159,7 @@ TEST_P(UccModel, ManyInFlightOnOverlappingTeams)
                                            team.size(), 1 << random_() % 14, random_);
         by_team[i % 3].push_back(init(team, [&](unsigned rank) { return model.args(rank); }));
     }
-    /* Each rank posts everything before the next posts anything, and takes the teams its own way.
-     */
+    /* Each rank posts everything before the next posts anything, in its own order of teams. */
     for (unsigned rank = 0; rank < 6; rank++) {
         for (unsigned team = 0; team < 3; team++) {
             for (const Requests &requests : by_team[(team + rank) % 3]) {
@@ -334,8 +333,7 @@ class UccKernels : public testing::TestWithParam<ucc_simd_t>
         }
     }
 
-    /* The first `ops` operations are right, at an odd address, and no other but the average exists.
-     */
+    /* The first `ops` operations are right, at an odd address. No others exist but the average. */
     template <typename T, typename Make>
     void check(ucc_datatype_t datatype, int ops, T (*model)(ucc_reduction_op_t, T, T), Make make)
     {

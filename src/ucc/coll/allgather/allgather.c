@@ -83,8 +83,7 @@ static ucc_fit_t fit_bruck(const ucc_task_t *task, const ucc_coll_t *coll)
 
 const ucc_alg_t ucc_allgather_bruck = {"bruck", fit_bruck, plan_bruck};
 
-/* ---- Two levels: the blocks are laid out node by node, and the leaders exchange whole nodes ----
- */
+/* ---- Two levels: blocks are laid out node by node, and the leaders exchange whole nodes ---- */
 
 /* Fills the spans of the nodes and of the ranks. Tells whether `dst` has that layout already. */
 static bool lay_out_by_node(const ucc_team_t *team, const ucc_buffer_t *dst, ucc_span_t *nodes,

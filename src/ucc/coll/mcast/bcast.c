@@ -161,8 +161,7 @@ static void mcast_plan(ucc_task_t *task, const ucc_coll_t *coll)
     }
 }
 
-/* From here on it matched or beat the trees, both on fast and on slow links; see
- * docs/performance.md. */
+/* From here on it matched or beat the trees, on fast and slow links (docs/performance.md). */
 static size_t mcast_min_size(uint32_t nodes)
 {
     return (nodes < 8 ? 1024 : nodes < 16 ? 128 : 64) * UCS_KIB;

@@ -26,8 +26,7 @@ extern const ucc_module_t ucc_mcast_module;
 
 extern const ucc_alg_t ucc_bcast_mcast;
 
-/* Whether this rank will give the collective's buffer to the group alone, which takes any memory.
- */
+/* Whether this rank gives the buffer to the group alone, which takes any type of memory. */
 bool ucc_mcast_takes_device_memory(const ucc_task_t *task, const ucc_coll_t *coll);
 
 END_C_DECLS
