@@ -450,6 +450,32 @@ TEST_P(NodeMapping, WrongHandlesAreRefused)
     expect_refusal(args, UCC_ERR_INVALID_PARAM, "lies outside src_memh");
 }
 
+/* Callers may set the flag on all ranks, but only the root of these is in place. */
+TEST_P(NodeMapping, OtherRanksThanARootInPlaceGiveTheirUsualHandle)
+{
+    start(2);
+    for (const ucc_coll_type_t type :
+         {UCC_COLL_TYPE_REDUCE, UCC_COLL_TYPE_GATHER, UCC_COLL_TYPE_SCATTER}) {
+        uint32_t at_root[] = {1, 2}, src = 10, dst = 0;
+        const Handle of_root(job->contexts[0], at_root, sizeof(at_root));
+        const Handle of_src(job->contexts[1], &src, sizeof(src));
+        const Handle of_dst(job->contexts[1], &dst, sizeof(dst));
+        Args args(2, args_of(type, UCC_COLL_ARGS_FLAG_IN_PLACE));
+
+        args[0].src.info = args[0].dst.info = {at_root, type == UCC_COLL_TYPE_REDUCE ? 1U : 2U,
+                                               UCC_DT_UINT32, UCC_MEMORY_TYPE_HOST};
+        args[1].src.info = {&src, 1, UCC_DT_UINT32, UCC_MEMORY_TYPE_HOST};
+        args[1].dst.info = {&dst, 1, UCC_DT_UINT32, UCC_MEMORY_TYPE_HOST};
+        give(args[0], of_root.memh);
+        give(args[1], of_src.memh);
+        args[1].dst_memh.local_memh = of_dst.memh;
+        ASSERT_EQ(job->run(team, [&](unsigned rank) { return args[rank]; }), UCC_OK);
+        EXPECT_EQ(at_root[0], type == UCC_COLL_TYPE_REDUCE ? 11U : 1U);
+        EXPECT_EQ(at_root[1], type == UCC_COLL_TYPE_GATHER ? 10U : 2U);
+        EXPECT_EQ(dst, type == UCC_COLL_TYPE_SCATTER ? 2U : 0U);
+    }
+}
+
 TEST_P(NodeMapping, WrongMappingsAreRefused)
 {
     start(1);

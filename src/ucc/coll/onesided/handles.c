@@ -15,12 +15,22 @@ typedef struct {
     ucc_mem_map_mem_h memh;
 } args_side_t;
 
+/* Where one rank gathers, reduces or scatters, the flag means nothing on the others. */
+static bool args_are_in_place(const ucc_task_t *task)
+{
+    const unsigned at_root = UCC_COLL_TYPE_GATHER | UCC_COLL_TYPE_GATHERV | UCC_COLL_TYPE_REDUCE |
+                             UCC_COLL_TYPE_SCATTER | UCC_COLL_TYPE_SCATTERV;
+
+    return (task->flags & UCC_COLL_ARGS_FLAG_IN_PLACE) &&
+           (!(task->args->coll_type & at_root) || task->args->root == task->team->all.rank);
+}
+
 /* In place there is one buffer, and only its handle counts. */
 static args_side_t args_side(const ucc_task_t *task, ucc_role_t role)
 {
     const ucc_coll_args_t *args = task->args;
 
-    if (task->flags & UCC_COLL_ARGS_FLAG_IN_PLACE) {
+    if (args_are_in_place(task)) {
         role =
             args->coll_type & (UCC_COLL_TYPE_SCATTER | UCC_COLL_TYPE_SCATTERV | UCC_COLL_TYPE_BCAST)
                 ? UCC_ROLE_SRC
