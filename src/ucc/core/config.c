@@ -153,6 +153,10 @@ static ucc_status_t config_modify(void *values, const char *name, const char *va
 static void config_print(const void *values, FILE *stream, const char *title,
                          ucc_config_print_flags_t flags)
 {
+    if (values == NULL || stream == NULL) {
+        ucs_error("printing settings needs a configuration and a stream");
+        return;
+    }
     if ((flags & UCC_CONFIG_PRINT_HEADER) && title != NULL) {
         fprintf(stream, "#\n# %s\n#\n", title);
     }
@@ -177,6 +181,9 @@ ucc_status_t ucc_lib_config_read(const char *env_prefix, const char *filename,
     ucc_status_t status = ucc_status_from_ucs(ucs_log_init());
     if (status != UCC_OK) {
         return status;
+    }
+    if (config_p == NULL) {
+        return ucc_invalid("%s needs a place for the result", __func__);
     }
 
     ucc_lib_config_h config = lib_config_new(env_prefix);
@@ -220,7 +227,7 @@ void ucc_lib_config_release(ucc_lib_config_h config)
 void ucc_lib_config_print(const ucc_lib_config_h config, FILE *stream, const char *title,
                           ucc_config_print_flags_t print_flags)
 {
-    config_print(config->settings, stream, title, print_flags);
+    config_print(config != NULL ? config->settings : NULL, stream, title, print_flags);
 }
 
 ucc_status_t ucc_lib_config_modify(ucc_lib_config_h config, const char *name, const char *value)
@@ -264,7 +271,7 @@ void ucc_context_config_release(ucc_context_config_h config)
 void ucc_context_config_print(const ucc_context_config_h config, FILE *stream, const char *title,
                               ucc_config_print_flags_t print_flags)
 {
-    config_print(config->settings, stream, title, print_flags);
+    config_print(config != NULL ? config->settings : NULL, stream, title, print_flags);
 }
 
 ucc_status_t ucc_context_config_modify(ucc_context_config_h config, const char *component,

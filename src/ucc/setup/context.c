@@ -195,8 +195,11 @@ static void context_print_counters(const ucc_context_t *context)
 
 ucc_status_t ucc_context_destroy(ucc_context_h context)
 {
-    if (context == NULL || context->progressing || !ucs_list_is_empty(&context->running)) {
+    if (context == NULL || !ucs_list_is_empty(&context->running)) {
         return ucc_invalid("%s needs a context on which no collective is running", __func__);
+    }
+    if (context->progressing || context->calling_back) {
+        return ucc_invalid("%s cannot be called from a callback of that context", __func__);
     }
     if (context->lib->config->settings->counters) {
         context_print_counters(context);

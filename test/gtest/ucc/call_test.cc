@@ -112,6 +112,23 @@ TEST(UccRequest, CallbacksDoNotNestWhenEveryPostEndsAtOnce)
     finalize({loop.request});
 }
 
+TEST(UccRequest, ACallbackCannotDestroyItsContextFromAPost)
+{
+    Job job({1});
+    ucc_coll_args_t args = args_of(UCC_COLL_TYPE_BARRIER);
+    ucc_coll_req_h request;
+    const LogCapture log;
+
+    args.mask |= UCC_COLL_ARGS_FIELD_CB;
+    args.cb.data = job.contexts[0];
+    args.cb.cb = [](void *context, ucc_status_t) {
+        EXPECT_EQ(ucc_context_destroy(static_cast<ucc_context_h>(context)), UCC_ERR_INVALID_PARAM);
+    };
+    ASSERT_EQ(ucc_collective_init_and_post(&args, &request, job.world()[0]), UCC_OK);
+    EXPECT_THAT(log.text(), HasSubstr("from a callback"));
+    finalize({request});
+}
+
 TEST(UccRequest, DisplacementsMayBeNegativeAsInMpi)
 {
     Job job({2});

@@ -88,6 +88,16 @@ TEST(UccLib, SettingsComeFromFilesVariablesAndCalls)
     EXPECT_EQ(ucc_finalize(lib), UCC_OK);
 }
 
+TEST(UccLib, MissingConfigurationsAreRefused)
+{
+    EXPECT_INVALID(ucc_lib_config_read(nullptr, nullptr, nullptr), "a place for the result");
+
+    const LogCapture log;
+    ucc_lib_config_print(nullptr, stderr, nullptr, UCC_CONFIG_PRINT_CONFIG);
+    ucc_context_config_print(nullptr, stderr, nullptr, UCC_CONFIG_PRINT_CONFIG);
+    EXPECT_THAT(log.text(), HasSubstr("needs a configuration"));
+}
+
 /* The algorithm of an allreduce of `count` integers, or the status that refuses it. */
 std::string choice_for(ucc_team_h team, size_t count)
 {
