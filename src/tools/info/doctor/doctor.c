@@ -16,7 +16,9 @@
 #include <unistd.h>
 
 enum {
-    PATIENCE_SECONDS = 30 /* for each finding */
+    PATIENCE_SECONDS = 30, /* for each finding */
+    /* A check exits with this plus its verdict. Any other status is a library's or a driver's. */
+    EXIT_VERDICT = 100
 };
 
 typedef struct {
@@ -130,35 +132,48 @@ static _Noreturn void run_in_child(const check_t *check)
     state.checking = true;
     alarm(PATIENCE_SECONDS);
     check->run(check->subject);
-    _exit(ferror(stdout) ? DOCTOR_FAILED : (int)state.worst);
+    _exit(EXIT_VERDICT + (ferror(stdout) ? DOCTOR_FAILED : (int)state.worst));
+}
+
+/* Takes what waitpid() gave, and reports a check that has not come to its own end. */
+static doctor_verdict_t judge_ending(const char *subject, int ending)
+{
+    static const char seccomp[] = "SIGSYS is a seccomp filter, which should refuse calls and not "
+                                  "kill; or leave the transport out with UCX_TLS=^NAME";
+    doctor_advice_t advice = {"a job that uses this is likely to end in the same way", NULL};
+
+    if (WIFEXITED(ending)) {
+        int verdict = WEXITSTATUS(ending) - EXIT_VERDICT;
+        if (verdict >= DOCTOR_OK && verdict <= DOCTOR_FAILED) {
+            return (doctor_verdict_t)verdict;
+        }
+        doctor_report(subject, DOCTOR_FAILED, &advice, "the check exited early, with status %d",
+                      WEXITSTATUS(ending));
+    } else if (WTERMSIG(ending) == SIGALRM) {
+        doctor_report(subject, DOCTOR_FAILED, &advice, "the check hung for %d s", PATIENCE_SECONDS);
+    } else {
+        advice.remedy = seccomp;
+        doctor_report(subject, DOCTOR_FAILED, &advice, "the check was killed: %s",
+                      strsignal(WTERMSIG(ending)));
+    }
+    return DOCTOR_FAILED;
 }
 
 static doctor_verdict_t run_check(const check_t *check)
 {
-    static const doctor_advice_t advice = {"a job that uses this is likely to end in the same way",
-                                           "SIGSYS is a seccomp filter, which should refuse calls "
-                                           "and not kill; or leave the transport "
-                                           "out with UCX_TLS=^NAME"};
-    int status;
+    int ending;
 
     fflush(stdout);
     pid_t child = fork();
     if (child == 0) {
         run_in_child(check);
     }
-    if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) {
+    if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &ending, 0)) < 0) {
         doctor_report(check->subject, DOCTOR_FAILED, NULL, "cannot start a process: %s",
                       strerror(errno));
-    } else if (WIFEXITED(status)) {
-        return (doctor_verdict_t)WEXITSTATUS(status);
-    } else if (WTERMSIG(status) == SIGALRM) {
-        doctor_report(check->subject, DOCTOR_FAILED, &(doctor_advice_t){advice.cost, NULL},
-                      "the check hung for %d s", PATIENCE_SECONDS);
-    } else {
-        doctor_report(check->subject, DOCTOR_FAILED, &advice, "the check was killed: %s",
-                      strsignal(WTERMSIG(status)));
+        return DOCTOR_FAILED;
     }
-    return DOCTOR_FAILED;
+    return judge_ending(check->subject, ending);
 }
 
 bool info_doctor(void)

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * --doctor. Each check runs in a process of its own, so that one which hangs, crashes or is killed
- * by a seccomp filter is a finding like any other. What the library logs there is kept, to be
- * quoted.
+ * --doctor. Each check runs in a process of its own, so that one which hangs, crashes, exits or is
+ * killed by a seccomp filter is a finding like any other. What the library logs there is kept, to
+ * be quoted.
  */
 #ifndef TOOLS_INFO_DOCTOR_DOCTOR_H
 #define TOOLS_INFO_DOCTOR_DOCTOR_H
