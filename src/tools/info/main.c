@@ -4,7 +4,7 @@
 #include "info.h"
 #include "output.h"
 
-#include <uct/base/module.h>
+#include <ucp/api/ucpx.h>
 
 #include <ctype.h>
 #include <errno.h>
@@ -251,7 +251,7 @@ int main(int argc, char **argv)
         info_print_collectives();
     }
     if (options.config & UCS_CONFIG_PRINT_HIDDEN) {
-        uctx_modules_load_all();
+        ucpx_load_all_modules();
     }
     /* The doctor forks, so it comes before anything that may start a thread. */
     bool healthy = !options.doctor || info_doctor();

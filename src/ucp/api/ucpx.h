@@ -9,4 +9,14 @@
 #include <ucp/api/ucpx_memory.h>
 #include <ucp/api/ucpx_route.h>
 
+BEGIN_C_DECLS
+
+/**
+ * Has the process load the transport modules of hardware that this node lacks too, so that their
+ * settings can be read and printed. It has an effect only before any other call of UCP or UCT.
+ */
+void ucpx_load_all_modules(void);
+
+END_C_DECLS
+
 #endif

@@ -3,7 +3,9 @@
 /* Reading, changing and printing the settings. */
 #include <ucp/core/config.h>
 
-#include <uct/base/component.h>
+#include <ucp/api/ucpx.h>
+
+#include <uct/base/module.h>
 
 #include <ucs/log/log.h>
 #include <ucs/sys/math.h>
@@ -191,6 +193,11 @@ static ucs_status_t config_hand_over(ucp_config_t *config, ucs_status_t status,
         ucp_config_release(config);
     }
     return status;
+}
+
+void ucpx_load_all_modules(void)
+{
+    uctx_modules_load_all();
 }
 
 ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_config_t **config_p)
