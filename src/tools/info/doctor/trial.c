@@ -2,6 +2,7 @@
 
 /* Moving bytes through UCP. */
 #include "../output.h"
+#include "../party.h"
 #include "doctor.h"
 
 #include <ucp/api/ucpx.h>
@@ -16,52 +17,20 @@ enum {
     DEADLINE_SECONDS = 10
 };
 
-typedef struct {
-    ucp_context_h context;
-    ucp_worker_h worker;
-} party_t;
-
 static const ucp_request_param_t plain;
 static uint8_t source[LARGE];
 static uint8_t sink[LARGE];
 
 /* With a transport, it has that alone; with a network device as well, only that. */
-static ucs_status_t party_open(party_t *party, const char *transport, const char *device)
+static ucs_status_t open_party(info_party_t *party, const char *transport, const char *device)
 {
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
-    ucp_config_t *config;
     char exactly[64];
+    const info_override_t overrides[] = {
+        {"TLS", transport != NULL ? exactly : NULL}, {"NET_DEVICES", device}, {NULL}};
 
-    *party = (party_t){0};
-    ucs_status_t status = ucp_config_read(NULL, NULL, &config);
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    if (transport != NULL) {
-        snprintf(exactly, sizeof(exactly), "\\%s", transport);
-        status = ucp_config_modify(config, "TLS", exactly);
-    }
-    if (status == UCS_OK && device != NULL) {
-        status = ucp_config_modify(config, "NET_DEVICES", device);
-    }
-    if (status == UCS_OK) {
-        status = ucp_init(&params, config, &party->context);
-    }
-    ucp_config_release(config);
-    return status == UCS_OK
-               ? ucp_worker_create(party->context, &(ucp_worker_params_t){0}, &party->worker)
-               : status;
-}
-
-static void party_close(party_t *party)
-{
-    if (party->worker != NULL) {
-        ucp_worker_destroy(party->worker);
-    }
-    if (party->context != NULL) {
-        ucp_cleanup(party->context);
-    }
+    snprintf(exactly, sizeof(exactly), "\\%s", transport != NULL ? transport : "");
+    return info_party_open(party, &params, overrides, true);
 }
 
 bool doctor_is_allowed(const char *transport, const char *device)
@@ -71,12 +40,12 @@ bool doctor_is_allowed(const char *transport, const char *device)
 
     if (resources == NULL) {
         info_capture_t capture;
-        party_t party;
+        info_party_t party;
         FILE *stream = info_capture_begin(&capture);
-        if (party_open(&party, NULL, NULL) == UCS_OK) {
+        if (open_party(&party, NULL, NULL) == UCS_OK) {
             ucp_context_print_info(party.context, stream);
         }
-        party_close(&party);
+        info_party_close(&party);
         resources = info_capture_end(&capture);
         /* What that has logged is about every transport, and the next trial says its own. */
         doctor_explain(UCS_OK);
@@ -88,7 +57,7 @@ bool doctor_is_allowed(const char *transport, const char *device)
 }
 
 /* The parties may be the same. */
-static ucs_status_t await(const party_t *a, const party_t *b, ucs_status_ptr_t request)
+static ucs_status_t await(const info_party_t *a, const info_party_t *b, ucs_status_ptr_t request)
 {
     double deadline = ucs_clock_seconds() + DEADLINE_SECONDS;
     ucs_status_t status;
@@ -118,7 +87,8 @@ static ucs_status_t compare_bytes(ucs_status_t status, size_t length)
     return status == UCS_OK && memcmp(source, sink, length) != 0 ? UCS_ERR_IO_ERROR : status;
 }
 
-static ucs_status_t send_one(const party_t *from, const party_t *to, ucp_ep_h ep, size_t length)
+static ucs_status_t send_one(const info_party_t *from, const info_party_t *to, ucp_ep_h ep,
+                             size_t length)
 {
     prepare_bytes();
     ucs_status_ptr_t receive = ucp_tag_recv_nbx(to->worker, sink, length, 0, 0, &plain);
@@ -131,19 +101,11 @@ static ucs_status_t send_one(const party_t *from, const party_t *to, ucp_ep_h ep
     return compare_bytes(status != UCS_OK ? status : received, length);
 }
 
-static ucs_status_t connect_and_send(const party_t *from, const party_t *to)
+static ucs_status_t connect_and_send(const info_party_t *from, const info_party_t *to)
 {
-    ucp_address_t *address;
-    size_t length;
-    ucs_status_t status = ucp_worker_get_address(to->worker, &address, &length);
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
     ucp_ep_h ep;
-    status = ucp_ep_create(from->worker, &params, &ep);
-    ucp_worker_release_address(to->worker, address);
+    ucs_status_t status = info_party_connect(from, to, false, &ep);
+
     if (status == UCS_OK) {
         status = send_one(from, to, ep, SMALL);
     }
@@ -152,25 +114,25 @@ static ucs_status_t connect_and_send(const party_t *from, const party_t *to)
 
 ucs_status_t doctor_exchange(const char *transport, const char *device)
 {
-    party_t from;
-    party_t to = {0};
+    info_party_t from;
+    info_party_t to = {0};
 
-    ucs_status_t status = party_open(&from, transport, device);
-    if (status == UCS_OK && (status = party_open(&to, transport, device)) == UCS_OK) {
+    ucs_status_t status = open_party(&from, transport, device);
+    if (status == UCS_OK && (status = open_party(&to, transport, device)) == UCS_OK) {
         status = connect_and_send(&from, &to);
     }
-    party_close(&from);
-    party_close(&to);
+    info_party_close(&from);
+    info_party_close(&to);
     return status;
 }
 
 ucs_status_t doctor_round_trip(ucs_memory_type_t type)
 {
-    party_t party;
+    info_party_t party;
     void *memory;
 
     prepare_bytes();
-    ucs_status_t status = party_open(&party, NULL, NULL);
+    ucs_status_t status = open_party(&party, NULL, NULL);
     if (status == UCS_OK && (status = ucpx_mem_use_device(party.context, type, 0)) == UCS_OK &&
         (status = ucpx_mem_alloc(party.context, type, LARGE, NULL, &memory)) == UCS_OK) {
         status =
@@ -181,6 +143,6 @@ ucs_status_t doctor_round_trip(ucs_memory_type_t type)
         }
         ucpx_mem_free(party.context, memory);
     }
-    party_close(&party);
+    info_party_close(&party);
     return compare_bytes(status, LARGE);
 }
