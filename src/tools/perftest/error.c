@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Reports the first failure and ends the process, and keeps the status line out of its way. */
+/* Reports the first failure and ends the process. */
 
 #include "error.h"
+#include "ticker.h"
 
 #include <pthread.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,28 +17,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char prefix[256];
 static void (*on_failure)(const char *message);
 static bool silent;
-static atomic_int status_length;
-
-void perf_status_erase(void)
-{
-    int length = atomic_exchange(&status_length, 0);
-    if (length > 0) {
-        fprintf(stderr, "\r%*s\r", length, "");
-    }
-}
-
-void perf_status_show(const char *format, ...)
-{
-    if (!isatty(STDERR_FILENO)) {
-        return;
-    }
-
-    va_list args;
-    va_start(args, format);
-    perf_status_erase();
-    status_length = vfprintf(stderr, format, args);
-    va_end(args);
-}
 
 void perf_fail(const char *format, ...)
 {
@@ -50,7 +28,7 @@ void perf_fail(const char *format, ...)
     vsnprintf(message, sizeof(message), format, args);
     va_end(args);
 
-    perf_status_erase();
+    perf_ticker_erase();
     fflush(stdout);
     if (!silent) {
         fprintf(stderr, "ucx_perftest: %s%s\n", prefix, message);

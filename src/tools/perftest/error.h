@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What goes to stderr. Nothing can be measured after an error, so each one ends the process. */
+/* Failures. Nothing can be measured after one, so each ends the process. */
 
 #ifndef PERFTEST_ERROR_H
 #define PERFTEST_ERROR_H
@@ -16,10 +16,6 @@ __attribute__((format(printf, 1, 2), cold)) _Noreturn void perf_fail(const char 
 void perf_fail_set_subject(const char *subject);
 void perf_fail_set_listener(void (*listener)(const char *message));
 void perf_fail_silently(void);
-
-/* A line that the next one replaces, and that only a terminal gets. */
-__attribute__((format(printf, 1, 2))) void perf_status_show(const char *format, ...);
-void perf_status_erase(void);
 
 /* Zeroed memory; never NULL. */
 __attribute__((returns_nonnull)) void *perf_calloc(size_t count, size_t size);

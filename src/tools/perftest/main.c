@@ -73,16 +73,17 @@ static void go_through(perf_options_t *options, const perf_batch_t *batch, bool 
 static bool find_server(perf_options_t *options)
 {
     if (options->server != NULL) {
-        perf_oob_connect(options->server, options->port, options->ipv6);
+        perf_oob_open(perf_link_connect(options->server, options->port, options->ipv6));
     }
     if (!options->local) {
         return true;
     }
 
     perf_choose_cpus(options);
-    bool is_client = perf_oob_fork();
-    perf_take_share_of_cpus(options, is_client);
-    return is_client;
+    perf_link_t link = perf_link_fork();
+    perf_oob_open(link);
+    perf_take_share_of_cpus(options, link.is_client);
+    return link.is_client;
 }
 
 static void run_tests(perf_options_t *options)
@@ -110,7 +111,7 @@ static void be_server(const perf_options_t *options)
               "both\n",
               stderr);
     }
-    perf_oob_accept(options->port, options->ipv6);
+    perf_oob_open(perf_link_accept(options->port, options->ipv6));
     serve(options);
     perf_oob_close();
 }

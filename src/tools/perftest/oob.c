@@ -14,17 +14,16 @@
 
 #include "oob.h"
 #include "error.h"
-#include "stats.h"
+
+#include <ucs/sys/clock.h>
 
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <errno.h>
-#include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -36,10 +35,7 @@ enum {
     /* Raise it whenever frames, options or a test's steps change. */
     PROTOCOL_VERSION = 1,
     MAX_PAYLOAD = 1 << 20,
-    SILENCE_SECONDS = 10,
     DEADLINE_SECONDS = 5,
-    CONNECT_TRIES = 60,
-    CONNECT_PAUSE_US = 50000,
     IDLE_PAUSE_US = 200
 };
 
@@ -59,9 +55,7 @@ typedef struct {
 } header_t;
 
 static struct {
-    int fd;
-    bool is_client;
-    pid_t child; /* the server, if this process started it */
+    perf_link_t link;
     const char *partner;
     pthread_t reader;
     pthread_mutex_t send_lock;
@@ -72,15 +66,16 @@ static struct {
     atomic_int deadline_seconds;
     double last_tick;
     int silent_seconds;
-} oob = {.fd = -1, .send_lock = PTHREAD_MUTEX_INITIALIZER};
+} oob = {.link.fd = -1, .send_lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* Errors are left to the reader, which can tell why the partner went. */
 static void send_all(const void *data, size_t length, int flags)
 {
     for (size_t done = 0; done < length;) {
-        ssize_t sent = send(oob.fd, (const char *)data + done, length - done, flags | MSG_NOSIGNAL);
+        ssize_t sent =
+            send(oob.link.fd, (const char *)data + done, length - done, flags | MSG_NOSIGNAL);
         if (sent < 0 && errno != EINTR) {
-            shutdown(oob.fd, SHUT_WR);
+            shutdown(oob.link.fd, SHUT_WR);
             return;
         }
         done += sent < 0 ? 0 : (size_t)sent;
@@ -110,16 +105,16 @@ static void tell_failure(const char *message)
 /* Counts ticks and not the clock, so that a pause of both sides is not taken for silence. */
 static void tick(void)
 {
-    if (perf_seconds() - oob.last_tick < 1) {
+    if (ucs_clock_seconds() - oob.last_tick < 1) {
         return;
     }
-    oob.last_tick = perf_seconds();
+    oob.last_tick = ucs_clock_seconds();
     send_frame(FRAME_ALIVE, NULL, 0);
 
-    if (++oob.silent_seconds > SILENCE_SECONDS) {
+    if (++oob.silent_seconds > PERF_SILENCE_SECONDS) {
         perf_fail("the %s has been silent for %d s: it is stopped, cut off, or not Laneway's "
                   "ucx_perftest",
-                  oob.partner, SILENCE_SECONDS);
+                  oob.partner, PERF_SILENCE_SECONDS);
     }
     const char *reason = oob.deadline_reason;
     if (reason != NULL && ++oob.deadline_seconds > DEADLINE_SECONDS) {
@@ -130,12 +125,12 @@ static void tick(void)
 static void read_all(void *data, size_t length)
 {
     for (size_t done = 0; done < length;) {
-        struct pollfd readable = {.fd = oob.fd, .events = POLLIN};
+        struct pollfd readable = {.fd = oob.link.fd, .events = POLLIN};
         tick();
         if (poll(&readable, 1, 1000) <= 0) {
             continue;
         }
-        ssize_t got = recv(oob.fd, (char *)data + done, length - done, MSG_DONTWAIT);
+        ssize_t got = recv(oob.link.fd, (char *)data + done, length - done, MSG_DONTWAIT);
         if (got == 0 || (got < 0 && errno != EINTR && errno != EAGAIN)) {
             perf_fail("lost the %s: %s", oob.partner,
                       got == 0 ? "it closed the connection" : strerror(errno));
@@ -202,14 +197,13 @@ static void *read_frames(void *unused)
     return NULL;
 }
 
-static void start(int fd, bool is_client)
+void perf_oob_open(perf_link_t link)
 {
     int on = 1;
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-    oob.fd = fd;
-    oob.is_client = is_client;
-    oob.partner = is_client ? "server" : "client";
-    oob.last_tick = perf_seconds();
+    setsockopt(link.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    oob.link = link;
+    oob.partner = link.is_client ? "server" : "client";
+    oob.last_tick = ucs_clock_seconds();
     perf_fail_set_listener(tell_failure);
 
     int error = pthread_create(&oob.reader, NULL, read_frames, NULL);
@@ -218,113 +212,15 @@ static void start(int fd, bool is_client)
     }
 }
 
-static struct addrinfo *resolve(const char *host, unsigned port, bool ipv6)
-{
-    struct addrinfo hints = {.ai_family = ipv6 ? AF_INET6 : AF_INET,
-                             .ai_socktype = SOCK_STREAM,
-                             .ai_flags = AI_PASSIVE | AI_NUMERICSERV};
-    char service[16];
-    snprintf(service, sizeof(service), "%u", port);
-
-    struct addrinfo *list = NULL;
-    int error = getaddrinfo(host, service, &hints, &list);
-    if (error != 0) {
-        perf_fail("cannot find an %s address for %s: %s", ipv6 ? "IPv6 (-6)" : "IPv4",
-                  host == NULL ? "this host" : host, gai_strerror(error));
-    }
-    return list;
-}
-
-static int open_socket(const struct addrinfo *address)
-{
-    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0) {
-        perf_fail("cannot open a socket: %s", strerror(errno));
-    }
-    /* This bounds connect() as well, and accepted sockets inherit it. */
-    struct timeval limit = {.tv_sec = SILENCE_SECONDS};
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
-    return fd;
-}
-
-void perf_oob_connect(const char *server, unsigned port, bool ipv6)
-{
-    struct addrinfo *list = resolve(server, port, ipv6);
-    int error = ECONNREFUSED;
-
-    /* Scripts start both sides together, so the server may not be listening yet. */
-    for (int try = 0; try < CONNECT_TRIES && error == ECONNREFUSED; try++) {
-        for (const struct addrinfo *address = list; address != NULL; address = address->ai_next) {
-            int fd = open_socket(address);
-            if (connect(fd, address->ai_addr, address->ai_addrlen) == 0) {
-                freeaddrinfo(list);
-                start(fd, true);
-                return;
-            }
-            error = errno == EINPROGRESS ? ETIMEDOUT : errno;
-            close(fd);
-        }
-        usleep(CONNECT_PAUSE_US);
-    }
-    perf_fail("cannot connect to %s port %u: %s; start ucx_perftest there first", server, port,
-              strerror(error));
-}
-
-void perf_oob_accept(unsigned port, bool ipv6)
-{
-    struct addrinfo *address = resolve(NULL, port, ipv6);
-    int listener = open_socket(address);
-    int on = 1;
-    setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
-    if (bind(listener, address->ai_addr, address->ai_addrlen) != 0 || listen(listener, 1) != 0) {
-        perf_fail("cannot listen on port %u: %s; choose another with -p", port, strerror(errno));
-    }
-    freeaddrinfo(address);
-    puts("Waiting for connection...");
-
-    struct sockaddr_storage client;
-    socklen_t length = sizeof(client);
-    int fd =
-        TEMP_FAILURE_RETRY(accept4(listener, (struct sockaddr *)&client, &length, SOCK_CLOEXEC));
-    if (fd < 0) {
-        perf_fail("cannot accept a client: %s", strerror(errno));
-    }
-    close(listener);
-
-    char host[NI_MAXHOST] = "?";
-    char service[NI_MAXSERV] = "?";
-    getnameinfo((struct sockaddr *)&client, length, host, sizeof(host), service, sizeof(service),
-                NI_NUMERICHOST | NI_NUMERICSERV);
-    printf("Accepted connection from %s:%s\n", host, service);
-    start(fd, false);
-}
-
-bool perf_oob_fork(void)
-{
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0 || (oob.child = fork()) < 0) {
-        perf_fail("--local: cannot start the server: %s", strerror(errno));
-    }
-
-    bool is_client = oob.child != 0;
-    close(ends[!is_client]);
-    if (!is_client) {
-        /* The client repeats its message. */
-        perf_fail_silently();
-    }
-    start(ends[is_client], is_client);
-    return is_client;
-}
-
 void perf_oob_close(void)
 {
     send_frame(FRAME_GOODBYE, NULL, 0);
     pthread_join(oob.reader, NULL);
     perf_fail_set_listener(NULL);
-    close(oob.fd);
-    oob.fd = -1;
-    if (oob.child > 0) {
-        waitpid(oob.child, NULL, 0);
+    close(oob.link.fd);
+    oob.link.fd = -1;
+    if (oob.link.child > 0) {
+        waitpid(oob.link.child, NULL, 0);
     }
 }
 
@@ -354,7 +250,7 @@ perf_message_t perf_oob_receive(perf_idle_t idle)
 
 perf_message_t perf_oob_exchange(const void *data, size_t length, perf_idle_t idle)
 {
-    if (oob.fd < 0) {
+    if (oob.link.fd < 0) {
         perf_message_t copy = {perf_calloc(length, 1), length};
         if (length > 0) {
             memcpy(copy.data, data, length);
@@ -362,14 +258,14 @@ perf_message_t perf_oob_exchange(const void *data, size_t length, perf_idle_t id
         return copy;
     }
 
-    if (oob.is_client) {
+    if (oob.link.is_client) {
         perf_oob_send(data, length);
     }
     perf_message_t message = perf_oob_receive(idle);
     if (message.data == NULL) {
         perf_fail("the %s left in the middle of a test", oob.partner);
     }
-    if (!oob.is_client) {
+    if (!oob.link.is_client) {
         perf_oob_send(data, length);
     }
     return message;

@@ -5,7 +5,8 @@
 #ifndef PERFTEST_OOB_H
 #define PERFTEST_OOB_H
 
-#include <stdbool.h>
+#include "link.h"
+
 #include <stddef.h>
 
 typedef struct {
@@ -19,12 +20,8 @@ typedef struct {
     void *arg;
 } perf_idle_t;
 
-void perf_oob_connect(const char *server, unsigned port, bool ipv6);
-void perf_oob_accept(unsigned port, bool ipv6);
-
-/* Forks a server, on a private channel. Returns true in the client. */
-bool perf_oob_fork(void);
-
+/* The channel takes the link over. */
+void perf_oob_open(perf_link_t link);
 void perf_oob_close(void);
 
 /* The two sides take turns, the client first. One thread calls at a time. */

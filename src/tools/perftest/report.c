@@ -3,7 +3,7 @@
 /* Prints results in the columns of UCX's tool, which existing scripts parse, or as JSON. */
 
 #include "report.h"
-#include "error.h"
+#include "ticker.h"
 
 #include <ucs/config/config.h>
 #include <ucs/type/json.h>
@@ -267,7 +267,7 @@ static void print_json(const row_t *row, const perf_facts_t *facts)
 static void show_status(const char *phase, uint64_t done, uint64_t total)
 {
     char size[FIELD_SIZE];
-    perf_status_show("%s %s: %s, %.0f%%", report.params->test->name,
+    perf_ticker_show("%s %s: %s, %.0f%%", report.params->test->name,
                      ucs_config_format_size(report.params->size, size, sizeof(size)), phase,
                      100 * (double)done / (double)total);
 }
@@ -283,7 +283,7 @@ void perf_report_progress(const perf_result_t *result)
 
     if (!options->final_only && !options->json && !options->sweeps) {
         row_t row = combine(result, 1);
-        perf_status_erase();
+        perf_ticker_erase();
         print_row("[thread 0]", &row, "");
     }
     show_status("measuring", result->iterations, report.params->iterations);
@@ -296,7 +296,7 @@ void perf_report_final(const perf_result_t *results, const perf_facts_t *facts)
     const char *stage = options->final_only ? report.test_case->label : "Final:";
     char size[FIELD_SIZE];
 
-    perf_status_erase();
+    perf_ticker_erase();
     snprintf(size, sizeof(size), "%14zu", report.params->size);
     if (options->json) {
         print_json(&row, facts);

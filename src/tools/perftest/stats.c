@@ -15,7 +15,7 @@ void perf_stats_start(perf_stats_t *stats)
 {
     memset(stats->histogram, 0, sizeof(stats->histogram));
     stats->result_iterations = 0;
-    stats->start_time = stats->result_time = perf_seconds();
+    stats->start_time = stats->result_time = ucs_clock_seconds();
     stats->start_tick = stats->last_tick = perf_ticks();
     stats->next_look_tick = stats->each_second == NULL ? UINT64_MAX : stats->last_tick + LOOK_TICKS;
 }
@@ -45,7 +45,7 @@ static double percentile_ticks(const perf_stats_t *stats, uint64_t iterations, d
 static perf_result_t take_result(perf_stats_t *stats)
 {
     uint64_t ticks = perf_ticks() - stats->start_tick;
-    double now = perf_seconds();
+    double now = ucs_clock_seconds();
     double elapsed = now - stats->start_time;
 
     perf_result_t result = {0};
@@ -76,7 +76,7 @@ static perf_result_t take_result(perf_stats_t *stats)
 
 void perf_stats_look_at_clock(perf_stats_t *stats)
 {
-    if (perf_seconds() - stats->result_time >= 1) {
+    if (ucs_clock_seconds() - stats->result_time >= 1) {
         perf_result_t result = take_result(stats);
         stats->each_second(&result);
         /* Printing is not part of the next iteration. */

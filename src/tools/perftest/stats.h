@@ -5,8 +5,9 @@
 #ifndef PERFTEST_STATS_H
 #define PERFTEST_STATS_H
 
+#include <ucs/sys/clock.h>
+
 #include <stdint.h>
-#include <time.h>
 
 enum {
     /* Each power of two is cut into 2^7 buckets, so a percentile is right to within 1%. */
@@ -49,13 +50,6 @@ struct perf_stats {
     uint64_t histogram[PERF_BUCKETS];
 };
 
-static inline double perf_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
 /* The cheapest steady counter. Its rate is found from the run itself. */
 static inline uint64_t perf_ticks(void)
 {
@@ -66,7 +60,7 @@ static inline uint64_t perf_ticks(void)
     __asm__ __volatile__("mrs %0, cntvct_el0" : "=r"(ticks));
     return ticks;
 #else
-    return (uint64_t)(perf_seconds() * 1e9);
+    return (uint64_t)(ucs_clock_seconds() * 1e9);
 #endif
 }
 
