@@ -198,6 +198,9 @@ options_t options_parse(int argc, char **argv)
     apply(&options, 'o', "sum");
     for (int option; (option = getopt_long(argc, argv, ":c:a:m:M:b:e:f:d:o:r:ipn:t:R:w:h",
                                            long_options, NULL)) != -1;) {
+        if (option == '?' && (optopt == 0 || optopt == 'h')) {
+            refuse("%s is not an option; -h lists them", argv[optind - 1]);
+        }
         apply(&options, option, optarg);
     }
 
