@@ -14,10 +14,10 @@ static void plan_mirroring(ucc_task_t *task, const ucc_coll_t *coll, const ucc_b
 {
     ucc_span_t whole = {0, buffer->length};
     const ucc_span_t *spans = buffer->spans != NULL ? buffer->spans : &whole;
-    ucc_copy_step_t *step =
-        ucc_plan_device_copy(task, buffer->spans != NULL ? coll->group->size : 1);
+    size_t count = buffer->spans != NULL ? coll->group->size : 1;
+    ucc_copy_step_t *step = ucc_plan_device_copy(task, count);
 
-    for (size_t i = 0; step != NULL && i < step->count; i++) {
+    for (size_t i = 0; step != NULL && i < count; i++) {
         step->list[i] = ucc_copy_of(to + spans[i].offset, from + spans[i].offset, spans[i].length);
     }
     ucc_plan_await_copy(task, step);
