@@ -9,7 +9,7 @@
 
 #include <ucm/api/ucm.h>
 #include <ucs/log/log.h>
-#include <ucs/memory/rcache.h>
+#include <uct/ib/rcache/rcache.h>
 
 #include <sys/syscall.h>
 #include <thread>
@@ -24,13 +24,13 @@ class Rcache : public testing::Test
 
     Rcache()
     {
-        ucs_rcache_params_t params = {sizeof(ucs_rcache_region_t), reg, dereg, this, 4, 6 * SLICE};
-        ucs_rcache_init(&cache, &params);
+        uct_rcache_params_t params = {sizeof(uct_rcache_region_t), reg, dereg, this, 4, 6 * SLICE};
+        uct_rcache_init(&cache, &params);
     }
 
     ~Rcache() override
     {
-        ucs_rcache_cleanup(&cache);
+        uct_rcache_cleanup(&cache);
         EXPECT_EQ(live, 0);
         munmap(pages, LENGTH);
         ucm_unset_external_event(UCM_EVENT_VM_UNMAPPED);
@@ -40,10 +40,10 @@ class Rcache : public testing::Test
     bool misses(size_t offset, size_t length = SLICE, unsigned access = 1)
     {
         int before = made;
-        ucs_rcache_region_t *region = nullptr;
-        EXPECT_EQ(ucs_rcache_get(&cache, pages + offset, length, access, &region), UCS_OK);
+        uct_rcache_region_t *region = nullptr;
+        EXPECT_EQ(uct_rcache_get(&cache, pages + offset, length, access, &region), UCS_OK);
         EXPECT_EQ(region->access & access, access);
-        ucs_rcache_put(&cache, region);
+        uct_rcache_put(&cache, region);
         return made > before;
     }
 
@@ -53,7 +53,7 @@ class Rcache : public testing::Test
         return !misses(0);
     }
 
-    static ucs_status_t reg(void *arg, ucs_rcache_region_t *, void *, size_t)
+    static ucs_status_t reg(void *arg, uct_rcache_region_t *, void *, size_t)
     {
         auto *self = static_cast<Rcache *>(arg);
         if (self->live == self->limit) {
@@ -64,12 +64,12 @@ class Rcache : public testing::Test
         return UCS_OK;
     }
 
-    static void dereg(void *arg, ucs_rcache_region_t *)
+    static void dereg(void *arg, uct_rcache_region_t *)
     {
         static_cast<Rcache *>(arg)->live--;
     }
 
-    ucs_rcache_t cache = {};
+    uct_rcache_t cache = {};
     char *pages = map_pages(LENGTH);
     std::atomic<int> made = 0;
     int live = 0;
@@ -111,7 +111,7 @@ TEST_F(Rcache, AMappingThatHasGrownStaysInOnePiece)
     ASSERT_EQ(mremap(pages, LENGTH / 2, LENGTH, 0), pages);
 
     char *elsewhere = map_pages(2 * LENGTH);
-    ucs_rcache_trim(&cache);
+    uct_rcache_trim(&cache);
     ASSERT_EQ(mremap(pages, LENGTH, 2 * LENGTH, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere),
               elsewhere);
     pages = elsewhere;
@@ -137,17 +137,17 @@ TEST_F(Rcache, ThreadsUnmapWhileOthersLookUp)
 TEST_F(Rcache, TheApplicationsEventsServeToo)
 {
     ucm_set_external_event(UCM_EVENT_VM_UNMAPPED);
-    ucs_rcache_region_t *held, own = {};
-    ASSERT_EQ(ucs_rcache_get(&cache, pages + 1, SLICE - 1, 1, &held), UCS_OK);
+    uct_rcache_region_t *held, own = {};
+    ASSERT_EQ(uct_rcache_get(&cache, pages + 1, SLICE - 1, 1, &held), UCS_OK);
     EXPECT_FALSE(misses(0));
-    EXPECT_TRUE(ucs_rcache_is_current(&cache, &own, pages, 1));
+    EXPECT_TRUE(uct_rcache_is_current(&cache, &own, pages, 1));
 
     ucm_vm_munmap(pages, 1);
-    EXPECT_FALSE(ucs_rcache_is_current(&cache, &own, pages, 1));
+    EXPECT_FALSE(uct_rcache_is_current(&cache, &own, pages, 1));
     EXPECT_TRUE(misses(0));
     EXPECT_EQ(live, 2) << "what is in use stays registered";
-    ucs_rcache_put(&cache, held);
-    ucs_rcache_forget(&own);
+    uct_rcache_put(&cache, held);
+    uct_rcache_forget(&own);
     EXPECT_EQ(live, 1);
 }
 

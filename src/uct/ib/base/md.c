@@ -53,7 +53,7 @@ static struct ibv_mr *md_register_on(const uct_ib_md_t *md, unsigned slot, const
     return mr;
 }
 
-static void md_deregister(void *arg, ucs_rcache_region_t *region)
+static void md_deregister(void *arg, uct_rcache_region_t *region)
 {
     uct_ib_mem_t *mem = ucs_container_of(region, uct_ib_mem_t, region);
 
@@ -68,7 +68,7 @@ static void md_deregister(void *arg, ucs_rcache_region_t *region)
 }
 
 /* On failure, errno tells why. */
-static ucs_status_t md_register(void *arg, ucs_rcache_region_t *region, void *address,
+static ucs_status_t md_register(void *arg, uct_rcache_region_t *region, void *address,
                                 size_t length)
 {
     const uct_ib_md_t *md = arg;
@@ -99,7 +99,7 @@ ucs_status_t uct_ib_mem_reg(uct_md_h base, void *address, size_t length, unsigne
 
     mem->region.access = flags;
     ucs_status_t status = md_register(md, &mem->region, address, length);
-    if (status == UCS_ERR_NO_MEMORY && ucs_rcache_trim(&md->cache)) {
+    if (status == UCS_ERR_NO_MEMORY && uct_rcache_trim(&md->cache)) {
         status = md_register(md, &mem->region, address, length);
     }
     if (status == UCS_OK) {
@@ -122,7 +122,7 @@ void uct_ib_mem_dereg(uct_md_h md, uct_mem_h memh)
     uct_ib_mem_t *mem = memh;
 
     md_deregister(md, &mem->region);
-    ucs_rcache_forget(&mem->region);
+    uct_rcache_forget(&mem->region);
     free(mem);
 }
 
@@ -131,7 +131,7 @@ ucs_status_t uct_ib_mem_borrow(uct_md_h base, void *address, size_t length, ucs_
                                unsigned flags, uct_mem_h *memh_p)
 {
     uct_ib_md_t *md = md_of(base);
-    ucs_rcache_region_t *region;
+    uct_rcache_region_t *region;
     ucs_status_t status;
 
     if (type != UCS_MEMORY_TYPE_HOST) {
@@ -145,7 +145,7 @@ ucs_status_t uct_ib_mem_borrow(uct_md_h base, void *address, size_t length, ucs_
         return status;
     }
 
-    status = ucs_rcache_get(&md->cache, address, length, flags, &region);
+    status = uct_rcache_get(&md->cache, address, length, flags, &region);
     if (status == UCS_OK) {
         *memh_p = region;
     } else {
@@ -162,14 +162,14 @@ void uct_ib_mem_return(uct_md_h md, uct_mem_h memh)
     if (mem->on_device) {
         uct_ib_mem_dereg(md, memh);
     } else {
-        ucs_rcache_put(&md_of(md)->cache, &mem->region);
+        uct_rcache_put(&md_of(md)->cache, &mem->region);
     }
 }
 
 bool uct_ib_mem_is_current(uct_md_h md, uct_mem_h memh)
 {
     uct_ib_mem_t *mem = memh;
-    return ucs_rcache_is_current(&md_of(md)->cache, &mem->region, mem->address, mem->length);
+    return uct_rcache_is_current(&md_of(md)->cache, &mem->region, mem->address, mem->length);
 }
 
 void uct_ib_mkey_pack(uct_md_h md, uct_mem_h memh, void *buffer)
@@ -243,8 +243,8 @@ static ucs_status_t md_create(const uct_md_spec_t *spec, uct_md_h *md_p)
                         .gpu_direct = uct_ib_config_wants(config->gpu_direct),
                         .lock = PTHREAD_MUTEX_INITIALIZER};
     ucs_list_init(&md->ifaces);
-    ucs_rcache_init(&md->cache,
-                    &(ucs_rcache_params_t){.region_size = sizeof(uct_ib_mem_t),
+    uct_rcache_init(&md->cache,
+                    &(uct_rcache_params_t){.region_size = sizeof(uct_ib_mem_t),
                                            .reg = md_register,
                                            .dereg = md_deregister,
                                            .arg = md,
@@ -296,7 +296,7 @@ void uct_ib_md_close(uct_md_h base)
 {
     uct_ib_md_t *md = md_of(base);
 
-    ucs_rcache_cleanup(&md->cache);
+    uct_rcache_cleanup(&md->cache);
     for (unsigned slot = 0; slot < md->port_count; slot++) {
         uct_ib_port_close(&md->ports[slot]);
     }

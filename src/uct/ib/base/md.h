@@ -10,11 +10,10 @@
 
 #include <uct/base/keyed.h>
 #include <uct/ib/base/config.h>
-
-#include <ucs/memory/rcache.h>
+#include <uct/ib/rcache/rcache.h>
 
 typedef struct {
-    ucs_rcache_region_t region;
+    uct_rcache_region_t region;
     struct ibv_mr *mrs[UCT_IB_MAX_RAILS];
     void *address;
     size_t length;
@@ -26,7 +25,7 @@ typedef struct {
     uct_ib_port_t ports[UCT_IB_MAX_RAILS];
     unsigned port_count;
     bool gpu_direct;
-    ucs_rcache_t cache;
+    uct_rcache_t cache;
     /* Its interfaces share the ports' events, so whichever reads of a failure tells them all. */
     pthread_mutex_t lock;
     ucs_list_t ifaces;

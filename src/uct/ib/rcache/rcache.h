@@ -4,10 +4,11 @@
  * A registration cache, for any number of threads. It keeps a registration for reuse only while it
  * is certain to hear of the pages' loss (unmap.h). Otherwise each use registers afresh.
  */
-#ifndef UCS_MEMORY_RCACHE_H
-#define UCS_MEMORY_RCACHE_H
+#ifndef UCT_IB_RCACHE_RCACHE_H
+#define UCT_IB_RCACHE_RCACHE_H
 
-#include <ucs/memory/unmap.h>
+#include <uct/ib/rcache/unmap.h>
+
 #include <ucs/type/status.h>
 
 #include <pthread.h>
@@ -15,59 +16,59 @@
 BEGIN_C_DECLS
 
 typedef struct {
-    ucs_unmap_watch_t watch;
+    uct_unmap_watch_t watch;
     ucs_list_t idle; /* in the cache's list, while it is cached and unused */
     unsigned access; /* bits that mean something to the owner */
     unsigned users;
     bool watched;
     bool cached;
-} ucs_rcache_region_t;
+} uct_rcache_region_t;
 
 typedef struct {
-    size_t region_size; /* of a struct that begins with ucs_rcache_region_t; its rest starts as 0 */
-    ucs_status_t (*reg)(void *arg, ucs_rcache_region_t *region, void *address, size_t length);
-    void (*dereg)(void *arg, ucs_rcache_region_t *region);
+    size_t region_size; /* of a struct that begins with uct_rcache_region_t; its rest starts as 0 */
+    ucs_status_t (*reg)(void *arg, uct_rcache_region_t *region, void *address, size_t length);
+    void (*dereg)(void *arg, uct_rcache_region_t *region);
     void *arg;
     unsigned max_regions; /* 0 turns caching off. Regions in use may exceed both limits. */
     size_t max_size;
-} ucs_rcache_params_t;
+} uct_rcache_params_t;
 
 typedef struct {
-    ucs_rcache_params_t params;
+    uct_rcache_params_t params;
     pthread_mutex_t lock;
     bool asked; /* for events, which waits for the first use */
     bool has_events;
     uint64_t stale_count;
     /* By start. None contains another, so they are in the order of their ends too. */
-    ucs_rcache_region_t **regions;
+    uct_rcache_region_t **regions;
     unsigned count;
     unsigned capacity;
     size_t size;
     ucs_list_t idle; /* the longest unused first */
-} ucs_rcache_t;
+} uct_rcache_t;
 
-void ucs_rcache_init(ucs_rcache_t *cache, const ucs_rcache_params_t *params);
+void uct_rcache_init(uct_rcache_t *cache, const uct_rcache_params_t *params);
 
 /* No region may be in use. */
-void ucs_rcache_cleanup(ucs_rcache_t *cache);
+void uct_rcache_cleanup(uct_rcache_t *cache);
 
 /* Gives a registration of at least this range and access, or the error of `reg`. */
-ucs_status_t ucs_rcache_get(ucs_rcache_t *cache, void *address, size_t length, unsigned access,
-                            ucs_rcache_region_t **region_p);
+ucs_status_t uct_rcache_get(uct_rcache_t *cache, void *address, size_t length, unsigned access,
+                            uct_rcache_region_t **region_p);
 
-void ucs_rcache_put(ucs_rcache_t *cache, ucs_rcache_region_t *region);
+void uct_rcache_put(uct_rcache_t *cache, uct_rcache_region_t *region);
 
 /* Lets go of all unused regions, and returns whether there were any. */
-bool ucs_rcache_trim(ucs_rcache_t *cache);
+bool uct_rcache_trim(uct_rcache_t *cache);
 
 /*
  * For a region that the owner has zeroed and registered by itself: whether the range has kept its
- * pages since the first of these calls. ucs_rcache_forget() must follow.
+ * pages since the first of these calls. uct_rcache_forget() must follow.
  */
-bool ucs_rcache_is_current(ucs_rcache_t *cache, ucs_rcache_region_t *region, const void *address,
+bool uct_rcache_is_current(uct_rcache_t *cache, uct_rcache_region_t *region, const void *address,
                            size_t length);
 
-void ucs_rcache_forget(ucs_rcache_region_t *region);
+void uct_rcache_forget(uct_rcache_region_t *region);
 
 END_C_DECLS
 

@@ -4,28 +4,28 @@
  * The registration cache. Regions that overlap are not merged: slices of one array share pages, and
  * merging them would register the array again for each slice.
  */
-#include <ucs/memory/rcache.h>
+#include <uct/ib/rcache/rcache.h>
 
 #include <stdlib.h>
 #include <string.h>
 
-void ucs_rcache_init(ucs_rcache_t *cache, const ucs_rcache_params_t *params)
+void uct_rcache_init(uct_rcache_t *cache, const uct_rcache_params_t *params)
 {
-    *cache = (ucs_rcache_t){.params = *params, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *cache = (uct_rcache_t){.params = *params, .lock = PTHREAD_MUTEX_INITIALIZER};
     ucs_list_init(&cache->idle);
 }
 
-static bool rcache_has_events(ucs_rcache_t *cache)
+static bool rcache_has_events(uct_rcache_t *cache)
 {
     if (!cache->asked) {
         cache->asked = true;
-        cache->has_events = cache->params.max_regions > 0 && ucs_unmap_events_open();
+        cache->has_events = cache->params.max_regions > 0 && uct_unmap_events_open();
     }
     return cache->has_events;
 }
 
 /* The number of regions that start at or before `start`. */
-static unsigned rcache_rank(const ucs_rcache_t *cache, uintptr_t start)
+static unsigned rcache_rank(const uct_rcache_t *cache, uintptr_t start)
 {
     unsigned low = 0;
 
@@ -40,24 +40,24 @@ static unsigned rcache_rank(const ucs_rcache_t *cache, uintptr_t start)
     return low;
 }
 
-void ucs_rcache_forget(ucs_rcache_region_t *region)
+void uct_rcache_forget(uct_rcache_region_t *region)
 {
     if (region->watched) {
-        ucs_unmap_watch_stop(&region->watch);
+        uct_unmap_watch_stop(&region->watch);
     }
 }
 
-static void rcache_free(ucs_rcache_t *cache, ucs_rcache_region_t *region)
+static void rcache_free(uct_rcache_t *cache, uct_rcache_region_t *region)
 {
     cache->params.dereg(cache->params.arg, region);
-    ucs_rcache_forget(region);
+    uct_rcache_forget(region);
     free(region);
 }
 
 /* A region that is in use lives on until it is put. */
-static void rcache_drop(ucs_rcache_t *cache, unsigned index)
+static void rcache_drop(uct_rcache_t *cache, unsigned index)
 {
-    ucs_rcache_region_t *region = cache->regions[index];
+    uct_rcache_region_t *region = cache->regions[index];
 
     memmove(&cache->regions[index], &cache->regions[index + 1],
             (--cache->count - index) * sizeof(void *));
@@ -69,28 +69,28 @@ static void rcache_drop(ucs_rcache_t *cache, unsigned index)
     }
 }
 
-static bool rcache_shrink(ucs_rcache_t *cache, unsigned max_regions, size_t max_size)
+static bool rcache_shrink(uct_rcache_t *cache, unsigned max_regions, size_t max_size)
 {
     unsigned before = cache->count;
 
     while ((cache->count > max_regions || cache->size > max_size) &&
            !ucs_list_is_empty(&cache->idle)) {
-        const ucs_rcache_region_t *oldest = ucs_list_first(&cache->idle, ucs_rcache_region_t, idle);
+        const uct_rcache_region_t *oldest = ucs_list_first(&cache->idle, uct_rcache_region_t, idle);
         rcache_drop(cache, rcache_rank(cache, oldest->watch.start) - 1);
     }
     return cache->count < before;
 }
 
 /* Drops what has gone stale. False if the cache cannot be trusted, now or ever. */
-static bool rcache_refresh(ucs_rcache_t *cache)
+static bool rcache_refresh(uct_rcache_t *cache)
 {
     uint64_t stale_count;
-    if (!rcache_has_events(cache) || !ucs_unmap_sync(&stale_count)) {
+    if (!rcache_has_events(cache) || !uct_unmap_sync(&stale_count)) {
         return false;
     }
 
     for (unsigned i = stale_count != cache->stale_count ? cache->count : 0; i-- > 0;) {
-        if (ucs_unmap_watch_is_stale(&cache->regions[i]->watch)) {
+        if (uct_unmap_watch_is_stale(&cache->regions[i]->watch)) {
             rcache_drop(cache, i);
         }
     }
@@ -99,7 +99,7 @@ static bool rcache_refresh(ucs_rcache_t *cache)
 }
 
 /* Takes the place of the regions inside it. No cached region contains it. */
-static void rcache_insert(ucs_rcache_t *cache, ucs_rcache_region_t *region)
+static void rcache_insert(uct_rcache_t *cache, uct_rcache_region_t *region)
 {
     unsigned index = rcache_rank(cache, region->watch.start - 1);
 
@@ -108,7 +108,7 @@ static void rcache_insert(ucs_rcache_t *cache, ucs_rcache_region_t *region)
     }
     if (cache->count == cache->capacity) {
         unsigned capacity = 2 * cache->capacity + 16;
-        ucs_rcache_region_t **regions = realloc(cache->regions, capacity * sizeof(void *));
+        uct_rcache_region_t **regions = realloc(cache->regions, capacity * sizeof(void *));
         if (regions == NULL) {
             return;
         }
@@ -124,18 +124,18 @@ static void rcache_insert(ucs_rcache_t *cache, ucs_rcache_region_t *region)
 }
 
 /* What is cached is registered as whole pages. Unused regions may hold the pins that this needs. */
-static ucs_status_t rcache_register(ucs_rcache_t *cache, void *address, size_t length,
-                                    unsigned access, bool keep, ucs_rcache_region_t **region_p)
+static ucs_status_t rcache_register(uct_rcache_t *cache, void *address, size_t length,
+                                    unsigned access, bool keep, uct_rcache_region_t **region_p)
 {
-    const ucs_rcache_params_t *params = &cache->params;
-    ucs_rcache_region_t *region = calloc(1, params->region_size);
+    const uct_rcache_params_t *params = &cache->params;
+    uct_rcache_region_t *region = calloc(1, params->region_size);
     if (region == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
 
     region->access = access;
     region->users = 1;
-    region->watched = keep && ucs_unmap_watch_start(&region->watch, address, length);
+    region->watched = keep && uct_unmap_watch_start(&region->watch, address, length);
     if (region->watched) {
         address = (void *)region->watch.start;
         length = region->watch.end - region->watch.start;
@@ -146,7 +146,7 @@ static ucs_status_t rcache_register(ucs_rcache_t *cache, void *address, size_t l
         status = params->reg(params->arg, region, address, length);
     }
     if (status != UCS_OK) {
-        ucs_rcache_forget(region);
+        uct_rcache_forget(region);
         free(region);
         return status;
     }
@@ -158,12 +158,12 @@ static ucs_status_t rcache_register(ucs_rcache_t *cache, void *address, size_t l
     return UCS_OK;
 }
 
-static ucs_status_t rcache_get(ucs_rcache_t *cache, void *address, size_t length, unsigned access,
-                               ucs_rcache_region_t **region_p)
+static ucs_status_t rcache_get(uct_rcache_t *cache, void *address, size_t length, unsigned access,
+                               uct_rcache_region_t **region_p)
 {
     bool trusted = rcache_refresh(cache);
     unsigned rank = trusted ? rcache_rank(cache, (uintptr_t)address) : 0;
-    ucs_rcache_region_t *region = rank > 0 ? cache->regions[rank - 1] : NULL;
+    uct_rcache_region_t *region = rank > 0 ? cache->regions[rank - 1] : NULL;
 
     if (region == NULL || region->watch.end < (uintptr_t)address + length) {
         return rcache_register(cache, address, length, access, trusted, region_p);
@@ -177,15 +177,15 @@ static ucs_status_t rcache_get(ucs_rcache_t *cache, void *address, size_t length
     }
 
     /* The wider access may be refused for a part of the region that is not asked for. */
-    ucs_unmap_watch_t pages = {.start = region->watch.start, .end = region->watch.end};
+    uct_unmap_watch_t pages = {.start = region->watch.start, .end = region->watch.end};
     return rcache_register(cache, (void *)pages.start, pages.end - pages.start,
                            access | region->access, true, region_p) == UCS_OK
                ? UCS_OK
                : rcache_register(cache, address, length, access, false, region_p);
 }
 
-ucs_status_t ucs_rcache_get(ucs_rcache_t *cache, void *address, size_t length, unsigned access,
-                            ucs_rcache_region_t **region_p)
+ucs_status_t uct_rcache_get(uct_rcache_t *cache, void *address, size_t length, unsigned access,
+                            uct_rcache_region_t **region_p)
 {
     pthread_mutex_lock(&cache->lock);
     ucs_status_t status = rcache_get(cache, address, length, access, region_p);
@@ -193,7 +193,7 @@ ucs_status_t ucs_rcache_get(ucs_rcache_t *cache, void *address, size_t length, u
     return status;
 }
 
-void ucs_rcache_put(ucs_rcache_t *cache, ucs_rcache_region_t *region)
+void uct_rcache_put(uct_rcache_t *cache, uct_rcache_region_t *region)
 {
     pthread_mutex_lock(&cache->lock);
     if (--region->users == 0 && !region->cached) {
@@ -205,7 +205,7 @@ void ucs_rcache_put(ucs_rcache_t *cache, ucs_rcache_region_t *region)
     pthread_mutex_unlock(&cache->lock);
 }
 
-bool ucs_rcache_trim(ucs_rcache_t *cache)
+bool uct_rcache_trim(uct_rcache_t *cache)
 {
     pthread_mutex_lock(&cache->lock);
     bool any = rcache_shrink(cache, 0, 0);
@@ -214,24 +214,24 @@ bool ucs_rcache_trim(ucs_rcache_t *cache)
 }
 
 /* Such a region is never among the cache's, so `users` is free to tell that it has been asked. */
-bool ucs_rcache_is_current(ucs_rcache_t *cache, ucs_rcache_region_t *region, const void *address,
+bool uct_rcache_is_current(uct_rcache_t *cache, uct_rcache_region_t *region, const void *address,
                            size_t length)
 {
     pthread_mutex_lock(&cache->lock);
     bool trusted = rcache_refresh(cache);
     if (region->users == 0) {
         region->users = 1;
-        region->watched = trusted && ucs_unmap_watch_start(&region->watch, address, length);
+        region->watched = trusted && uct_unmap_watch_start(&region->watch, address, length);
     }
     pthread_mutex_unlock(&cache->lock);
-    return trusted && region->watched && !ucs_unmap_watch_is_stale(&region->watch);
+    return trusted && region->watched && !uct_unmap_watch_is_stale(&region->watch);
 }
 
-void ucs_rcache_cleanup(ucs_rcache_t *cache)
+void uct_rcache_cleanup(uct_rcache_t *cache)
 {
     rcache_shrink(cache, 0, 0);
     if (cache->has_events) {
-        ucs_unmap_events_close();
+        uct_unmap_events_close();
     }
     free(cache->regions);
     pthread_mutex_destroy(&cache->lock);

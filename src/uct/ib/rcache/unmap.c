@@ -8,7 +8,7 @@
  * the watches are marked. Ranges are registered for write protection that is never switched on:
  * that brings the events and no page fault.
  */
-#include <ucs/memory/unmap.h>
+#include <uct/ib/rcache/unmap.h>
 
 #include <ucm/api/ucm.h>
 #include <ucs/log/log.h>
@@ -48,7 +48,7 @@ static struct {
            .lock = PTHREAD_MUTEX_INITIALIZER,
            .watches = {&unmap.watches, &unmap.watches}};
 
-static bool unmap_overlaps(const ucs_unmap_watch_t *watch, uintptr_t start, uintptr_t end)
+static bool unmap_overlaps(const uct_unmap_watch_t *watch, uintptr_t start, uintptr_t end)
 {
     return watch->start < end && start < watch->end;
 }
@@ -56,7 +56,7 @@ static bool unmap_overlaps(const ucs_unmap_watch_t *watch, uintptr_t start, uint
 static void unmap_mark(uintptr_t start, uintptr_t end)
 {
     ucs_list_for_each (link, &unmap.watches) {
-        ucs_unmap_watch_t *watch = ucs_container_of(link, ucs_unmap_watch_t, link);
+        uct_unmap_watch_t *watch = ucs_container_of(link, uct_unmap_watch_t, link);
         if (unmap_overlaps(watch, start, end) && !watch->stale) {
             __atomic_store_n(&watch->stale, true, __ATOMIC_RELAXED);
             unmap.stale_count++;
@@ -136,7 +136,7 @@ static void unmap_reset_in_child(void)
     pthread_mutex_init(&unmap.holders_lock, NULL);
     pthread_mutex_init(&unmap.lock, NULL);
     while (!ucs_list_is_empty(&unmap.watches)) {
-        ucs_unmap_watch_t *watch = ucs_list_first(&unmap.watches, ucs_unmap_watch_t, link);
+        uct_unmap_watch_t *watch = ucs_list_first(&unmap.watches, uct_unmap_watch_t, link);
         ucs_list_unlink(&watch->link);
         watch->stale = true;
         unmap.stale_count++;
@@ -152,7 +152,7 @@ static void unmap_prepare_for_fork(void)
     pthread_atfork(NULL, NULL, unmap_reset_in_child);
 }
 
-bool ucs_unmap_events_open(void)
+bool uct_unmap_events_open(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     int error = 0;
@@ -174,7 +174,7 @@ bool ucs_unmap_events_open(void)
     return error == 0;
 }
 
-void ucs_unmap_events_close(void)
+void uct_unmap_events_close(void)
 {
     pthread_mutex_lock(&unmap.holders_lock);
     if (unmap.holders > 0 && --unmap.holders == 0) {
@@ -194,7 +194,7 @@ void ucs_unmap_events_close(void)
  * then fail, and a process may have only so many mappings. Without /proc there is no choice.
  * False for a System V segment: the kernel may agree to watch that, but shmdt() sends no event.
  */
-static bool unmap_find_mappings(const ucs_unmap_watch_t *watch, struct uffdio_range *range)
+static bool unmap_find_mappings(const uct_unmap_watch_t *watch, struct uffdio_range *range)
 {
     FILE *maps = fopen("/proc/self/maps", "re");
     char *line = NULL;
@@ -221,12 +221,12 @@ static bool unmap_find_mappings(const ucs_unmap_watch_t *watch, struct uffdio_ra
     return reported;
 }
 
-bool ucs_unmap_watch_start(ucs_unmap_watch_t *watch, const void *address, size_t length)
+bool uct_unmap_watch_start(uct_unmap_watch_t *watch, const void *address, size_t length)
 {
     struct uffdio_register request = {.mode = UFFDIO_REGISTER_MODE_WP};
     size_t page = ucs_machine_page_size();
 
-    *watch = (ucs_unmap_watch_t){.start = (uintptr_t)address & ~(page - 1),
+    *watch = (uct_unmap_watch_t){.start = (uintptr_t)address & ~(page - 1),
                                  .end = ucs_align_up((uintptr_t)address + length, page)};
     if (unmap.fd >= 0 && !unmap_find_mappings(watch, &request.range)) {
         return false;
@@ -246,7 +246,7 @@ bool ucs_unmap_watch_start(ucs_unmap_watch_t *watch, const void *address, size_t
  * The mapping stays registered, which only makes its unmapping slower. It may have grown or moved
  * since, and unregistering its former range would split it.
  */
-void ucs_unmap_watch_stop(ucs_unmap_watch_t *watch)
+void uct_unmap_watch_stop(uct_unmap_watch_t *watch)
 {
     pthread_mutex_lock(&unmap.lock);
     ucs_list_remove(&watch->link);
@@ -257,7 +257,7 @@ void ucs_unmap_watch_stop(ucs_unmap_watch_t *watch)
  * The kernel frees addresses before it queues their event, so another thread may be using them
  * again by then. It refuses this request with EAGAIN throughout that time, and as empty otherwise.
  */
-bool ucs_unmap_sync(uint64_t *stale_count_p)
+bool uct_unmap_sync(uint64_t *stale_count_p)
 {
     bool quiet = unmap.fd < 0 ||
                  ioctl(unmap.fd, UFFDIO_WRITEPROTECT, &(struct uffdio_writeprotect){0}) == 0 ||

@@ -4,11 +4,11 @@
  * Watching ranges of addresses for the loss of their pages: munmap(), mremap(), madvise(), a
  * shrinking heap, or a mapping made on top. The events come from the application if it has promised
  * them (ucm_set_external_event), and else from userfaultfd, through a thread that runs while
- * anything is watched. Only one userfaultfd can watch a page, so only one library may link this
- * file.
+ * anything is watched. Only one userfaultfd can watch a page, so this is part of the ib module
+ * and not of ucs, of which every library has a copy.
  */
-#ifndef UCS_MEMORY_UNMAP_H
-#define UCS_MEMORY_UNMAP_H
+#ifndef UCT_IB_RCACHE_UNMAP_H
+#define UCT_IB_RCACHE_UNMAP_H
 
 #include <ucs/datastruct/list.h>
 
@@ -21,28 +21,28 @@ typedef struct {
     uintptr_t start; /* whole pages */
     uintptr_t end;
     bool stale;
-} ucs_unmap_watch_t;
+} uct_unmap_watch_t;
 
 /* Takes a hold on the source of events. False, with a message at the info level, if there is none.
  */
-bool ucs_unmap_events_open(void);
+bool uct_unmap_events_open(void);
 
 /* After the last of the holder's watches has stopped. */
-void ucs_unmap_events_close(void);
+void uct_unmap_events_close(void);
 
 /* False if the range cannot be watched, as that of a file cannot. Watch before pinning the pages.
  */
-bool ucs_unmap_watch_start(ucs_unmap_watch_t *watch, const void *address, size_t length);
+bool uct_unmap_watch_start(uct_unmap_watch_t *watch, const void *address, size_t length);
 
-void ucs_unmap_watch_stop(ucs_unmap_watch_t *watch);
+void uct_unmap_watch_stop(uct_unmap_watch_t *watch);
 
 /*
  * Brings all watches up to date, and gives the number of those that have ever gone stale. False if
  * another thread is amid an unmap, so that no watch can be trusted just now.
  */
-bool ucs_unmap_sync(uint64_t *stale_count_p);
+bool uct_unmap_sync(uint64_t *stale_count_p);
 
-static inline bool ucs_unmap_watch_is_stale(const ucs_unmap_watch_t *watch)
+static inline bool uct_unmap_watch_is_stale(const uct_unmap_watch_t *watch)
 {
     return __atomic_load_n(&watch->stale, __ATOMIC_RELAXED);
 }
