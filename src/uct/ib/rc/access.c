@@ -6,11 +6,9 @@
  * wait to be completed, then those with pieces under way, and from the cursor on those not yet
  * posted in full.
  */
-#include <uct/ib/rc/rc.h>
+#include <uct/ib/rc/access.h>
 
 #include <ucs/sys/copy.h>
-
-#include <sched.h>
 
 enum {
     ACCESS_MIN_STRIPE = 32 * UCS_KIB,
@@ -18,18 +16,6 @@ enum {
     /* Enough to keep a link busy, and little enough to balance the rails and to cancel soon. */
     ACCESS_MAX_LOAD = 4 * UCT_RC_PIECE_MAX
 };
-
-static const double access_flush_patience = 1;
-
-static uct_access_t *access_of(const ucs_list_t *link)
-{
-    return ucs_container_of(link, uct_access_t, link);
-}
-
-static const uct_rc_port_address_t *access_port(const uct_rc_qp_t *qp)
-{
-    return &qp->conn->peer.ports[qp->remote_port];
-}
 
 static void access_post(uct_rc_qp_t *qp, uct_access_t *access, uct_rc_work_t *work)
 {
@@ -208,7 +194,7 @@ static bool access_advance(uct_rc_chan_t *chan, uct_access_t *access)
     return access->whole;
 }
 
-static void access_pump(uct_rc_chan_t *chan)
+void uct_rc_access_pump(uct_rc_chan_t *chan)
 {
     while (chan->cursor != &chan->accesses && chan->super.status == UCS_OK && !chan->conn->broken) {
         uct_access_t *access = access_of(chan->cursor);
@@ -237,7 +223,7 @@ void uct_rc_access_on_ticket(uct_rc_qp_t *qp, const uct_rc_ticket_t *ticket, boo
     }
 }
 
-static void access_remove(uct_rc_chan_t *chan, uct_access_t *access)
+void uct_rc_access_remove(uct_rc_chan_t *chan, uct_access_t *access)
 {
     ucs_list_t *next = access->link.next;
 
@@ -250,16 +236,11 @@ static void access_remove(uct_rc_chan_t *chan, uct_access_t *access)
     ucs_list_remove(&access->link);
 }
 
-static bool access_has_finished(const uct_access_t *access)
-{
-    return access->whole && access->pending == 0;
-}
-
 unsigned uct_rc_access_serve(uct_rc_chan_t *chan)
 {
     unsigned count = 0;
 
-    access_pump(chan);
+    uct_rc_access_pump(chan);
     for (;
          !ucs_list_is_empty(&chan->accesses) && access_has_finished(access_of(chan->accesses.next));
          count++) {
@@ -269,13 +250,13 @@ unsigned uct_rc_access_serve(uct_rc_chan_t *chan)
             uct_rc_chan_wake(chan);
             break;
         }
-        access_remove(chan, access);
+        uct_rc_access_remove(chan, access);
         access->done(access, UCS_OK);
     }
     return count;
 }
 
-static void access_start(uct_chan_t *base, uct_access_t *access)
+void uct_rc_access_start(uct_chan_t *base, uct_access_t *access)
 {
     uct_rc_chan_t *chan = uct_rc_chan(base);
 
@@ -289,7 +270,7 @@ static void access_start(uct_chan_t *base, uct_access_t *access)
         chan->cursor = &access->link;
     }
     if (uct_rc_chan_is_open(chan)) {
-        access_pump(chan);
+        uct_rc_access_pump(chan);
     }
     if (access_has_finished(access)) {
         uct_rc_chan_wake(chan);
@@ -339,98 +320,6 @@ static void access_fence(uct_chan_t *base)
     }
 }
 
-static void access_reap(uct_rc_chan_t *chan)
-{
-    uct_rc_iface_t *iface = uct_rc_iface_of(chan);
-
-    for (unsigned i = 0; i < iface->rail_count; i++) {
-        uct_rc_reap(&iface->rails[i]);
-    }
-}
-
-/* Halts the access queue pairs, and waits until the adapter has given back what they hold. */
-static void access_revoke(uct_chan_t *base)
-{
-    uct_rc_chan_t *chan = uct_rc_chan(base);
-    uct_rc_conn_t *conn = chan->conn;
-    double deadline = ucs_clock_seconds() + access_flush_patience;
-
-    if (conn == NULL) {
-        uctx_chan_fail(base, UCS_ERR_CANCELED, "an access was given up");
-        return;
-    }
-
-    uct_rc_conn_end(conn, UCS_ERR_CANCELED, "an access had to be stopped");
-    uctx_chan_fail(base, conn->failure, "%s", conn->reason);
-    for (unsigned i = UCT_RC_ACCESS_QP; i < conn->qp_count; i++) {
-        uct_rc_qp_halt(&conn->qps[i]);
-    }
-    while (chan->pending > 0 && ucs_clock_seconds() < deadline) {
-        access_reap(chan);
-    }
-    for (unsigned i = UCT_RC_ACCESS_QP; i < conn->qp_count; i++) {
-        uct_rc_qp_abandon(&conn->qps[i]);
-    }
-}
-
-static bool access_is_lost(const uct_rc_chan_t *chan)
-{
-    return chan->super.status != UCS_OK || (chan->conn != NULL && chan->conn->broken);
-}
-
-static void access_cancel(uct_chan_t *base, uct_access_t *access)
-{
-    uct_rc_chan_t *chan = uct_rc_chan(base);
-    double deadline = ucs_clock_seconds() + uct_rc_iface_of(chan)->config.linger;
-
-    while (access->pending > 0) {
-        if (access_is_lost(chan) || ucs_clock_seconds() > deadline) {
-            access_revoke(base);
-        } else {
-            access_reap(chan);
-            sched_yield();
-        }
-    }
-    access_remove(chan, access);
-    uct_rc_chan_wake(chan);
-}
-
-static bool access_is_idle(const uct_chan_t *base)
-{
-    const uct_rc_chan_t *chan = uct_rc_chan(base);
-
-    return ucs_list_is_empty(&chan->accesses) && (chan->conn == NULL || !chan->conn->unconfirmed);
-}
-
-/* The handshake and the adapter's retries end by themselves, and the deadline covers the rest. */
-static ucs_status_t access_settle(uct_chan_t *base)
-{
-    uct_rc_chan_t *chan = uct_rc_chan(base);
-    const uct_ib_config_t *config = &uct_rc_iface_of(chan)->config;
-    double patience = config->connect_timeout + config->timeout * 4 * (config->retry_count + 1);
-    double deadline = ucs_clock_seconds() + patience;
-    uct_access_t flush = {.kind = UCT_ACCESS_FLUSH};
-
-    if (access_is_idle(base)) {
-        return base->status;
-    }
-
-    access_start(base, &flush);
-    while (!(flush.whole && chan->pending == 0) && !access_is_lost(chan) &&
-           ucs_clock_seconds() < deadline) {
-        access_reap(chan);
-        if (uct_rc_chan_is_open(chan)) {
-            access_pump(chan);
-        }
-        sched_yield();
-    }
-    if (!flush.whole || chan->pending > 0 || access_is_lost(chan)) {
-        access_revoke(base);
-    }
-    access_remove(chan, &flush);
-    return base->status;
-}
-
 static bool access_has_atomics(const uct_chan_t *base)
 {
     const uct_rc_chan_t *chan = uct_rc_chan(base);
@@ -447,73 +336,15 @@ static bool access_has_atomics(const uct_chan_t *base)
            iface->rails[pairs->local].port->device_attr.atomic_cap != IBV_ATOMIC_NONE;
 }
 
-static size_t access_mark_index(uint64_t iface_id)
-{
-    return iface_id % UCT_RC_MARK_COUNT;
-}
-
-/* Writes this interface's mark at the peer, and reads it back to be sure that it is in memory. */
-static void access_disown(uct_chan_t *base)
-{
-    uct_rc_chan_t *chan = uct_rc_chan(base);
-    if (chan->conn == NULL || !chan->conn->open || chan->disowned) {
-        return;
-    }
-
-    const uct_rc_port_address_t *port = access_port(&chan->conn->qps[UCT_RC_ACCESS_QP]);
-    uint8_t bytes[2] = {1, 0};
-    uct_access_t write = {.kind = UCT_ACCESS_PUT,
-                          .buffer = &bytes[0],
-                          .length = 1,
-                          .address = port->marks_address + access_mark_index(base->iface->id)};
-    write.key.words[port->slot] = port->marks_rkey;
-    uct_access_t read = write;
-    read.kind = UCT_ACCESS_GET;
-    read.buffer = &bytes[1];
-
-    chan->disowned = true;
-    access_start(base, &write);
-    access_start(base, &read);
-    double deadline = ucs_clock_seconds() + uct_rc_iface_of(chan)->config.linger;
-    while (!access_has_finished(&read) && !access_is_lost(chan) && ucs_clock_seconds() < deadline) {
-        access_reap(chan);
-        access_pump(chan);
-        sched_yield();
-    }
-    if (!access_has_finished(&read)) {
-        access_revoke(base);
-    }
-    access_cancel(base, &write);
-    access_cancel(base, &read);
-}
-
-static bool access_is_disowned(const uct_chan_t *base)
-{
-    const uint8_t *marks = uct_rc_chan(base)->conn->qps[UCT_RC_ACCESS_QP].rail->marks->addr;
-
-    return __atomic_load_n(&marks[access_mark_index(base->peer.key)], __ATOMIC_ACQUIRE) != 0;
-}
-
-void uct_rc_access_cleanup(uct_rc_chan_t *chan)
-{
-    if (chan->pending > 0) {
-        access_revoke(&chan->super);
-    }
-    while (!ucs_list_is_empty(&chan->accesses)) {
-        uct_access_t *access = access_of(ucs_list_pop(&chan->accesses));
-        access->done(access, chan->super.status);
-    }
-}
-
 const uct_keyed_ops_t uct_rc_keyed_ops = {
     .put_now = access_put_now,
-    .start = access_start,
-    .cancel = access_cancel,
+    .start = uct_rc_access_start,
+    .cancel = uct_rc_access_cancel,
     .fence = access_fence,
-    .settle = access_settle,
+    .settle = uct_rc_access_settle,
     .is_idle = access_is_idle,
     .has_atomics = access_has_atomics,
-    .disown = access_disown,
-    .is_disowned = access_is_disowned,
-    .revoke = access_revoke,
+    .disown = uct_rc_access_disown,
+    .is_disowned = uct_rc_access_is_disowned,
+    .revoke = uct_rc_access_revoke,
 };

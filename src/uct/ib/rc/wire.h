@@ -55,8 +55,8 @@ _Static_assert(sizeof(uct_rc_hello_t) <= 256, "it has to fit the smallest MTU");
 
 /* Below UCT_CHAN_ID_COUNT, a packet's kind is the id of a whole message. */
 enum {
-    UCT_RC_FIRST =
-        UCT_CHAN_ID_COUNT, /* plus the id; the body's 64-bit length precedes the header */
+    /* Plus the id. The body's 64-bit length precedes the header. */
+    UCT_RC_FIRST = UCT_CHAN_ID_COUNT,
     UCT_RC_MORE = 2 * UCT_CHAN_ID_COUNT,
     /* These two cost no credit. */
     UCT_RC_CREDIT,
