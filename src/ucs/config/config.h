@@ -12,6 +12,7 @@
 #include <ucs/config/types.h>
 #include <ucs/type/status.h>
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -19,6 +20,8 @@
 
 BEGIN_C_DECLS
 
+#define UCS_CONFIG_UINT_INF  UINT_MAX
+#define UCS_CONFIG_UINT_AUTO (UINT_MAX - 1)
 #define UCS_CONFIG_SIZE_INF  SIZE_MAX
 #define UCS_CONFIG_SIZE_AUTO (SIZE_MAX - 1)
 #define UCS_CONFIG_TIME_AUTO (-1.0)
@@ -26,7 +29,7 @@ BEGIN_C_DECLS
 /* Each names the C type of the member, and the text that it accepts. */
 typedef enum {
     UCS_CONFIG_TYPE_BOOL,       /* bool: y, n, yes, no, on, off, 1, 0 */
-    UCS_CONFIG_TYPE_UINT,       /* unsigned; "inf" is UINT_MAX */
+    UCS_CONFIG_TYPE_UINT,       /* unsigned: a number; "inf"; "auto" */
     UCS_CONFIG_TYPE_SIZE,       /* size_t: a number with B, K, M, G or T; "inf"; "auto" */
     UCS_CONFIG_TYPE_SIZE_PAIR,  /* ucs_config_size_pair_t: a size, or "intra:SIZE,inter:SIZE" */
     UCS_CONFIG_TYPE_TIME,       /* double, in seconds: a number with ns, us, ms, s or m; "inf" */
@@ -67,7 +70,7 @@ typedef struct {
 
 enum {
     UCS_CONFIG_FIELD_POWER_OF_TWO = 1 << 0,
-    UCS_CONFIG_FIELD_AUTO = 1 << 1,      /* a size or a time that may be "auto" */
+    UCS_CONFIG_FIELD_AUTO = 1 << 1,      /* a number, size or time that may be "auto" */
     UCS_CONFIG_FIELD_LOWER_CASE = 1 << 2 /* the text is read as if in lower case */
 };
 

@@ -117,7 +117,9 @@ static ucs_status_t parse_uint(const ucs_config_field_t *field, char *text, void
 {
     uint64_t number;
     if (is(text, "inf") && accepts_inf(field)) {
-        number = UINT_MAX;
+        number = UCS_CONFIG_UINT_INF;
+    } else if (is(text, "auto") && (field->flags & UCS_CONFIG_FIELD_AUTO)) {
+        number = UCS_CONFIG_UINT_AUTO;
     } else if (!take_integer(&text, &number) || *text != '\0' ||
                !within_limits(field, number, UINT_MAX)) {
         return UCS_ERR_INVALID_PARAM;
@@ -130,8 +132,10 @@ static ucs_status_t parse_uint(const ucs_config_field_t *field, char *text, void
 static void print_uint(const ucs_config_field_t *field, const void *member, FILE *stream)
 {
     unsigned number = *(const unsigned *)member;
-    if (number == UINT_MAX && accepts_inf(field)) {
+    if (number == UCS_CONFIG_UINT_INF && accepts_inf(field)) {
         fputs("inf", stream);
+    } else if (number == UCS_CONFIG_UINT_AUTO && (field->flags & UCS_CONFIG_FIELD_AUTO)) {
+        fputs("auto", stream);
     } else {
         fprintf(stream, "%u", number);
     }

@@ -68,6 +68,7 @@ static ucs_status_t tcp_iface_start(tcp_iface_t *iface, const uct_iface_spec_t *
         return UCS_ERR_NO_MEMORY;
     }
 
+    tcp_check_congestion(iface->config);
     status = tcp_find_places(spec, places, &count);
     return status == UCS_OK ? tcp_listen(iface, places, count) : status;
 }
@@ -119,8 +120,9 @@ static const ucs_config_field_t tcp_config_fields[] = {
      .offset = offsetof(tcp_config_t, max_redials)},
     {.name = "TCP_SYN_CNT",
      .default_value = "auto",
-     .help = "How often the kernel repeats a connection request. auto leaves it to the system.",
-     .type = UCS_CONFIG_TYPE_SIZE,
+     .help = "How often the kernel repeats a connection request, from 1 to 127 times. auto leaves\n"
+             "it to the system.",
+     .type = UCS_CONFIG_TYPE_UINT,
      .offset = offsetof(tcp_config_t, syn_count),
      .flags = UCS_CONFIG_FIELD_AUTO},
     {.name = "MAX_RNDV_RAILS",
@@ -152,8 +154,9 @@ static const ucs_config_field_t tcp_config_fields[] = {
      .flags = UCS_CONFIG_FIELD_AUTO},
     {.name = "TCP_KEEPCNT",
      .default_value = "9",
-     .help = "How many probes may go unanswered before the peer counts as lost.",
-     .type = UCS_CONFIG_TYPE_SIZE,
+     .help = "How many probes, at most 127, may go unanswered before the peer counts as lost.\n"
+             "inf turns probing off.",
+     .type = UCS_CONFIG_TYPE_UINT,
      .offset = offsetof(tcp_config_t, keep_count),
      .min = 1,
      .flags = UCS_CONFIG_FIELD_AUTO},

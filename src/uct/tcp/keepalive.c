@@ -44,14 +44,14 @@ static int tcp_whole_seconds(double seconds, int if_auto, int limit)
 
 static tcp_keepalive_t tcp_keepalive(const tcp_config_t *config)
 {
-    size_t count = config->keep_count;
+    unsigned count = config->keep_count;
 
     return (tcp_keepalive_t){
         .enabled = !isinf(config->keep_idle) && !isinf(config->keep_interval) &&
-                   count != UCS_CONFIG_SIZE_INF,
+                   count != UCS_CONFIG_UINT_INF,
         .idle = tcp_whole_seconds(config->keep_idle, 10, KEEPALIVE_MAX_SECONDS),
         .interval = tcp_whole_seconds(config->keep_interval, 2, KEEPALIVE_MAX_SECONDS),
-        .count = count == UCS_CONFIG_SIZE_AUTO ? 9 : (int)ucs_min(count, KEEPALIVE_MAX_COUNT)};
+        .count = count == UCS_CONFIG_UINT_AUTO ? 9 : (int)ucs_min(count, KEEPALIVE_MAX_COUNT)};
 }
 
 static int tcp_keepalive_limit(const tcp_keepalive_t *keepalive)

@@ -9,6 +9,7 @@
  */
 #include <uct/tcp/tcp.h>
 
+#include <ucs/log/log.h>
 #include <ucs/sys/machine.h>
 
 #include <errno.h>
@@ -24,11 +25,31 @@
 
 static const double tcp_linger_seconds = 1.0;
 
-static void tcp_socket_set_unless_auto(int fd, int level, int option, size_t value, size_t limit)
+static void tcp_socket_set_buffer(int fd, int option, size_t size)
 {
-    if (value != UCS_CONFIG_SIZE_AUTO) {
-        ucs_socket_set(fd, level, option, (int)ucs_min(value, limit));
+    if (size != UCS_CONFIG_SIZE_AUTO) {
+        ucs_socket_set(fd, SOL_SOCKET, option, (int)ucs_min(size, INT_MAX));
     }
+}
+
+static bool tcp_socket_set_congestion(int fd, const char *name)
+{
+    return setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, (socklen_t)strlen(name)) == 0;
+}
+
+void tcp_check_congestion(const tcp_config_t *config)
+{
+    int fd = strcmp(config->congestion, "auto") != 0 ? ucs_socket_open(AF_INET) : -1;
+    if (fd < 0) {
+        return;
+    }
+
+    if (!tcp_socket_set_congestion(fd, config->congestion)) {
+        ucs_warn("tcp: the kernel refuses UCX_TCP_CONGESTION=%s, so the system's default is used "
+                 "(see net.ipv4.tcp_allowed_congestion_control)",
+                 config->congestion);
+    }
+    close(fd);
 }
 
 /* An option that the kernel refuses costs only speed or promptness. */
@@ -39,9 +60,12 @@ void tcp_socket_configure(const tcp_config_t *config, int fd, bool local)
     };
 
     ucs_socket_set(fd, IPPROTO_TCP, TCP_NODELAY, config->nodelay);
-    tcp_socket_set_unless_auto(fd, SOL_SOCKET, SO_SNDBUF, config->send_buffer, INT_MAX);
-    tcp_socket_set_unless_auto(fd, SOL_SOCKET, SO_RCVBUF, config->receive_buffer, INT_MAX);
-    tcp_socket_set_unless_auto(fd, IPPROTO_TCP, TCP_SYNCNT, config->syn_count, MAX_SYN_COUNT);
+    tcp_socket_set_buffer(fd, SO_SNDBUF, config->send_buffer);
+    tcp_socket_set_buffer(fd, SO_RCVBUF, config->receive_buffer);
+    if (config->syn_count != UCS_CONFIG_UINT_AUTO) {
+        ucs_socket_set(fd, IPPROTO_TCP, TCP_SYNCNT,
+                       (int)ucs_min(ucs_max(config->syn_count, 1), MAX_SYN_COUNT));
+    }
     if (config->user_timeout > 0 && config->user_timeout < INT_MAX / 1e3) {
         ucs_socket_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)(config->user_timeout * 1e3) + 1);
     }
@@ -52,7 +76,7 @@ void tcp_socket_configure(const tcp_config_t *config, int fd, bool local)
         congestion = local ? "reno" : NULL;
     }
     if (congestion != NULL) {
-        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, congestion, (socklen_t)strlen(congestion));
+        tcp_socket_set_congestion(fd, congestion);
     }
     if (!local) {
         tcp_keepalive_configure(config, fd);

@@ -35,12 +35,12 @@ typedef struct {
     ucs_config_range_t ports;
     double connect_timeout;
     unsigned max_redials;
-    size_t syn_count;
+    unsigned syn_count;
     unsigned max_rails;
     size_t stripe_size;
     double keep_idle;
     double keep_interval;
-    size_t keep_count;
+    unsigned keep_count;
     double user_timeout;
     bool nodelay;
     double burst_gap;
@@ -252,6 +252,9 @@ void tcp_dial_on_hangup(tcp_link_t *link, int error);
 
 /* For a socket that is yet to listen or connect. Accepted sockets inherit all of it. */
 void tcp_socket_configure(const tcp_config_t *config, int fd, bool local);
+
+/* Warns if the kernel refuses UCX_TCP_CONGESTION, on which the call above is silent. */
+void tcp_check_congestion(const tcp_config_t *config);
 
 /* Also true if it has failed, which a write then reports. */
 bool tcp_socket_is_writable(int fd);

@@ -362,6 +362,33 @@ TEST_F(Tcp, ABadFamilyIsReported)
     EXPECT_THAT(log.text(), AllOf(HasSubstr("UCX_TCP_AF_PRIO"), HasSubstr("ipx")));
 }
 
+TEST_F(Tcp, ACongestionControlThatTheKernelLacksGetsAWarning)
+{
+    LogCapture log;
+    EXPECT_EQ(try_to_open("TCP_CONGESTION", "Reno"), UCS_OK);
+    EXPECT_EQ(log.text(), "");
+    EXPECT_EQ(try_to_open("TCP_CONGESTION", "rhino"), UCS_OK);
+    EXPECT_THAT(log.text(), HasSubstr("UCX_TCP_CONGESTION=rhino"));
+}
+
+TEST(TcpSettings, CountsTakeNoUnit)
+{
+    LogCapture log;
+    void *config;
+    char text[8];
+
+    must(ucs_config_read_text(uct_tcp_component.config, "", 0, &config));
+    for (const char *name : {"TCP_SYN_CNT", "TCP_KEEPCNT"}) {
+        for (const char *value : {"1024", "inf", "auto"}) {
+            EXPECT_EQ(ucs_config_set(config, name, value), UCS_OK);
+            EXPECT_EQ(ucs_config_get(config, name, text, sizeof(text)), UCS_OK);
+            EXPECT_STREQ(text, value);
+        }
+        EXPECT_EQ(ucs_config_set(config, name, "3B"), UCS_ERR_INVALID_PARAM);
+    }
+    ucs_config_release(config);
+}
+
 /* ---- Between two pretended hosts, with two networks ---- */
 
 class TcpHosts : public Tcp
@@ -582,6 +609,20 @@ TEST_F(TcpHosts, BothEndsOfALinkHaveTheKeepalive)
     EXPECT_EQ(option_of(in, SOL_SOCKET, SO_KEEPALIVE), 1);
     EXPECT_EQ(option_of(in, IPPROTO_TCP, TCP_KEEPIDLE), 60);
     EXPECT_EQ(option_of(unprobed, SOL_SOCKET, SO_KEEPALIVE), 0);
+}
+
+TEST_F(TcpHosts, CountsAreHeldToTheKernelsLimits)
+{
+    Node &a = add_host(1, {{"TCP_SYN_CNT", "inf"}, {"TCP_KEEPCNT", "auto"}});
+    Node &b = add_host(2, {{"TCP_SYN_CNT", "0"}, {"TCP_KEEPCNT", "inf"}});
+    Link &out = a.link_to(b.address);
+    Link &in = b.link_to(a.address);
+    exchange(out, in);
+
+    EXPECT_EQ(option_of(out, IPPROTO_TCP, TCP_SYNCNT), 127);
+    EXPECT_EQ(option_of(out, IPPROTO_TCP, TCP_KEEPCNT), 9);
+    EXPECT_EQ(option_of(in, IPPROTO_TCP, TCP_SYNCNT), 1);
+    EXPECT_EQ(option_of(in, SOL_SOCKET, SO_KEEPALIVE), 0);
 }
 
 TEST_F(TcpHosts, ThePortRangeIsKept)
