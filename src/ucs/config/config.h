@@ -83,7 +83,7 @@ typedef struct {
     uint64_t min;               /* for UINT, SIZE and RANGE */
     uint64_t max;               /* 0 is no limit; only then is "inf" accepted */
     unsigned flags;             /* UCS_CONFIG_FIELD_* */
-    const char *const *choices; /* for ENUM; ends with NULL */
+    const char *const *choices; /* for ENUM; ends with NULL. "y" and "n" are spelt as BOOL's. */
     const char *const *aliases; /* other names of this setting; NULL, or ends with NULL */
     /* Pairs of a glob pattern and the value that such a text means; NULL, or ends with NULL. */
     const char *const *synonyms;

@@ -365,6 +365,10 @@ static void print_string(const ucs_config_field_t *field, const void *member, FI
 static ucs_status_t parse_enum(const ucs_config_field_t *field, char *text, void *member)
 {
     int index = index_of(text, field->choices);
+    bool yes;
+    if (index < 0 && parse_bool(field, text, &yes) == UCS_OK) {
+        index = index_of(yes ? "y" : "n", field->choices);
+    }
     if (index < 0) {
         return UCS_ERR_INVALID_PARAM;
     }

@@ -10,7 +10,7 @@
 #include <ucp/messages.h>
 
 #include <ucp/core/ep.h>
-#include <uct/ib/base/route.h>
+#include <uct/ib/base/config.h>
 
 #include <arpa/inet.h>
 #include <fstream>
@@ -101,6 +101,25 @@ TEST(IbRoute, InfinibandGoesByLidAndFullMembership)
     config.sl = nonsense;
     EXPECT_EQ(choose(IBV_LINK_LAYER_INFINIBAND, &config, &full), UCS_ERR_INVALID_PARAM);
     EXPECT_THAT(log.text(), testing::AllOf(HasSubstr("IB_GID_INDEX"), HasSubstr("IB_SL")));
+}
+
+TEST(IbSettings, TakeAnyCaseAndEveryWordForYesAndNo)
+{
+    const std::string text = "UCX_IB_GID_INDEX=AUTO\nUCX_IB_PKEY=Auto\nUCX_IB_SL=AUTO\n"
+                             "UCX_IB_TRAFFIC_CLASS=AUTO\nUCX_RCACHE_ENABLE=on\n"
+                             "UCX_IB_GPU_DIRECT_RDMA=False";
+    void *values = nullptr;
+    uct_ib_route_t route;
+    gid_table = {{"fe80::1", IBV_GID_TYPE_IB}};
+    pkey_table = {0xffff};
+
+    ASSERT_EQ(ucs_config_read_text(&uct_ib_config_table, text.data(), text.size(), &values),
+              UCS_OK);
+    const auto *config = static_cast<const uct_ib_config_t *>(values);
+    EXPECT_EQ(choose(IBV_LINK_LAYER_INFINIBAND, &config->route, &route), UCS_OK);
+    EXPECT_NE(config->rcache_enable, UCT_IB_NO);
+    EXPECT_EQ(config->gpu_direct, UCT_IB_NO);
+    ucs_config_release(values);
 }
 
 std::vector<Transports> on_request()

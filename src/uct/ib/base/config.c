@@ -6,9 +6,9 @@
 #define ALIASES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 static const char *const mtus[] = {"default", "256", "512", "1024", "2048", "4096", NULL};
-static const char *const atomic_modes[] = {"cpu", "device", "guess", NULL};
-/* uct_ib_config_wants() counts on every second of these being a refusal. */
-static const char *const ternary[] = {"no", "yes", "n", "y", "0", "1", "off", "try", NULL};
+static const char *const atomic_modes[] = {
+    [UCT_IB_ATOMIC_MODE_CPU] = "cpu", "device", "guess", NULL};
+static const char *const ternary[] = {[UCT_IB_NO] = "n", "y", "try", NULL};
 
 static const ucs_config_field_t fields[] = {
     {.name = "IB_GID_INDEX",
@@ -17,22 +17,26 @@ static const ucs_config_field_t fields[] = {
          "The entry of the GID table to send from. auto: 0 on InfiniBand. On RoCE, the first v2\n"
          "entry with an IPv4 address, or else with a global IPv6 one, or else the best left.",
      .type = UCS_CONFIG_TYPE_STRING,
-     .offset = offsetof(uct_ib_config_t, route.gid_index)},
+     .offset = offsetof(uct_ib_config_t, route.gid_index),
+     .flags = UCS_CONFIG_FIELD_LOWER_CASE},
     {.name = "IB_PKEY",
      .default_value = "auto",
      .help = "The partition, such as 0x8001. auto: the first of which the port is a full member.",
      .type = UCS_CONFIG_TYPE_STRING,
-     .offset = offsetof(uct_ib_config_t, route.pkey)},
+     .offset = offsetof(uct_ib_config_t, route.pkey),
+     .flags = UCS_CONFIG_FIELD_LOWER_CASE},
     {.name = "IB_SL",
      .default_value = "auto",
      .help = "The service level, or on RoCE the VLAN priority. auto is 0.",
      .type = UCS_CONFIG_TYPE_STRING,
-     .offset = offsetof(uct_ib_config_t, route.sl)},
+     .offset = offsetof(uct_ib_config_t, route.sl),
+     .flags = UCS_CONFIG_FIELD_LOWER_CASE},
     {.name = "IB_TRAFFIC_CLASS",
      .default_value = "auto",
      .help = "The traffic class: on RoCE v2, four times the DSCP plus the ECN bits. auto is 0.",
      .type = UCS_CONFIG_TYPE_STRING,
-     .offset = offsetof(uct_ib_config_t, route.traffic_class)},
+     .offset = offsetof(uct_ib_config_t, route.traffic_class),
+     .flags = UCS_CONFIG_FIELD_LOWER_CASE},
     {.name = "IB_HOP_LIMIT",
      .default_value = "255",
      .help = "How many routers a packet may pass.",

@@ -9,14 +9,15 @@
 enum {
     UCT_IB_MAX_RAILS = 4,
     UCT_IB_MAX_INLINE = 256,
-    UCT_IB_ATOMIC_MODE_CPU = 0 /* the first of its choices */
+    UCT_IB_ATOMIC_MODE_CPU = 0,
+    UCT_IB_NO = 0 /* of a setting that may also be "y" or "try", which act alike */
 };
 
 typedef struct {
     uct_ib_route_config_t route;
     unsigned max_rails;
     unsigned atomic_mode;
-    unsigned gpu_direct; /* this and the next are for uct_ib_config_wants() */
+    unsigned gpu_direct;
     unsigned rcache_enable;
     unsigned rcache_max_regions;
     size_t rcache_max_size;
@@ -32,10 +33,5 @@ typedef struct {
 } uct_ib_config_t;
 
 extern const ucs_config_table_t uct_ib_config_table;
-
-static inline bool uct_ib_config_wants(unsigned choice)
-{
-    return choice % 2 != 0;
-}
 
 #endif

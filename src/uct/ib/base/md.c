@@ -240,7 +240,7 @@ static ucs_status_t md_create(const uct_md_spec_t *spec, uct_md_h *md_p)
     }
 
     *md = (uct_ib_md_t){.super.component = &uct_ib_component,
-                        .gpu_direct = uct_ib_config_wants(config->gpu_direct),
+                        .gpu_direct = config->gpu_direct != UCT_IB_NO,
                         .lock = PTHREAD_MUTEX_INITIALIZER};
     ucs_list_init(&md->ifaces);
     uct_rcache_init(&md->cache,
@@ -248,7 +248,7 @@ static ucs_status_t md_create(const uct_md_spec_t *spec, uct_md_h *md_p)
                                            .reg = md_register,
                                            .dereg = md_deregister,
                                            .arg = md,
-                                           .max_regions = uct_ib_config_wants(config->rcache_enable)
+                                           .max_regions = config->rcache_enable != UCT_IB_NO
                                                               ? config->rcache_max_regions
                                                               : 0,
                                            .max_size = config->rcache_max_size});
