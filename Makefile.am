@@ -29,7 +29,7 @@ libucp_core_la_SOURCES =
 libucc_core_la_SOURCES =
 libucc_core_la_LIBADD = -lm
 
-lib_LTLIBRARIES = libucs.la libucm.la libuct.la libucp.la
+lib_LTLIBRARIES = libucs.la libucm.la libuct.la libucp.la libucc.la
 
 libucs_la_SOURCES =
 libucs_la_LIBADD = libucs_core.la
@@ -51,7 +51,6 @@ libucp_la_LIBADD = libucp_core.la libucs_core.la libuct.la libucs.la
 libucp_la_LDFLAGS = $(LINK_LIBRARY)/src/ucp/exports.map
 EXTRA_libucp_la_DEPENDENCIES = src/ucp/exports.map
 
-lib_LTLIBRARIES += libucc.la
 libucc_la_SOURCES =
 libucc_la_LIBADD = libucc_core.la libucs_core.la libucp.la libucs.la
 libucc_la_LDFLAGS = -version-info 1 $(LINK_LIBRARY)/src/ucc/exports.map
@@ -62,10 +61,6 @@ MODULE_LIBS = libuct_core.la libucs_core.la
 LINK_MODULE = -module -avoid-version $(LINK_LIBRARY)/src/uct/base/module.map
 
 bin_PROGRAMS =
-bin_SCRIPTS =
-dist_bin_SCRIPTS =
-noinst_PROGRAMS =
-noinst_HEADERS =
 check_PROGRAMS =
 check_LTLIBRARIES =
 CLEANFILES =

@@ -37,6 +37,17 @@ static inline uct_base_iface_t *uct_base_iface(uct_iface_h iface)
     return (uct_base_iface_t *)iface;
 }
 
+/* Counts one operation of a completion off, and calls it after the last. Accepts NULL. */
+static inline void uct_complete(uct_completion_t *comp, ucs_status_t status)
+{
+    if (comp != NULL) {
+        uct_completion_update_status(comp, status);
+        if (--comp->count == 0) {
+            comp->func(comp);
+        }
+    }
+}
+
 /* Every slot of the operation table that the transport leaves alone answers UCS_ERR_UNSUPPORTED. */
 ucs_status_t uctx_iface_open(const uct_component_t *component, const uct_iface_spec_t *spec,
                              uct_base_iface_t **iface_p);

@@ -55,12 +55,7 @@ static void transfer_complete(cuda_transfer_t *transfer, ucs_status_t status)
         transfer->iface->failure = status;
     }
     free(transfer);
-    if (completion != NULL) {
-        uct_completion_update_status(completion, status);
-        if (--completion->count == 0) {
-            completion->func(completion);
-        }
-    }
+    uct_complete(completion, status);
 }
 
 static void transfer_done(uct_copy_job_t *job, ucs_status_t status)

@@ -43,12 +43,7 @@ static void access_done(uct_access_t *base, ucs_status_t status)
         access->unpack(access->unpack_arg, access->bytes, base->length);
     }
     free(access);
-    if (comp != NULL) {
-        uct_completion_update_status(comp, status);
-        if (--comp->count == 0) {
-            comp->func(comp);
-        }
-    }
+    uct_complete(comp, status);
 }
 
 /* With `room`, the access has a buffer of its own. */

@@ -63,10 +63,7 @@ static void flush_complete_first(ucs_list_t *flushes, ucs_status_t status)
     uct_completion_t *comp = flush->comp;
 
     free(flush);
-    uct_completion_update_status(comp, status);
-    if (--comp->count == 0) {
-        comp->func(comp);
-    }
+    uct_complete(comp, status);
 }
 
 /* The callbacks may add to the list, or free it. */

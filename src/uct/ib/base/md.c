@@ -3,14 +3,13 @@
 /* Choosing a domain's ports, and registering memory with them. */
 #include <uct/ib/base/md.h>
 
-#include <uct/base/device.h>
+#include <uct/ib/base/pin.h>
 
 #include <ucs/log/log.h>
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 _Static_assert(sizeof(uct_key_t) == UCT_IB_MAX_RAILS * sizeof(uint32_t), "a word for each slot");
 
@@ -31,26 +30,6 @@ static unsigned md_verbs_access(unsigned flags, bool atomics)
         access |= IBV_ACCESS_LOCAL_WRITE;
     }
     return access;
-}
-
-/* A peer-memory driver lets the ordinary call take GPU memory. Without one it takes a dmabuf. */
-static struct ibv_mr *md_register_on(const uct_ib_md_t *md, unsigned slot, const uct_ib_mem_t *mem,
-                                     unsigned access)
-{
-    struct ibv_pd *pd = md->ports[slot].pd;
-    struct ibv_mr *mr = ibv_reg_mr(pd, mem->address, mem->length, access);
-    int error = errno;
-    uint64_t offset;
-    int fd;
-
-    if (mr == NULL && md->gpu_direct &&
-        uct_device_export(mem->address, mem->length, &fd, &offset)) {
-        mr = ibv_reg_dmabuf_mr(pd, offset, mem->length, (uintptr_t)mem->address, fd, (int)access);
-        error = errno;
-        close(fd);
-    }
-    errno = error;
-    return mr;
 }
 
 static void md_deregister(void *arg, uct_rcache_region_t *region)
@@ -77,8 +56,11 @@ static ucs_status_t md_register(void *arg, uct_rcache_region_t *region, void *ad
     mem->address = address;
     mem->length = length;
     for (unsigned slot = 0; slot < md->port_count && length > 0; slot++) {
+        struct ibv_pd *pd = md->ports[slot].pd;
         unsigned access = md_verbs_access(region->access, slot == 0 && md->super.device_atomics);
-        if ((mem->mrs[slot] = md_register_on(md, slot, mem, access)) == NULL) {
+        mem->mrs[slot] = md->gpu_direct ? uct_ib_register_any(pd, address, length, access)
+                                        : ibv_reg_mr(pd, address, length, access);
+        if (mem->mrs[slot] == NULL) {
             int error = errno;
             md_deregister(arg, region);
             errno = error;

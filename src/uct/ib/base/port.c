@@ -3,7 +3,7 @@
 /* Finding, ranking and opening ports. */
 #include <uct/ib/base/port.h>
 
-#include <uct/ib/base/fork.h>
+#include <uct/ib/base/pin.h>
 
 #include <ucs/config/config.h>
 #include <ucs/log/log.h>
@@ -135,8 +135,10 @@ ucs_status_t uct_ib_ports_list(const char *const *(*transports)(const uct_ib_por
     list.count = 0;
     for (int i = 0; devices != NULL && i < count; i++) {
         uct_ib_port_t port;
-        for (unsigned num = port_open_device(&port, devices[i]) ? 1 : UINT8_MAX + 1;
-             num <= port.device_attr.phys_port_cnt; num++) {
+        if (!port_open_device(&port, devices[i])) {
+            continue;
+        }
+        for (unsigned num = 1; num <= port.device_attr.phys_port_cnt; num++) {
             if (port_select(&port, num)) {
                 port_list_add(&list, &port, transports(&port));
             }

@@ -63,7 +63,7 @@ static uct_ib_network_t route_network(const struct ibv_gid_entry *entry)
 }
 
 /* How good a source address is by default: the highest wins, and 0 is unusable. */
-static unsigned uct_ib_gid_rank(const struct ibv_gid_entry *entry)
+static unsigned route_gid_rank(const struct ibv_gid_entry *entry)
 {
     struct in6_addr ip = route_ip(entry);
 
@@ -92,8 +92,8 @@ static bool route_choose_gid(const uct_ib_port_t *port, long wanted, uct_ib_rout
         struct ibv_gid_entry entry;
         if ((wanted == ROUTE_AUTO || wanted == index) &&
             ibv_query_gid_ex(port->context, port->num, index, &entry, 0) == 0 &&
-            uct_ib_gid_rank(&entry) > best) {
-            best = uct_ib_gid_rank(&entry);
+            route_gid_rank(&entry) > best) {
+            best = route_gid_rank(&entry);
             memcpy(route->place.gid, entry.gid.raw, sizeof(route->place.gid));
             route->place.network = route_network(&entry);
             route->gid_index = (uint8_t)index;
@@ -178,7 +178,7 @@ bool uct_ib_place_is_routable(const uct_ib_place_t *place)
 
     memcpy(entry.gid.raw, place->gid, sizeof(place->gid));
     return place->network == UCT_IB_NETWORK_IB ||
-           (place->network != UCT_IB_NETWORK_ROCE_V1 && uct_ib_gid_rank(&entry) >= GID_IPV6);
+           (place->network != UCT_IB_NETWORK_ROCE_V1 && route_gid_rank(&entry) >= GID_IPV6);
 }
 
 const char *uct_ib_place_unreachable(const uct_ib_place_t *a, const uct_ib_place_t *b)

@@ -2,7 +2,7 @@
 
 /* Joining and leaving a group. The connection manager knows adapters by their IP addresses. */
 #include <uct/base/module.h>
-#include <uct/ib/base/fork.h>
+#include <uct/ib/base/pin.h>
 #include <uct/ib/ud/ud.h>
 
 #include <ucs/log/log.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Queue pairs, their receive rings, and the memory that they use. */
-#include <uct/base/device.h>
+#include <uct/ib/base/pin.h>
 #include <uct/ib/ud/ud.h>
 
 #include <ucs/sys/machine.h>
@@ -9,7 +9,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 /* Most verbs return an error number, and need not set errno. */
 static bool ud_succeeded(int error)
@@ -41,16 +40,7 @@ void ud_area_free(ud_area_t *area)
 
 bool ud_area_map_device(ud_link_t *link, ud_area_t *area, void *address, size_t length)
 {
-    uint64_t offset;
-    int fd;
-
-    /* The first way needs a peer-memory driver in the kernel. */
-    area->mr = ibv_reg_mr(link->pd, address, length, IBV_ACCESS_LOCAL_WRITE);
-    if (area->mr == NULL && uct_device_export(address, length, &fd, &offset)) {
-        area->mr = ibv_reg_dmabuf_mr(link->pd, offset, length, (uintptr_t)address, fd,
-                                     IBV_ACCESS_LOCAL_WRITE);
-        ucs_socket_close(fd);
-    }
+    area->mr = uct_ib_register_any(link->pd, address, length, IBV_ACCESS_LOCAL_WRITE);
     area->base = area->mr != NULL ? address : NULL;
     return area->mr != NULL;
 }
