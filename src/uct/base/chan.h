@@ -272,8 +272,7 @@ size_t uct_chan_sink_room(uct_chan_t *chan, void **dest_p);
 /* Counts bytes that were written or dropped as uct_chan_sink_room() has just said. */
 void uct_chan_sink_advance(uct_chan_t *chan, size_t length);
 
-/* Lands the next `length` bytes of the body, at most sink.remaining, from the transport's memory.
- */
+/* Lands the body's next `length` bytes, at most sink.remaining, from the transport's memory. */
 void uct_chan_land(uct_chan_t *chan, const void *data, size_t length);
 
 END_C_DECLS

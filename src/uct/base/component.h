@@ -81,8 +81,7 @@ typedef struct {
     uct_md_h md; /* whose handles and keys it is to use, and which outlasts it; may be NULL */
 } uct_iface_spec_t;
 
-/* One way to drive a transport's devices. A device is listed once for each, with it as `tl_name`.
- */
+/* One way to drive a transport's devices. A device is listed once for each, as `tl_name`. */
 typedef struct {
     const char *name;
     const char *alias;

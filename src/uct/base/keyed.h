@@ -51,8 +51,7 @@ typedef struct uct_access {
     bool whole; /* nothing more is to be posted */
 } uct_access_t;
 
-/* None of these calls back. Those that wait do so for the adapters, never for the peer's progress.
- */
+/* None of these calls back. Some wait for the adapters, but never for the peer's progress. */
 struct uct_keyed_ops {
     /* Takes a copy of the bytes and sends them, or else answers UCS_ERR_NO_RESOURCE. */
     ucs_status_t (*put_now)(uct_chan_t *chan, const void *buffer, size_t length, uint64_t address,

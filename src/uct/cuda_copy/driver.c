@@ -20,8 +20,7 @@
 #include <stdatomic.h>
 
 enum {
-    /* A process that loads libraries on and on gets the driver loaded, and keeps no more of them.
-     */
+    /* A process that loads more libraries than this gets the driver loaded, and keeps no more. */
     DRIVER_MAX_KEPT_LIBRARIES = 64
 };
 

@@ -8,19 +8,40 @@
 
 #include <cuda.h>
 
-#define CUDA_REQUIRED_CALLS(_call)                                                                 \
-    _call(cuCtxGetCurrent) _call(cuCtxPopCurrent) _call(cuCtxPushCurrent) _call(cuCtxSetCurrent)   \
-        _call(cuDeviceGet) _call(cuDeviceGetCount) _call(cuDevicePrimaryCtxGetState)               \
-            _call(cuDevicePrimaryCtxRelease) _call(cuDevicePrimaryCtxRetain) _call(cuEventCreate)  \
-                _call(cuEventDestroy) _call(cuEventQuery) _call(cuEventRecord)                     \
-                    _call(cuEventSynchronize) _call(cuGetErrorName) _call(cuInit)                  \
-                        _call(cuMemAlloc) _call(cuMemAllocManaged) _call(cuMemFree)                \
-                            _call(cuMemFreeHost) _call(cuMemHostAlloc) _call(cuMemHostRegister)    \
-                                _call(cuMemHostUnregister) _call(cuMemcpy2DAsync)                  \
-                                    _call(cuMemcpyAsync) _call(cuMemsetD8Async)                    \
-                                        _call(cuPointerGetAttributes) _call(cuPointerSetAttribute) \
-                                            _call(cuStreamCreate) _call(cuStreamDestroy)           \
-                                                _call(cuStreamSynchronize)
+/* clang-format off */
+#define CUDA_REQUIRED_CALLS(_call)    \
+    _call(cuCtxGetCurrent)            \
+    _call(cuCtxPopCurrent)            \
+    _call(cuCtxPushCurrent)           \
+    _call(cuCtxSetCurrent)            \
+    _call(cuDeviceGet)                \
+    _call(cuDeviceGetCount)           \
+    _call(cuDevicePrimaryCtxGetState) \
+    _call(cuDevicePrimaryCtxRelease)  \
+    _call(cuDevicePrimaryCtxRetain)   \
+    _call(cuEventCreate)              \
+    _call(cuEventDestroy)             \
+    _call(cuEventQuery)               \
+    _call(cuEventRecord)              \
+    _call(cuEventSynchronize)         \
+    _call(cuGetErrorName)             \
+    _call(cuInit)                     \
+    _call(cuMemAlloc)                 \
+    _call(cuMemAllocManaged)          \
+    _call(cuMemFree)                  \
+    _call(cuMemFreeHost)              \
+    _call(cuMemHostAlloc)             \
+    _call(cuMemHostRegister)          \
+    _call(cuMemHostUnregister)        \
+    _call(cuMemcpy2DAsync)            \
+    _call(cuMemcpyAsync)              \
+    _call(cuMemsetD8Async)            \
+    _call(cuPointerGetAttributes)     \
+    _call(cuPointerSetAttribute)      \
+    _call(cuStreamCreate)             \
+    _call(cuStreamDestroy)            \
+    _call(cuStreamSynchronize)
+/* clang-format on */
 
 /* cuda.h renames calls by macro to their current versions, and so the members too. */
 #define CUDA_MEMBER(_name) __typeof__(&(_name)) _name; /* NOLINT(bugprone-macro-parentheses) */

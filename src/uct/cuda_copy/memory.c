@@ -48,8 +48,7 @@ ucs_status_t cuda_place_find(const void *address, cuda_place_t *place)
 
     CUresult result = cuda_driver.cuPointerGetAttributes(ucs_static_array_size(attributes),
                                                          attributes, values, cuda_pointer(address));
-    /* Memory from some allocators may lack the later attributes, and must not pass for the host's.
-     */
+    /* Some allocators' memory lacks the later attributes, and must not pass for the host's. */
     if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED) {
         result = cuda_driver.cuPointerGetAttributes(PLACE_ESSENTIAL_ATTRIBUTES, attributes, values,
                                                     cuda_pointer(address));

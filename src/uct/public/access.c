@@ -254,8 +254,7 @@ static ucs_status_t access_flush(uct_chan_t *chan, uct_completion_t *comp, ucs_s
     if (UCS_STATUS_IS_ERR(so_far) || uct_chan_keyed(chan)->is_idle(chan)) {
         return so_far;
     }
-    /* A program that polls with no completion must not be given a new flush to wait for each time.
-     */
+    /* A program that polls with no completion must not get a new flush to wait for each time. */
     if (comp == NULL && uct_adapter_of(&chan->iface->super)->accesses > 0) {
         return UCS_INPROGRESS;
     }

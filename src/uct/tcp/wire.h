@@ -94,8 +94,8 @@ enum {
 
 enum {
     TCP_FRAME_YIELD = 1 << 6,
-    TCP_FRAME_BURST =
-        1 << 7, /* the sender's kernel may hold what follows until an acknowledgement */
+    /* The sender's kernel may hold what follows until an acknowledgement. */
+    TCP_FRAME_BURST = 1 << 7,
     TCP_FRAME_MAX_COUNT = (1 << 14) - 1
 };
 

@@ -40,8 +40,7 @@ void uct_ib_port_close(uct_ib_port_t *port);
  */
 void uct_ib_port_complain(const uct_ib_port_t *port, const char *what, int error);
 
-/* Maps and registers zeroed memory, which a child process does not inherit. NULL after complaint.
- */
+/* Maps and registers zeroed memory, which a child does not inherit. NULL after a complaint. */
 struct ibv_mr *uct_ib_port_allocate(const uct_ib_port_t *port, size_t length, unsigned access);
 
 /* Accepts NULL. */

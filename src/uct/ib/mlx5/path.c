@@ -365,8 +365,7 @@ static bool direct_open_srq(uct_rc_rail_t *rail, direct_rail_t *state)
     return direct_recycle(rail, NULL, 0) == 0;
 }
 
-/* Without a thread domain other threads share the doorbell, and only 8 bytes are written at once.
- */
+/* Without a thread domain the doorbell is shared, and only 8 bytes are written at once. */
 static void direct_claim_doorbell(uct_rc_rail_t *rail, direct_rail_t *state)
 {
     const uct_ib_port_t *port = rail->port;

@@ -159,8 +159,7 @@ bool uct_rc_mailbox_read(uct_rc_rail_t *rail)
         return false;
     }
 
-    /* What arrives from here on raises a new event, so a flood cannot keep the agent in this loop.
-     */
+    /* What arrives from here on raises a new event, so a flood need not be read to its end. */
     for (int i = 0; i < MAILBOX_SLOTS && (count = ibv_poll_cq(cq, 1, &wc)) != 0; i++) {
         if (count < 0 || wc.status == IBV_WC_WR_FLUSH_ERR) {
             return false;

@@ -183,8 +183,7 @@ static inline uct_rc_qp_t *uct_rc_find_qp(const uct_rc_rail_t *rail, uint32_t nu
 
 /* ---- rail.c ---- */
 
-/* The rail has `iface`, `port`, `slot` and `route`, and is zero otherwise. False after a complaint.
- */
+/* Only `iface`, `port`, `slot` and `route` are set, and the rest is 0. False after a complaint. */
 bool uct_rc_rail_open(uct_rc_rail_t *rail, const uct_rc_path_t *path, bool sleeps);
 void uct_rc_rail_close(uct_rc_rail_t *rail);
 

@@ -153,8 +153,7 @@ static UCS_F_ALWAYS_INLINE bool uct_rc_may_send_quickly(const uct_rc_chan_t *cha
            qp->head < qp->limit && qp->unsignaled + 1 < qp->rail->signal_every;
 }
 
-/* Writes the head and the header of such a message, and accounts for it. Returns its body's place.
- */
+/* Writes the head and header of such a message, and accounts for it. Returns its body's place. */
 static UCS_F_ALWAYS_INLINE char *uct_rc_begin_quickly(uct_rc_conn_t *conn, char *packet, uint8_t id,
                                                       uint64_t header)
 {

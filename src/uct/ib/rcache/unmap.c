@@ -129,8 +129,7 @@ static int unmap_open_kernel(void)
     return error;
 }
 
-/* The child's memory is not watched, and its copy of the descriptor would keep the parent's alive.
- */
+/* The child's memory is not watched, and its descriptor would keep the parent's alive. */
 static void unmap_reset_in_child(void)
 {
     pthread_mutex_init(&unmap.holders_lock, NULL);

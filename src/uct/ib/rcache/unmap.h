@@ -23,15 +23,13 @@ typedef struct {
     bool stale;
 } uct_unmap_watch_t;
 
-/* Takes a hold on the source of events. False, with a message at the info level, if there is none.
- */
+/* Takes a hold on the source of events. False, with an info message, if there is none. */
 bool uct_unmap_events_open(void);
 
 /* After the last of the holder's watches has stopped. */
 void uct_unmap_events_close(void);
 
-/* False if the range cannot be watched, as that of a file cannot. Watch before pinning the pages.
- */
+/* Comes before the pages are pinned. False if the range cannot be watched, as a file's cannot. */
 bool uct_unmap_watch_start(uct_unmap_watch_t *watch, const void *address, size_t length);
 
 void uct_unmap_watch_stop(uct_unmap_watch_t *watch);

@@ -53,8 +53,7 @@ void ud_area_unmap(ud_area_t *area)
     *area = (ud_area_t){0};
 }
 
-/* The group is in the partition of the IPoIB interface, of which this port may be a limited member.
- */
+/* The group is in the IPoIB interface's partition, of which the port may be a limited member. */
 static int ud_partition_index(const ud_link_t *link)
 {
     const struct rdma_cm_id *id = link->id;
