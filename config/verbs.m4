@@ -5,6 +5,8 @@
 AC_DEFUN([LANEWAY_VERBS], [
     AC_ARG_WITH([verbs], [AS_HELP_STRING([--without-verbs], [leave out InfiniBand and RoCE])],
         [], [with_verbs=check])
+    AS_CASE([$with_verbs], [yes|no|check], [], [
+        AC_MSG_WARN([--with-verbs ignores $with_verbs; name its folders in CPPFLAGS and LDFLAGS])])
     AS_IF([test "$with_verbs" != no], [
         AC_CHECK_HEADER([infiniband/mlx5dv.h], [AC_CHECK_LIB([ibverbs], [ibv_is_fork_initialized], [
             AC_CHECK_LIB([mlx5], [mlx5dv_init_obj], [VERBS_LIBS="-lmlx5 -libverbs"])])])
