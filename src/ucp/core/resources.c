@@ -111,8 +111,7 @@ static ucs_status_t check_transport_name(const ucp_context_t *context, const cha
             entry_variant(entry, tl) != NULL) {
             return UCS_OK;
         }
-        size_t length = strlen(accepted);
-        snprintf(accepted + length, sizeof(accepted) - length, "%s, ", tl->name);
+        ucs_text_append(accepted, sizeof(accepted), "%s, ", tl->name);
     }
 
     if (entry_is_one_of(entry, foreign_transports)) {
@@ -217,10 +216,9 @@ static void resources_list_devices(const ucp_context_t *context, char *text, siz
         }
 
         for (unsigned i = 0; i < count; i++) {
-            size_t length = strlen(text);
             if (i == 0 || strcmp(devices[i].dev_name, devices[i - 1].dev_name) != 0) {
-                snprintf(text + length, size - length, "%s%s", length > 0 ? ", " : "",
-                         devices[i].dev_name);
+                ucs_text_append(text, size, "%s%s", text[0] != '\0' ? ", " : "",
+                                devices[i].dev_name);
             }
         }
         free(devices);

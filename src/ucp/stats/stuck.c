@@ -9,6 +9,7 @@
 #include <ucp/proto/land.h>
 
 #include <ucs/log/log.h>
+#include <ucs/type/text.h>
 
 #include <inttypes.h>
 
@@ -69,14 +70,13 @@ static void stuck_explain_at_peer(const ucp_request_t *request, char *text)
 static void stuck_explain_posted(const ucp_request_t *request, char *text)
 {
     const ucp_unexpected_t *unexpected = &request->worker->unexpected;
-    int length =
-        snprintf(text, STUCK_TEXT_MAX, "a message with tag %#" PRIx64 " under mask %#" PRIx64,
-                 request->posted.tag, request->posted.mask);
 
+    snprintf(text, STUCK_TEXT_MAX, "a message with tag %#" PRIx64 " under mask %#" PRIx64,
+             request->posted.tag, request->posted.mask);
     if (unexpected->count > 0) {
-        snprintf(text + length, STUCK_TEXT_MAX - (size_t)length,
-                 "; %zu others have arrived, the oldest with tag %#" PRIx64, unexpected->count,
-                 ucs_list_first(&unexpected->messages, ucp_desc_t, link)->tag.tag);
+        ucs_text_append(
+            text, STUCK_TEXT_MAX, "; %zu others have arrived, the oldest with tag %#" PRIx64,
+            unexpected->count, ucs_list_first(&unexpected->messages, ucp_desc_t, link)->tag.tag);
     }
 }
 

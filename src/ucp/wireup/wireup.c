@@ -4,6 +4,7 @@
 #include <ucp/wireup/wireup.h>
 
 #include <ucs/log/log.h>
+#include <ucs/type/text.h>
 
 #include <stdlib.h>
 
@@ -40,10 +41,9 @@ static void wireup_log_lanes(const ucp_peer_t *peer, const ucp_lanes_t *lanes,
             role = role != NULL ? "messages and memory access" : "messages";
         }
 
-        size_t used = strlen(text);
-        snprintf(text + used, sizeof(text) - used, "%s%s %s %s", tl > 0 ? "; " : "",
-                 worker->tls[tl].component->tl.name, role != NULL ? "for" : "not used, as",
-                 role != NULL ? role : reason);
+        ucs_text_append(text, sizeof(text), "%s%s %s %s", tl > 0 ? "; " : "",
+                        worker->tls[tl].component->tl.name, role != NULL ? "for" : "not used, as",
+                        role != NULL ? role : reason);
     }
     ucs_info("from worker %s to %s, and to others like it: %s", worker->name, peer->name, text);
 }
@@ -120,9 +120,8 @@ static void wireup_report_unreachable(const ucp_worker_t *worker, const char *na
     char tls[256];
 
     for (unsigned tl = 0; tl < worker->context->tl_count; tl++) {
-        size_t length = strlen(text);
-        snprintf(text + length, sizeof(text) - length, "%s%s: %s", tl > 0 ? "; " : "",
-                 worker->tls[tl].component->tl.name, reasons->message[tl]);
+        ucs_text_append(text, sizeof(text), "%s%s: %s", tl > 0 ? "; " : "",
+                        worker->tls[tl].component->tl.name, reasons->message[tl]);
     }
     ucs_config_get(worker->context->config->settings, "TLS", tls, sizeof(tls));
     ucs_error("worker %s is unreachable with UCX_TLS=%s. %s", name, tls, text);

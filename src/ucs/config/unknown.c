@@ -11,6 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    LIST_SIZE = 2048
+};
+
 /* With these, sites locate a library or its settings. */
 static const char *const PLACES[] = {"*DIR", "*PATH",  "CONFIG_FILE", "HOME",    "INC",
                                      "LIB",  "PREFIX", "ROOT",        "VERSION", NULL};
@@ -19,12 +23,6 @@ typedef struct {
     const char *name;
     unsigned distance;
 } guess_t;
-
-/* A comma-separated list that becomes one message. */
-typedef struct {
-    char text[2048];
-    size_t length;
-} list_t;
 
 static void guess_in_table(const ucs_config_table_t *table, const char *name, guess_t *guess)
 {
@@ -69,32 +67,18 @@ static bool matches(const char *const *patterns, const char *name, guess_t guess
     return false;
 }
 
-static void append(list_t *list, const ucs_config_entry_t *entry, const char *prefix,
-                   const char *suggestion)
+static void list_entry(char *list, const ucs_config_entry_t *entry)
 {
-    char hint[128] = "";
-
-    if (suggestion != NULL) {
-        snprintf(hint, sizeof(hint), " (did you mean %s%s?)", prefix, suggestion);
-    }
-    if (list->length < sizeof(list->text)) {
-        list->length += snprintf(list->text + list->length, sizeof(list->text) - list->length,
-                                 "%s%s%s%s%s", list->length == 0 ? "" : ", ", entry->origin,
-                                 *entry->origin != '\0' ? ": " : "", entry->name, hint);
-    }
-}
-
-static const char *ellipsis(const list_t *list)
-{
-    return list->length < sizeof(list->text) ? "" : "...";
+    ucs_text_append(list, LIST_SIZE, "%s%s%s%s", *list != '\0' ? ", " : "", entry->origin,
+                    *entry->origin != '\0' ? ": " : "", entry->name);
 }
 
 static void report_entries(const ucs_config_family_t *family,
                            const ucs_config_table_t *const *tables, size_t count,
                            const ucs_config_entry_t *entries)
 {
-    list_t unknown = {0};
-    list_t foreign = {0};
+    char unknown[LIST_SIZE] = "";
+    char foreign[LIST_SIZE] = "";
 
     for (const ucs_config_entry_t *entry = entries; entry != NULL; entry = entry->next) {
         /* A name with a program's own prefix may be meant for another program, or for UCC. */
@@ -110,19 +94,22 @@ static void report_entries(const ucs_config_family_t *family,
             continue;
         }
         if (prefix != NULL && matches(family->foreign, name, guess)) {
-            append(&foreign, entry, NULL, NULL);
-        } else {
-            append(&unknown, entry, family->prefix, guess.name);
+            list_entry(foreign, entry);
+            continue;
+        }
+        list_entry(unknown, entry);
+        if (guess.name != NULL) {
+            ucs_text_append(unknown, LIST_SIZE, " (did you mean %s%s?)", family->prefix,
+                            guess.name);
         }
     }
 
-    if (unknown.length > 0) {
-        ucs_warn("ignoring unknown settings: %s%s; UCX_WARN_UNUSED_ENV_VARS=n silences this",
-                 unknown.text, ellipsis(&unknown));
+    if (*unknown != '\0') {
+        ucs_warn("ignoring unknown settings: %s; UCX_WARN_UNUSED_ENV_VARS=n silences this",
+                 unknown);
     }
-    if (foreign.length > 0) {
-        ucs_info("ignoring settings that do not apply to Laneway: %s%s", foreign.text,
-                 ellipsis(&foreign));
+    if (*foreign != '\0') {
+        ucs_info("ignoring settings that do not apply to Laneway: %s", foreign);
     }
 }
 

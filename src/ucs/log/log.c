@@ -7,6 +7,7 @@
 #include <ucs/config/internal.h>
 #include <ucs/log/log.h>
 #include <ucs/log/repeats.h>
+#include <ucs/type/text.h>
 
 #include <errno.h>
 #include <fcntl.h>
@@ -47,14 +48,11 @@ static void write_line(ucs_log_level_t level, const char *message)
     clock_gettime(CLOCK_REALTIME, &now);
     uname(&system);
 
-    char line[MAX_LINE];
-    size_t length =
-        snprintf(line, sizeof(line), "[%lld.%06ld] [%s:%d] Laneway %-5s %s", (long long)now.tv_sec,
-                 now.tv_nsec / 1000, system.nodename, getpid(), label(level), message);
-    if (length >= sizeof(line)) {
-        length = sizeof(line) - 1;
-        memset(line + length - 3, '.', 3);
-    }
+    char line[MAX_LINE] = "";
+    ucs_text_append(line, sizeof(line), "[%lld.%06ld] [%s:%d] Laneway %-5s %s",
+                    (long long)now.tv_sec, now.tv_nsec / 1000, system.nodename, getpid(),
+                    label(level), message);
+    size_t length = strlen(line);
 
     /* Messages quote outside text, which must not be able to drive a terminal. */
     for (size_t i = 0; i < length; ++i) {

@@ -4,6 +4,7 @@
 #include <ucs/log/repeats.h>
 
 #include <ucs/datastruct/hash.h>
+#include <ucs/type/text.h>
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -13,7 +14,7 @@
 
 enum {
     REPEATS_KINDS = 32,
-    REPEATS_TEXT_MAX = 240
+    REPEATS_TEXT_MAX = 512
 };
 
 typedef struct {
@@ -88,7 +89,8 @@ void ucs_repeats_filter(ucs_log_level_t level, const char *message, ucs_repeats_
         kind->written = kind->count;
         write(level, message);
     } else {
-        snprintf(kind->last, sizeof(kind->last), "%s", message);
+        kind->last[0] = '\0';
+        ucs_text_append(kind->last, sizeof(kind->last), "%s", message);
         if (kind->count == 10 * kind->written) {
             repeats_summarise(kind, write);
         }

@@ -21,7 +21,8 @@
 #define SO_NETNS_COOKIE 71 /* since Linux 5.14 */
 #endif
 
-uint64_t ucs_machine_id(void)
+/* Equal in all processes on one running kernel. */
+static uint64_t kernel_id(void)
 {
     char text[256] = "";
     ssize_t length = 0;
@@ -59,7 +60,7 @@ uint64_t ucs_machine_namespace_id(const char *kind)
     if (stat(path, &info) != 0) {
         info.st_ino = strcmp(kind, "net") == 0 ? net_namespace_cookie() : 0;
     }
-    return ucs_hash_mix(ucs_machine_id() + info.st_ino);
+    return ucs_hash_mix(kernel_id() + info.st_ino);
 }
 
 size_t ucs_machine_page_size(void)

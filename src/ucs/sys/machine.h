@@ -14,9 +14,6 @@ BEGIN_C_DECLS
 
 #define UCS_CACHE_LINE 64
 
-/* Equal in all processes on one running kernel. */
-uint64_t ucs_machine_id(void);
-
 /* Equal in processes that share a kernel and a "net" or "pid" namespace, as far as is known. */
 uint64_t ucs_machine_namespace_id(const char *kind);
 

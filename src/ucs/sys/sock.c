@@ -4,10 +4,10 @@
 #include <ucs/sys/sock.h>
 
 #include <ucs/sys/fork.h>
+#include <ucs/type/text.h>
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -71,16 +71,10 @@ void ucs_socket_close(int fd)
 
 size_t ucs_netif_megabits(const char *name)
 {
-    char path[64], text[16] = "";
+    char path[64], text[16];
 
     /* "eth0:1" is a second address of eth0. */
     snprintf(path, sizeof(path), "/sys/class/net/%.*s/speed", (int)strcspn(name, ":"), name);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
-        return 0;
-    }
-
-    long megabits = read(fd, text, sizeof(text) - 1) > 0 ? strtol(text, NULL, 10) : 0;
-    close(fd);
+    long megabits = ucs_text_from_file(path, "", text, sizeof(text)) ? strtol(text, NULL, 10) : 0;
     return megabits > 0 ? (size_t)megabits : 0;
 }

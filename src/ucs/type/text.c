@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Comparing and finding text. */
+/* Comparing, building and finding text. */
 #include <ucs/type/text.h>
 
 #include <ucs/sys/math.h>
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -46,6 +47,19 @@ unsigned ucs_text_distance(const char *a, const char *b)
         }
     }
     return cost[rows][columns];
+}
+
+void ucs_text_append(char *text, size_t size, const char *format, ...)
+{
+    size_t used = strlen(text);
+    va_list arguments;
+
+    va_start(arguments, format);
+    int length = vsnprintf(text + used, size - used, format, arguments);
+    va_end(arguments);
+    if (length >= 0 && (size_t)length >= size - used) {
+        memcpy(text + size - sizeof("..."), "...", sizeof("..."));
+    }
 }
 
 bool ucs_text_from_file(const char *path, const char *key, char *value, size_t size)

@@ -16,6 +16,9 @@ bool ucs_text_equal_in_any_case(const char *a, const char *b);
 /* The fewest insertions, deletions, replacements and swaps of neighbours that turn a into b. */
 unsigned ucs_text_distance(const char *a, const char *b);
 
+/* Adds to the string in a buffer of `size` >= 4 bytes. If it does not fit, it ends with "...". */
+void ucs_text_append(char *text, size_t size, const char *format, ...) UCS_F_PRINTF(3, 4);
+
 /* The rest of the file's first line that starts with `key`, past any colon. False if none does. */
 bool ucs_text_from_file(const char *path, const char *key, char *value, size_t size);
 

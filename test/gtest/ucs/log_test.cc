@@ -140,6 +140,17 @@ TEST(Log, RepeatsAreSummarised)
     EXPECT_THAT(log.text(), EndsWith("150 more like this, 250 in all: lost rank 249\n"));
 }
 
+TEST(Log, ASummaryMarksWhereItIsCut)
+{
+    LogCapture log;
+    for (int rank = 0; rank < 11; rank++) {
+        ucs_warn("lost rank %d, as %s", rank, std::string(1000, 'z').c_str());
+    }
+    ucs_log_summarise();
+    EXPECT_THAT(log.text(), HasSubstr("11 in all: lost rank 10, as zzz"));
+    EXPECT_THAT(log.text(), EndsWith("zzz...\n"));
+}
+
 TEST(Log, MessagesThatDifferInAnAddressAreRepeats)
 {
     LogCapture log;
