@@ -135,8 +135,7 @@ typedef struct ucp_rkey_compare_params {
     uint64_t field_mask; /**< Set to 0. */
 } ucp_rkey_compare_params_t;
 
-/** Orders one worker's keys, setting @a result as strcmp() would. Equal keys are interchangeable.
- */
+/** Orders one worker's keys, setting @a result as strcmp() would. Equal ones work alike. */
 ucs_status_t ucp_rkey_compare(ucp_worker_h worker, ucp_rkey_h rkey1, ucp_rkey_h rkey2,
                               const ucp_rkey_compare_params_t *params, int *result);
 

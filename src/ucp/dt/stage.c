@@ -89,8 +89,7 @@ static void chunk_wait(chunk_t *chunk)
     }
 }
 
-/* A chunk for the bytes from `copied` on. NULL after a failure, or if an older one must go first.
- */
+/* A chunk for the bytes from `copied` on. NULL after a failure, or if another must go first. */
 static chunk_t *stage_push(ucp_stage_t *stage)
 {
     size_t length = ucs_min(stage->chunk_size, stage->end - stage->copied);

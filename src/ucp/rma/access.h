@@ -62,8 +62,7 @@ typedef struct {
     bool readable;
 } ucp_route_t;
 
-/* Checks what the initiator can know of an access, and fills in the span's token. Logs its errors.
- */
+/* Checks what the initiator can know of an access, and sets the span's token. Logs its errors. */
 ucs_status_t ucp_rma_check(const ucp_ep_t *ep, const ucp_rkey_t *rkey, ucp_access_t access,
                            ucp_span_t *span);
 
@@ -86,8 +85,7 @@ void ucp_rma_number(ucp_request_t *request, ucp_access_t access);
 /* Returns `status`. */
 ucs_status_t ucp_rma_posted(ucp_request_t *request, ucs_status_t status);
 
-/* Posts a message whose header has its id at `offset`, and leaves the request to await the reply.
- */
+/* Posts a message whose header has its id at `offset`. The request then awaits the reply. */
 ucs_status_t ucp_rma_ask(ucp_request_t *request, size_t offset);
 
 /* Stores the result of an atomic, of 4 or 8 bytes. */

@@ -140,8 +140,7 @@ static ucs_status_t mem_allocate(ucp_region_t *region, const mem_wish_t *wish)
     return UCS_OK;
 }
 
-/* Only domains that need it are asked. One that refuses gets no entry, which means a slower path.
- */
+/* Only domains that need it are asked. One that refuses gets no entry, and so a slower path. */
 static void mem_register(ucp_region_t *region, const mem_wish_t *wish)
 {
     for (unsigned tl = 0; tl < region->context->tl_count; tl++) {

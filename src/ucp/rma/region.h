@@ -106,8 +106,7 @@ static inline char *ucp_region_at(const ucp_region_t *region, uint64_t address)
 /* Copies from `buffer` if the span needs a write, and to it if not. */
 ucs_status_t ucp_region_copy(ucp_context_h context, const ucp_span_t *span, void *buffer);
 
-/* The span is aligned, and 4 or 8 bytes long. `*value` is the operand, and then the former value.
- */
+/* The span is 4 or 8 aligned bytes. `*value` is the operand, and then the former value. */
 ucs_status_t ucp_region_atomic(ucp_context_h context, const ucp_span_t *span, ucs_atomic_op_t op,
                                uint64_t compare, uint64_t *value);
 

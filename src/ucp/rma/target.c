@@ -48,8 +48,7 @@ static void target_put_staged(ucp_peer_t *peer, ucp_desc_t *desc)
     ucp_desc_free(desc);
 }
 
-/* The first piece is copied under the lock, and the guard has its value before an unmap can come.
- */
+/* The lock covers the first piece, and the guard is read before an unmap can come. */
 static void target_land_put(ucp_peer_t *peer, const uct_arrival_t *arrival, const ucp_span_t *span)
 {
     ucp_region_t *region;

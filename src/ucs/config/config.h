@@ -118,8 +118,7 @@ enum {
     UCS_CONFIG_FOLDERS = 5
 };
 
-/* A place for settings files, in a buffer of PATH_MAX. False if it does not apply to this process.
- */
+/* A place for settings files, in a buffer of PATH_MAX. False if this process has no such. */
 bool ucs_config_folder(unsigned index, char *path);
 
 /* What a settings file's conditions ask about the machine. */
@@ -155,8 +154,7 @@ ucs_status_t ucs_config_clone(const void *values, void **copy_p);
 /* Accepts NULL. */
 void ucs_config_release(void *values);
 
-/* UCS_ERR_NO_ELEM, with no message, if the table has no such name. A wrong value changes nothing.
- */
+/* UCS_ERR_NO_ELEM, with no message, if the table lacks the name. A wrong value changes nothing. */
 ucs_status_t ucs_config_set(void *values, const char *name, const char *text);
 
 /* UCS_ERR_BUFFER_TOO_SMALL leaves as much as fits. */

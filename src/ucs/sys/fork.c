@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The sockets that a forked child gives up. There is no lock, so any thread may fork at any time.
- */
+/* The sockets that a forked child gives up. With no lock here, any thread may fork at any time. */
 #include <ucs/sys/fork.h>
 
 #include <fcntl.h>
