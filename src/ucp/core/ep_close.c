@@ -7,7 +7,7 @@
  * UCP_MSG_EP_CLOSED, whose header is a key, fails the partner of an endpoint that `tells_close`.
  */
 #include <ucp/core/request.h>
-#include <ucp/rma/keyed.h>
+#include <ucp/rma/rma.h>
 #include <ucp/stream/stream.h>
 
 static void close_tell_partner(ucp_ep_t *ep)
@@ -37,16 +37,9 @@ static ucs_status_t close_post_marker(ucp_request_t *request)
     return ucp_request_post(request, ucp_request_finish_ok);
 }
 
-/* What the adapter has been given arrives by itself, but not what still waits for it. */
-static bool close_awaits_adapter(const ucp_peer_t *peer)
-{
-    return peer->rma.adapter_requests > 0 && ucp_keyed_is_busy(peer);
-}
-
 static ucs_status_t close_begin_marker(ucp_request_t *request)
 {
-    return close_awaits_adapter(request->peer) ? ucp_keyed_flush(request, close_post_marker)
-                                               : close_post_marker(request);
+    return ucp_rma_after_backlog(request, close_post_marker);
 }
 
 /* The endpoint is ready at last. Whoever made it so still uses it, so a task frees it. */
@@ -81,7 +74,7 @@ static ucs_status_ptr_t close_ep(ucp_ep_t *ep, ucp_request_t *request,
 
     close_tell_partner(ep);
     if (!aborted_all && ep->peer != NULL &&
-        (ucp_peer_has_backlog(ep->peer) || close_awaits_adapter(ep->peer))) {
+        (ucp_peer_has_backlog(ep->peer) || ucp_rma_has_backlog(ep->peer))) {
         result = ucp_request_start(request, ep, close_begin_marker, NULL, param);
     } else if (aborted) {
         /* The close ends after the requests that it has ended. */

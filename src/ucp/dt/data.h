@@ -5,7 +5,7 @@
 #define UCP_DT_DATA_H
 
 #include <ucp/core/worker.h>
-#include <ucp/rma/region.h>
+#include <ucp/dt/datatype.h>
 
 #include <ucs/sys/copy.h>
 #include <ucs/sys/math.h>
@@ -26,19 +26,6 @@ enum {
 
 typedef struct ucp_stage ucp_stage_t;
 
-/* Its address, whose low bits are zero, is the datatype. */
-struct ucp_generic_dt {
-    ucp_generic_dt_ops_t ops;
-    void *context;
-    ucs_status_t pack_error; /* of a type of UCP's own, which logs why it has packed nothing */
-};
-
-/* So is this one's, which is read only while data is opened. */
-typedef struct {
-    size_t length;
-    size_t stride;
-} UCS_V_ALIGNED(8) ucp_strided_dt_t;
-
 typedef struct {
     char *buffer;        /* the bytes, or the IOV list */
     size_t length;       /* packed */
@@ -51,7 +38,7 @@ typedef struct {
             size_t offset; /* in that entry */
         } iov;
         struct {
-            const struct ucp_generic_dt *type;
+            const ucp_generic_dt_t *type;
             void *state;
         } generic;
         ucp_stage_t *stage;
@@ -101,8 +88,7 @@ static UCS_F_ALWAYS_INLINE bool ucp_param_is_contig(const ucp_worker_t *worker,
 {
     ucp_datatype_t datatype = ucp_param_datatype(param);
 
-    return ucp_param_is_host(worker, param) &&
-           (datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_CONTIG &&
+    return ucp_param_is_host(worker, param) && ucp_dt_class(datatype) == UCP_DATATYPE_CONTIG &&
            !__builtin_mul_overflow(count, datatype >> UCP_DATATYPE_SHIFT, length_p);
 }
 
@@ -129,8 +115,6 @@ static inline size_t ucp_data_remaining(const ucp_data_t *data)
 ucs_status_t ucp_data_open_slowly(ucp_data_t *data, ucp_worker_t *worker, const void *buffer,
                                   size_t count, const ucp_request_param_t *param,
                                   ucp_data_direction_t direction);
-ucs_status_t ucp_data_open_imported(ucp_data_t *data, const void *buffer, size_t length,
-                                    const ucp_region_t *region, ucp_data_direction_t direction);
 void ucp_data_unpack_noncontig(ucp_data_t *data, const void *src, size_t length);
 void ucp_data_close_state(ucp_data_t *data);
 ucs_status_t ucp_stage_settle(ucp_data_t *data);

@@ -1,14 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Opening a cursor over whatever is not plain bytes in host memory, and the datatypes' calls. */
-#include <ucp/api/ucpx.h>
+/* Opening a cursor over whatever is not plain bytes in host memory. */
 #include <ucp/dt/stage.h>
+#include <ucp/rma/rma.h>
 
 #include <ucs/log/log.h>
-
-#include <stdlib.h>
-
-typedef struct ucp_generic_dt generic_dt_t;
 
 /* A buffer as the caller describes it. */
 typedef struct {
@@ -20,93 +16,9 @@ typedef struct {
     ucp_data_direction_t direction;
 } described_t;
 
-static unsigned datatype_class(ucp_datatype_t datatype)
-{
-    return datatype & UCP_DATATYPE_CLASS_MASK;
-}
-
-/* A generic or strided datatype is an address, whose low bits are zero, and its class. */
-static void *datatype_object(ucp_datatype_t datatype)
-{
-    return (void *)(uintptr_t)(datatype - datatype_class(datatype));
-}
-
-static ucs_status_t datatype_create(const void *object, size_t size, unsigned class,
-                                    ucp_datatype_t *datatype_p)
-{
-    void *copy = malloc(size);
-    if (copy == NULL) {
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    *datatype_p = (uintptr_t)memcpy(copy, object, size) | class;
-    return UCS_OK; /* NOLINT(clang-analyzer-unix.Malloc): the datatype is the pointer */
-}
-
-ucs_status_t ucp_dt_create_generic(const ucp_generic_dt_ops_t *ops, void *context,
-                                   ucp_datatype_t *datatype_p)
-{
-    generic_dt_t type = {.ops = *ops, .context = context};
-
-    return datatype_create(&type, sizeof(type), UCP_DATATYPE_GENERIC, datatype_p);
-}
-
-ucs_status_t ucpx_dt_create_strided(size_t length, size_t stride, ucp_datatype_t *datatype_p)
-{
-    ucp_strided_dt_t type = {length, stride};
-
-    if (length == 0 || stride < length) {
-        ucs_error("a strided datatype needs a length above 0 and a stride of at least that, and "
-                  "not %zu and %zu",
-                  length, stride);
-        return UCS_ERR_INVALID_PARAM;
-    }
-    return datatype_create(&type, sizeof(type), UCP_DATATYPE_STRIDED, datatype_p);
-}
-
-void ucp_dt_destroy(ucp_datatype_t datatype)
-{
-    if (datatype_class(datatype) == UCP_DATATYPE_GENERIC ||
-        datatype_class(datatype) == UCP_DATATYPE_STRIDED) {
-        free(datatype_object(datatype));
-    }
-}
-
-/* The packed length of any datatype but a generic one. */
-static ucs_status_t open_measure(const described_t *what, size_t *length_p)
-{
-    const ucp_dt_iov_t *iov = what->buffer;
-    const ucp_strided_dt_t *strided = datatype_object(what->datatype);
-    unsigned class = datatype_class(what->datatype);
-    bool overflows = false;
-
-    *length_p = 0;
-    if (class == UCP_DATATYPE_CONTIG) {
-        overflows =
-            __builtin_mul_overflow(what->count, what->datatype >> UCP_DATATYPE_SHIFT, length_p);
-    } else if (class == UCP_DATATYPE_STRIDED && strided != NULL) {
-        overflows = __builtin_mul_overflow(what->count, strided->stride, length_p);
-        *length_p = what->count * strided->length;
-    } else if (class == UCP_DATATYPE_IOV) {
-        for (size_t i = 0; i < what->count && !overflows; i++) {
-            overflows = __builtin_add_overflow(*length_p, iov[i].length, length_p);
-        }
-    } else {
-        ucs_error(
-            "this call takes a contiguous, strided, IOV or generic datatype, and not class %u",
-            class);
-        return UCS_ERR_INVALID_PARAM;
-    }
-
-    if (overflows) {
-        ucs_error("the size of a buffer does not fit in 64 bits; check its count and datatype");
-    }
-    return overflows ? UCS_ERR_INVALID_PARAM : UCS_OK;
-}
-
 static void open_generic(ucp_data_t *data, const described_t *what)
 {
-    const generic_dt_t *type = datatype_object(what->datatype);
+    const ucp_generic_dt_t *type = ucp_dt_object(what->datatype);
 
     data->kind = UCP_DATATYPE_GENERIC;
     data->generic.type = type;
@@ -115,32 +27,6 @@ static void open_generic(ucp_data_t *data, const described_t *what)
             ? type->ops.start_pack(type->context, what->buffer, what->count)
             : type->ops.start_unpack(type->context, (void *)what->buffer, what->count);
     data->length = type->ops.packed_size(data->generic.state);
-}
-
-ucs_status_t ucp_dt_query(ucp_datatype_t datatype, ucp_datatype_attr_t *attr)
-{
-    bool has_buffer = attr->field_mask & UCP_DATATYPE_ATTR_FIELD_BUFFER;
-    described_t what = {.buffer = has_buffer ? attr->buffer : NULL,
-                        .count = attr->field_mask & UCP_DATATYPE_ATTR_FIELD_COUNT ? attr->count : 1,
-                        .datatype = datatype,
-                        .direction = UCP_DATA_PACK};
-    ucp_data_t data;
-
-    if (!(attr->field_mask & UCP_DATATYPE_ATTR_FIELD_PACKED_SIZE)) {
-        return UCS_OK;
-    }
-    if (!has_buffer && datatype_class(datatype) > UCP_DATATYPE_STRIDED) {
-        ucs_error("ucp_dt_query needs a buffer for a datatype that is not contiguous");
-        return UCS_ERR_INVALID_PARAM;
-    }
-    if (datatype_class(datatype) != UCP_DATATYPE_GENERIC) {
-        return open_measure(&what, &attr->packed_size);
-    }
-
-    open_generic(&data, &what);
-    attr->packed_size = data.length;
-    ucp_data_close(&data);
-    return UCS_OK;
 }
 
 static ucs_status_t open_blocks(ucp_data_t *data, const described_t *what, ucp_blocks_t blocks)
@@ -208,7 +94,7 @@ ucs_status_t ucp_data_open_slowly(ucp_data_t *data, ucp_worker_t *worker, const 
 {
     described_t what = {worker,   buffer, count, ucp_param_datatype(param), ucp_param_type(param),
                         direction};
-    unsigned class = datatype_class(what.datatype);
+    unsigned class = ucp_dt_class(what.datatype);
     size_t length;
 
     ucp_data_init_contig(data, NULL, 0);
@@ -221,7 +107,7 @@ ucs_status_t ucp_data_open_slowly(ucp_data_t *data, ucp_worker_t *worker, const 
         return UCS_OK;
     }
 
-    ucs_status_t status = open_measure(&what, &length);
+    ucs_status_t status = ucp_dt_measure(what.datatype, buffer, count, &length);
     if (status != UCS_OK || length == 0) {
         return status;
     }
@@ -230,7 +116,7 @@ ucs_status_t ucp_data_open_slowly(ucp_data_t *data, ucp_worker_t *worker, const 
     }
 
     if (class == UCP_DATATYPE_STRIDED) {
-        const ucp_strided_dt_t *type = datatype_object(what.datatype);
+        const ucp_strided_dt_t *type = ucp_dt_object(what.datatype);
         return open_blocks(data, &what,
                            (ucp_blocks_t){(char *)buffer, type->length, count, type->stride});
     }

@@ -5,6 +5,8 @@
  * the buffer only has another address. If not, it becomes a generic datatype that copies.
  */
 #include <ucp/dt/data.h>
+#include <ucp/rma/region.h>
+#include <ucp/rma/rma.h>
 
 #include <ucs/log/log.h>
 
@@ -43,7 +45,7 @@ static size_t import_pack(void *state, size_t offset, void *dest, size_t length)
 ucs_status_t ucp_data_open_imported(ucp_data_t *data, const void *buffer, size_t length,
                                     const ucp_region_t *region, ucp_data_direction_t direction)
 {
-    static const struct ucp_generic_dt type = {
+    static const ucp_generic_dt_t type = {
         .ops = {.pack = import_pack, .unpack = import_copy_part, .finish = free},
         .pack_error = UCS_ERR_INVALID_ADDR};
     ucp_span_t span = {region->token.key, (uintptr_t)buffer, length,

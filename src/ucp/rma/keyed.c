@@ -5,6 +5,7 @@
 
 #include <ucp/proto/keyed.h>
 #include <ucp/rma/rma.h>
+#include <ucp/wireup/wireup.h>
 
 enum {
     /* Below this, a copy costs less than the registration cache with its occasional misses. */
@@ -32,12 +33,10 @@ static uct_chan_t *keyed_chan(const ucp_peer_t *peer)
 static uct_chan_t *keyed_open_second_chan(const ucp_peer_t *peer)
 {
     unsigned tl = peer->worker->context->rma.keyed_tl;
-    ucp_unpacked_address_t address;
+    const void *address = ucp_wireup_lane_address(peer, tl);
     uct_chan_t *chan;
 
-    ucp_address_unpack(peer->address, UCP_ADDRESS_MAX, &address);
-    const ucp_address_entry_t *entry = ucp_lanes_reach(&peer->worker->tls[tl], &address, NULL);
-    return entry != NULL && uctx_chan_get(peer->worker->ifaces[tl], entry->address, &chan) == UCS_OK
+    return address != NULL && uctx_chan_get(peer->worker->ifaces[tl], address, &chan) == UCS_OK
                ? chan
                : NULL;
 }
@@ -320,6 +319,16 @@ ucs_status_t ucp_keyed_flush(ucp_request_t *request, ucp_request_begin_t then)
     request->send.begin = then;
     keyed_launch(request, keyed_flushed);
     return UCS_INPROGRESS;
+}
+
+bool ucp_rma_has_backlog(const ucp_peer_t *peer)
+{
+    return peer->rma.adapter_requests > 0 && ucp_keyed_is_busy(peer);
+}
+
+ucs_status_t ucp_rma_after_backlog(ucp_request_t *request, ucp_request_begin_t then)
+{
+    return ucp_rma_has_backlog(request->peer) ? ucp_keyed_flush(request, then) : then(request);
 }
 
 /* A failure has ended the channel, which tells those whom it concerns. */

@@ -25,27 +25,6 @@ enum {
     UCP_RMA_ANY_WRITE = UCP_MEM_MAP_PROT_REMOTE_WRITE | UCP_MEM_MAP_PROT_LOCAL_WRITE
 };
 
-typedef struct ucp_import ucp_import_t;
-
-typedef struct ucp_mem {
-    ucp_import_t *import; /* NULL unless the memory is another process's */
-    uint64_t address;     /* as the application names it; the exporter's if imported */
-    size_t length;
-    char *local; /* where it is in this process; NULL if loads and stores do not reach it */
-    unsigned prot;
-    unsigned refs;  /* atomic: the application, and puts that are landing */
-    uint64_t guard; /* the token, and 0 once it is unmapped */
-    ucs_hash_node_t token;
-    ucs_list_t link;
-    ucp_context_h context;
-    ucs_memory_type_t mem_type;
-    bool fixed;
-    size_t anonymous_length; /* of a mapping that UCP made itself, or 0 */
-    uint8_t allocator;       /* the tl whose domain allocated it, or UCP_NO_TL */
-    uint8_t domains;         /* a bit for each of `memhs` that is set */
-    uct_mem_h memhs[UCP_MAX_TLS];
-} ucp_region_t;
-
 /* A word is stored just once, since its owner may be waiting to see it and then change it. */
 static UCS_F_ALWAYS_INLINE void ucp_rma_copy(void *to, const void *from, size_t length)
 {

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What the core calls in one-sided access. */
+/* What the rest of UCP calls in one-sided access. */
 #ifndef UCP_RMA_RMA_H
 #define UCP_RMA_RMA_H
 
-#include <ucp/core/types.h>
+#include <ucp/core/request.h>
 
 BEGIN_C_DECLS
 
@@ -22,6 +22,16 @@ void ucp_rma_peer_cleanup(ucp_peer_t *peer);
 
 /* A request that has been started, of any kind, is being ended by this error. */
 void ucp_rma_note_abort(const ucp_request_t *request, ucs_status_t status);
+
+/* Whether accesses still wait for an adapter. Those that it has been given arrive by themselves. */
+bool ucp_rma_has_backlog(const ucp_peer_t *peer);
+
+/* For a `begin` function: answers as `then` does, which runs at once or when those have gone. */
+ucs_status_t ucp_rma_after_backlog(ucp_request_t *request, ucp_request_begin_t then);
+
+/* Opens an empty cursor over a buffer in an imported region. Logs its errors. */
+ucs_status_t ucp_data_open_imported(ucp_data_t *data, const void *buffer, size_t length,
+                                    const ucp_region_t *region, ucp_data_direction_t direction);
 
 /* Message handlers; `owner` is the peer. */
 void ucp_rma_on_put(void *owner, const uct_arrival_t *arrival);

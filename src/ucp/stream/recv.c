@@ -250,9 +250,7 @@ static size_t recv_unit(const ucp_data_t *data, const ucp_request_param_t *param
     }
 
     ucp_datatype_t datatype = ucp_param_datatype(param);
-    return (datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_CONTIG
-               ? datatype >> UCP_DATATYPE_SHIFT
-               : 1;
+    return ucp_dt_class(datatype) == UCP_DATATYPE_CONTIG ? datatype >> UCP_DATATYPE_SHIFT : 1;
 }
 
 /* A receive that is refused takes nothing, so that a smaller one can still get what is there. */

@@ -178,6 +178,15 @@ ucs_status_t ucp_peer_get(ucp_worker_t *worker, const void *packed, size_t limit
     return status;
 }
 
+const void *ucp_wireup_lane_address(const ucp_peer_t *peer, unsigned tl)
+{
+    ucp_unpacked_address_t address;
+
+    ucp_address_unpack(peer->address, UCP_ADDRESS_MAX, &address);
+    const ucp_address_entry_t *entry = ucp_lanes_reach(&peer->worker->tls[tl], &address, NULL);
+    return entry != NULL ? entry->address : NULL;
+}
+
 /* The channel of a transport that has them belongs to UCP, and access does not involve it. */
 static bool wireup_ep_is_bare(const uct_base_iface_t *iface)
 {
@@ -187,7 +196,6 @@ static bool wireup_ep_is_bare(const uct_base_iface_t *iface)
 static uct_ep_h wireup_create_access_ep(const ucp_peer_t *peer, unsigned tl)
 {
     uct_base_iface_t *iface = peer->worker->ifaces[tl];
-    ucp_unpacked_address_t address;
     uct_ep_h ep = NULL;
 
     if (wireup_ep_is_bare(iface)) {
@@ -198,13 +206,12 @@ static uct_ep_h wireup_create_access_ep(const ucp_peer_t *peer, unsigned tl)
         return ep;
     }
 
-    ucp_address_unpack(peer->address, UCP_ADDRESS_MAX, &address);
-    const ucp_address_entry_t *entry = ucp_lanes_reach(&peer->worker->tls[tl], &address, NULL);
     uct_ep_params_t params = {.field_mask =
                                   UCT_EP_PARAM_FIELD_IFACE | UCT_EP_PARAM_FIELD_IFACE_ADDR,
                               .iface = &iface->super,
-                              .iface_addr = entry != NULL ? entry->address : NULL};
-    return entry != NULL && iface->super.ops.ep_create(&params, &ep) == UCS_OK ? ep : NULL;
+                              .iface_addr = ucp_wireup_lane_address(peer, tl)};
+    return params.iface_addr != NULL && iface->super.ops.ep_create(&params, &ep) == UCS_OK ? ep
+                                                                                           : NULL;
 }
 
 uct_ep_h ucp_peer_access_ep(ucp_peer_t *peer, unsigned tl)

@@ -12,6 +12,9 @@ BEGIN_C_DECLS
 ucs_status_t ucp_wireup_learn_address(ucp_peer_t *peer, const void *packed,
                                       const ucp_unpacked_address_t *address);
 
+/* The address of the peer's interface for a transport; NULL if that does not reach it. */
+const void *ucp_wireup_lane_address(const ucp_peer_t *peer, unsigned tl);
+
 /* The peer's channel is closing: the next use of its address starts afresh. */
 void ucp_wireup_forget(ucp_peer_t *peer);
 
