@@ -1,52 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The initiator: checking and routing an access, numbering its message, and taking the reply. */
+/* The initiator: numbering the accesses that travel as messages, and taking their replies. */
 #include <ucp/rma/access.h>
 
 #include <ucp/proto/land.h>
 #include <ucp/rma/answer.h>
 #include <ucp/rma/keyed.h>
 #include <ucp/rma/rma.h>
-
-#include <ucs/log/log.h>
-
-#include <inttypes.h>
-
-static void access_fail_next_flush(ucp_ep_t *ep, ucs_status_t status)
-{
-    if (ep->rma.failure == UCS_OK) {
-        ep->rma.failure = status;
-        ep->worker->rma.has_failures = true;
-    }
-}
-
-/* Nobody may be watching a request that has been let go, as that of an _nbi call is. */
-static void access_fail_unwatched(const ucp_request_t *request, ucs_status_t status)
-{
-    if ((request->flags & UCP_REQUEST_RELEASED) && request->ep != NULL) {
-        access_fail_next_flush(request->ep, status);
-    }
-}
-
-void ucp_rma_note_abort(const ucp_request_t *request, ucs_status_t status)
-{
-    if (request->flags & UCP_REQUEST_ACCESS) {
-        access_fail_unwatched(request, status);
-    }
-}
-
-/* The failed access may be that of any endpoint which has one unconfirmed. */
-static void access_blame(ucp_peer_t *peer, ucs_status_t status)
-{
-    bool by_adapter = peer->status != UCS_OK && ucp_keyed_is_busy(peer);
-
-    ucs_list_for_each (link, &peer->eps) {
-        ucp_ep_t *ep = ucs_container_of(link, ucp_ep_t, peer_link);
-        if (ep->rma.issued > peer->rma.confirmed || by_adapter) {
-            access_fail_next_flush(ep, status);
-        }
-    }
-}
 
 void ucp_rma_peer_init(ucp_peer_t *peer)
 {
@@ -58,119 +18,11 @@ void ucp_rma_peer_cleanup(ucp_peer_t *peer)
 {
     /* A peer that has left in good order wants nothing more. */
     if (!peer->said_goodbye) {
-        access_blame(peer, peer->status);
+        ucp_rma_blame(peer, peer->status);
     }
     peer->rma.confirmed = peer->rma.issued;
     ucs_list_unlink(&peer->rma.link);
     ucp_rma_target_cleanup(peer);
-}
-
-ucs_status_t ucp_rma_report(const ucp_peer_t *peer, uint64_t address, size_t length,
-                            ucs_status_t status)
-{
-    ucs_error("cannot access %zu bytes at %#" PRIx64 " of %s: %s", length, address,
-              peer != NULL ? peer->name : "the peer", ucp_region_explain(status));
-    return status;
-}
-
-ucs_status_t ucp_rma_check(const ucp_ep_t *ep, const ucp_rkey_t *rkey, ucp_access_t access,
-                           ucp_span_t *span)
-{
-    static const char *const calls[] = {"a put", "a get", "an atomic"};
-    uint64_t features =
-        access == UCP_ACCESS_ATOMIC ? UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64 : UCP_FEATURE_RMA;
-
-    ucs_status_t status = ucp_context_require(ep->worker->context, features, calls[access]);
-    if (status != UCS_OK || span->length == 0) {
-        return status;
-    }
-    if (rkey == NULL) {
-        ucs_error("%s needs a remote key", calls[access]);
-        return UCS_ERR_INVALID_PARAM;
-    }
-    if (!ucs_range_fits(span->address - rkey->address, span->length, rkey->length)) {
-        return ucp_rma_report(ep->peer, span->address, span->length, UCS_ERR_INVALID_ADDR);
-    }
-    if (span->needs & ~rkey->prot) {
-        return ucp_rma_report(ep->peer, span->address, span->length, UCS_ERR_REJECTED);
-    }
-    span->token = rkey->token;
-    return UCS_OK;
-}
-
-/* A lane that needs a local handle finishes later than its call, and is keyed.h's business. */
-static bool access_open_lane(ucp_peer_t *peer, const ucp_rkey_t *rkey, ucp_route_t *route)
-{
-    const uct_component_t *component = peer->worker->context->resources[route->tl].component;
-    const uct_rkey_bundle_t *bundle = ucp_rkey_bundle(rkey, component);
-
-    if (!(peer->plan->lanes.user_types[route->tl] & UCS_BIT(rkey->mem_type)) ||
-        (component->md_flags & UCT_MD_FLAG_NEED_MEMH) ||
-        ((component->md_flags & UCT_MD_FLAG_NEED_RKEY) && bundle == NULL)) {
-        return false;
-    }
-    /* Nothing checks a lane's access, so it must at least go to the key's own process. */
-    if (rkey->alias || (rkey->owner_id != 0 && rkey->owner_id != peer->id)) {
-        return false;
-    }
-
-    route->lane_key = bundle != NULL ? bundle->rkey : 0;
-    route->lane = ucp_peer_access_ep(peer, route->tl);
-    return route->lane != NULL;
-}
-
-static void access_count(ucp_peer_t *peer, const ucp_proto_range_t *planned,
-                         const ucp_route_t *route, size_t length)
-{
-    if (route->kind == UCP_ROUTE_MAPPED) {
-        ucp_peer_count(peer, ucp_plan_select(peer->plan, UCP_OP_PUT_ALLOCATED, 0)->tl,
-                       UCP_PROTO_RMA_MAPPED, length);
-    } else if (route->kind != UCP_ROUTE_MESSAGE) {
-        ucp_peer_count(peer, route->tl, UCP_PROTO_RMA_LANE, length);
-    } else {
-        ucp_peer_count(peer, peer->plan->lanes.message, UCP_PROTO_RMA_MESSAGE, length);
-        peer->worker->counters.fallbacks[UCP_FALLBACK_ACCESS] +=
-            planned->proto != UCP_PROTO_RMA_MESSAGE;
-    }
-}
-
-ucp_route_t ucp_rma_route(ucp_ep_t *ep, const ucp_rkey_t *rkey, ucp_access_t access, size_t length)
-{
-    static const ucp_op_t ops[] = {UCP_OP_PUT, UCP_OP_GET, UCP_OP_ATOMIC};
-    ucp_route_t route = {.kind = UCP_ROUTE_MESSAGE};
-    ucp_peer_t *peer = ep->ready;
-
-    if (peer == NULL || ep->status != UCS_OK || ucp_peer_status(peer) != UCS_OK) {
-        return route;
-    }
-
-    /* Allocated memory that could not be mapped is as good as any other. */
-    const ucp_proto_range_t *range = ucp_plan_select(peer->plan, ops[access], length);
-    route.tl = range->tl;
-    if (ucs_unlikely(peer->worker->context->rma.keyed_tl != UCP_NO_TL) &&
-        ucp_keyed_route(peer, rkey, access, length, &route)) {
-        route.kind = UCP_ROUTE_KEYED;
-    } else if (ucs_unlikely(ucp_rkey_demands_adapter(rkey, access, length))) {
-        return route;
-    } else if (rkey->mapped) {
-        route.kind = UCP_ROUTE_MAPPED;
-    } else if (range->proto == UCP_PROTO_RMA_MESSAGE) {
-        route.kind = UCP_ROUTE_MESSAGE;
-    } else if (peer->id == ep->worker->id) {
-        route.kind = UCP_ROUTE_OWN;
-    } else if (access != UCP_ACCESS_ATOMIC && access_open_lane(peer, rkey, &route)) {
-        route.kind = UCP_ROUTE_LANE;
-    }
-
-    if (route.kind != UCP_ROUTE_MESSAGE && ucp_rma_is_fenced(peer)) {
-        route.kind = UCP_ROUTE_MESSAGE;
-        route.diverted = true;
-    }
-    if (route.kind != UCP_ROUTE_KEYED) {
-        ucp_keyed_honour_fence(peer);
-    }
-    access_count(peer, range, &route, length);
-    return route;
 }
 
 ucs_status_ptr_t ucp_rma_start(ucp_request_t *request, ucp_ep_t *ep, const ucp_route_t *route,
@@ -243,7 +95,7 @@ static void access_finish(ucp_request_t *request, ucs_status_t status)
     ucp_rma_peer_t *rma = &request->peer->rma;
 
     if (ucs_unlikely(status != UCS_OK)) {
-        access_fail_unwatched(request, status);
+        ucp_rma_fail_unwatched(request, status);
     }
     rma->confirmed = ucs_max(rma->confirmed, request->send.rma.access.number);
     ucp_request_finish(request, status);
@@ -308,5 +160,5 @@ void ucp_rma_on_refused(void *owner, const uct_arrival_t *arrival)
         ucp_peer_reject(peer, "a refusal with no cause");
         return;
     }
-    access_blame(peer, ucp_rma_report(peer, refusal.address, refusal.length, refusal.status));
+    ucp_rma_blame(peer, ucp_rma_report(peer, refusal.address, refusal.length, refusal.status));
 }

@@ -43,6 +43,8 @@ static UCS_F_ALWAYS_INLINE bool ucp_rma_is_mapped(const ucp_ep_t *ep, const ucp_
     return ucs_likely(offset < limit && length <= limit - offset && ucp_rma_may_go_direct(ep));
 }
 
+/* ---- route.c ---- */
+
 /* How an access reaches its memory. */
 typedef enum {
     UCP_ROUTE_MAPPED,
@@ -68,9 +70,7 @@ ucs_status_t ucp_rma_check(const ucp_ep_t *ep, const ucp_rkey_t *rkey, ucp_acces
 
 ucp_route_t ucp_rma_route(ucp_ep_t *ep, const ucp_rkey_t *rkey, ucp_access_t access, size_t length);
 
-/* Logs that an access has failed, and returns `status`. */
-ucs_status_t ucp_rma_report(const ucp_peer_t *peer, uint64_t address, size_t length,
-                            ucs_status_t status);
+/* ---- access.c: as a message ---- */
 
 /*
  * Starts a request whose message is filled in, as ucp_request_start() does. `begin` posts it
@@ -114,6 +114,24 @@ static inline uint8_t ucp_rma_msg_flags(const ucp_request_param_t *param)
     return param->op_attr_mask & UCP_OP_ATTR_FLAG_MULTI_SEND ? UCT_MSG_MAY_WAIT : 0;
 }
 
+/* ---- failure.c ---- */
+
+/* Logs that an access has failed, and returns `status`. */
+ucs_status_t ucp_rma_report(const ucp_peer_t *peer, uint64_t address, size_t length,
+                            ucs_status_t status);
+
+/* Fails the next flush if the request has been let go, as that of an _nbi call is. */
+void ucp_rma_fail_unwatched(const ucp_request_t *request, ucs_status_t status);
+
+/* The failed access is not known: fails the next flush of each endpoint with one unconfirmed. */
+void ucp_rma_blame(ucp_peer_t *peer, ucs_status_t status);
+
+/* Takes the failure that a flush of this endpoint has to report. Accepts NULL. */
+ucs_status_t ucp_rma_take_failure(ucp_ep_t *ep);
+
+/* The same, for all of a worker's endpoints. */
+ucs_status_t ucp_rma_take_failures(ucp_worker_t *worker);
+
 /* ---- transfer.c and list.c; the worker is locked ---- */
 
 /* Packs all that is left of the data, to its own offset from `dest`. */
@@ -136,12 +154,6 @@ void ucp_rma_fence_peer(ucp_peer_t *peer);
 
 /* Asks for the confirmation that lifts a fence, unless one is on its way. */
 void ucp_rma_probe(ucp_peer_t *peer);
-
-/* Takes the failure that a flush of this endpoint has to report. Accepts NULL. */
-ucs_status_t ucp_rma_take_failure(ucp_ep_t *ep);
-
-/* The same, for all of a worker's endpoints. */
-ucs_status_t ucp_rma_take_failures(ucp_worker_t *worker);
 
 /* ---- group.c: a request that is made of others, and ends with the first error among them ---- */
 

@@ -38,32 +38,6 @@ ucs_status_t ucp_worker_fence(ucp_worker_h worker)
     return UCS_OK;
 }
 
-ucs_status_t ucp_rma_take_failure(ucp_ep_t *ep)
-{
-    if (ep == NULL) {
-        return UCS_OK;
-    }
-
-    ucs_status_t status = ep->rma.failure;
-    ep->rma.failure = UCS_OK;
-    return status;
-}
-
-ucs_status_t ucp_rma_take_failures(ucp_worker_t *worker)
-{
-    ucs_status_t first = UCS_OK;
-
-    if (ucs_unlikely(worker->rma.has_failures)) {
-        worker->rma.has_failures = false;
-        ucs_list_for_each (link, &worker->eps) {
-            ucs_status_t status =
-                ucp_rma_take_failure(ucs_container_of(link, ucp_ep_t, worker_link));
-            first = first != UCS_OK ? first : status;
-        }
-    }
-    return first;
-}
-
 /* With no endpoint, a flush covers the whole peer. */
 static bool flush_needs_reply(const ucp_peer_t *peer, const ucp_ep_t *ep)
 {
