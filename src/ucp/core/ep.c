@@ -133,7 +133,7 @@ void ucp_ep_pause(ucp_ep_t *ep)
 {
     ep->ready = NULL;
     ep->short_limit = 0;
-    ep->worker->rma.has_held = true;
+    ep->worker->has_held = true;
 }
 
 void ucp_ep_resume(ucp_ep_t *ep)

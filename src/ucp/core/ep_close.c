@@ -93,9 +93,8 @@ ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
     ucs_status_ptr_t result = UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
 
     ucp_worker_lock(worker);
-    ucp_request_t *request = ucp_request_get(worker, param, UCP_REQUEST_SEND);
+    ucp_request_t *request = ucp_request_get_empty(worker, param);
     if (request != NULL) {
-        ucp_data_init_contig(&request->data, NULL, 0);
         result = close_ep(ep, request, param);
     }
     ucp_worker_unlock(worker);

@@ -189,6 +189,7 @@ ucs_status_ptr_t ucp_request_start(ucp_request_t *request, ucp_ep_t *ep, ucp_req
         request->staging = staging;
         request->send.begin = begin;
         ucs_list_append(&ep->held, &request->link);
+        ep->worker->has_held = true;
     }
     return status == UCS_INPROGRESS ? ucp_request_handle(request)
                                     : ucp_request_ended_in_call(request, status, param);

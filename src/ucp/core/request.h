@@ -86,7 +86,7 @@ struct ucp_request {
         uct_copy_job_t copy_job; /* of a call in ucpx_memory.h */
         uint64_t sync_id;        /* of the synchronous send that is landing */
         struct {
-            uct_msg_t msg;
+            uct_msg_t msg; /* its id tells the operation, even if none is sent */
             ucp_request_begin_t begin;
             void (*sent)(ucp_request_t *request);
             uint64_t header[UCP_REQUEST_HEADER_MAX / sizeof(uint64_t)];
@@ -137,6 +137,19 @@ ucp_request_get(ucp_worker_t *worker, const ucp_request_param_t *param, ucp_requ
     request->status = UCS_INPROGRESS;
     request->kind = (uint8_t)kind;
     request->worker = worker;
+    return request;
+}
+
+/* The same for an operation that has no data, and so far no message but a marker. */
+static inline ucp_request_t *ucp_request_get_empty(ucp_worker_t *worker,
+                                                   const ucp_request_param_t *param)
+{
+    ucp_request_t *request = ucp_request_get(worker, param, UCP_REQUEST_SEND);
+
+    if (ucs_likely(request != NULL)) {
+        ucp_data_init_contig(&request->data, NULL, 0);
+        request->send.msg.id = UCP_MSG_MARKER;
+    }
     return request;
 }
 

@@ -81,10 +81,9 @@ void ucp_request_cancel(ucp_worker_h worker, void *request)
 void *ucp_request_alloc(ucp_worker_h worker)
 {
     ucp_worker_lock(worker);
-    ucp_request_t *request = ucp_request_get(worker, &(ucp_request_param_t){0}, UCP_REQUEST_SEND);
+    ucp_request_t *request = ucp_request_get_empty(worker, &(ucp_request_param_t){0});
     if (request != NULL) {
         request->status = UCS_OK;
-        ucp_data_init_contig(&request->data, NULL, 0);
     }
     ucp_worker_unlock(worker);
     return request != NULL ? ucp_request_handle(request) : NULL;

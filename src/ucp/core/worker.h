@@ -52,6 +52,7 @@ struct ucp_worker {
     uint64_t client_id;
     ucs_thread_mode_t thread_mode;
     bool ignore_leaks;
+    bool has_held; /* some endpoint may be paused, or hold operations until it is connected */
     char name[UCP_ENTITY_NAME_MAX];
     uct_base_iface_t *ifaces[UCP_MAX_TLS]; /* by tl; NULL where it is absent */
     ucp_tl_info_t tls[UCP_MAX_TLS];

@@ -81,13 +81,12 @@ static void memory_job_done(uct_copy_job_t *job, ucs_status_t status)
 static ucp_request_t *memory_begin(ucp_worker_t *worker, const ucp_request_param_t *param)
 {
     ucp_worker_lock(worker);
-    ucp_request_t *request = ucp_request_get(worker, param, UCP_REQUEST_SEND);
+    ucp_request_t *request = ucp_request_get_empty(worker, param);
     if (request == NULL) {
         ucp_worker_unlock(worker);
         return NULL;
     }
 
-    ucp_data_init_contig(&request->data, NULL, 0);
     request->copy_job.done = memory_job_done;
     return request;
 }

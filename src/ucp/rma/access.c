@@ -32,7 +32,6 @@ ucs_status_ptr_t ucp_rma_start(ucp_request_t *request, ucp_ep_t *ep, const ucp_r
     request->flags |= UCP_REQUEST_ACCESS;
     request->send.rma.access.diverted = route->diverted;
     request->send.rma.access.held = ep->ready == NULL;
-    ep->worker->rma.has_held |= ep->ready == NULL;
     return ucp_request_start(request, ep, begin, staging, param);
 }
 

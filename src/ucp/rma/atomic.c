@@ -173,12 +173,11 @@ static ucs_status_t atomic_post(ucp_ep_t *ep, const atomic_t *atomic, const ucp_
     static const ucp_request_param_t unseen;
     ucp_peer_t *peer = ep->peer;
 
-    ucp_request_t *request = ucp_request_get(ep->worker, &unseen, UCP_REQUEST_SEND);
+    ucp_request_t *request = ucp_request_get_empty(ep->worker, &unseen);
     if (request == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
 
-    ucp_data_init_contig(&request->data, NULL, 0);
     ucs_status_ptr_t result = atomic_send(request, ep, atomic, span, route, &unseen);
     if (!UCS_PTR_IS_PTR(result)) {
         return UCS_PTR_RAW_STATUS(result);

@@ -82,19 +82,9 @@ static ucs_status_t flush_begin(ucp_request_t *request)
                                             : flush_begin_messages(request);
 }
 
-static ucp_request_t *flush_request(ucp_worker_t *worker, const ucp_request_param_t *param)
-{
-    ucp_request_t *request = ucp_request_get(worker, param, UCP_REQUEST_SEND);
-
-    if (request != NULL) {
-        ucp_data_init_contig(&request->data, NULL, 0);
-    }
-    return request;
-}
-
 static ucs_status_ptr_t flush_peer(ucp_peer_t *peer, const ucp_request_param_t *param)
 {
-    ucp_request_t *request = flush_request(peer->worker, param);
+    ucp_request_t *request = ucp_request_get_empty(peer->worker, param);
     if (request == NULL) {
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
@@ -130,7 +120,7 @@ static ucs_status_ptr_t flush_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
         return UCS_STATUS_PTR(ucp_rma_take_failure(ep));
     }
 
-    ucp_request_t *request = flush_request(ep->worker, param);
+    ucp_request_t *request = ucp_request_get_empty(ep->worker, param);
     if (request == NULL) {
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
@@ -183,13 +173,13 @@ static bool flush_awaits_ep(const ucp_ep_t *ep)
 
 static bool flush_worker_is_idle(ucp_worker_t *worker)
 {
-    if (ucs_unlikely(worker->rma.has_held)) {
+    if (ucs_unlikely(worker->has_held)) {
         ucs_list_for_each (link, &worker->eps) {
             if (flush_awaits_ep(ucs_container_of(link, ucp_ep_t, worker_link))) {
                 return false;
             }
         }
-        worker->rma.has_held = false;
+        worker->has_held = false;
     }
 
     ucs_list_for_each (link, &worker->peers) {
@@ -210,7 +200,7 @@ static void flush_start_parts(ucp_request_t *group, const ucp_request_param_t *p
             ucp_rma_group_add(group, flush_peer(peer, part_param));
         }
     }
-    if (worker->rma.has_held) {
+    if (worker->has_held) {
         ucs_list_for_each (link, &worker->eps) {
             ucp_ep_t *ep = ucs_container_of(link, ucp_ep_t, worker_link);
             if (flush_awaits_ep(ep)) {

@@ -49,12 +49,11 @@ static void group_part_ended(void *part, ucs_status_t status, void *user_data)
 ucp_request_t *ucp_rma_group_open(ucp_worker_t *worker, const ucp_request_param_t *param,
                                   ucp_request_param_t *part_param)
 {
-    ucp_request_t *group = ucp_request_get(worker, param, UCP_REQUEST_SEND);
+    ucp_request_t *group = ucp_request_get_empty(worker, param);
     if (group == NULL) {
         return NULL;
     }
 
-    ucp_data_init_contig(&group->data, NULL, 0);
     group->send.rma.group.pending = 0;
     group->send.rma.group.status = UCS_OK;
     group->send.rma.group.flushes = false;

@@ -181,6 +181,7 @@ static void keyed_describe(ucp_keyed_t *keyed, void *buffer, const ucp_route_t *
                        .key = *uct_key_of(route->lane_key),
                        .readable = route->readable};
     keyed->access.memh = keyed_given_memh(keyed, param);
+    keyed->request->send.msg.id = span->needs & UCP_RMA_WRITE ? UCP_MSG_PUT : UCP_MSG_GET;
 }
 
 bool ucp_keyed_transfer_device(ucp_request_t *request, ucp_ep_t *ep, const ucp_route_t *route,
@@ -238,6 +239,7 @@ ucs_status_ptr_t ucp_keyed_atomic(ucp_request_t *request, ucp_ep_t *ep, const uc
         return ucp_request_ended_in_call(request, UCS_ERR_NO_MEMORY, param);
     }
 
+    request->send.msg.id = UCP_MSG_ATOMIC;
     keyed->fetches = fetches;
     keyed->access = (uct_access_t){.kind = UCT_ACCESS_ATOMIC,
                                    .address = atomic->place.address,

@@ -45,7 +45,6 @@ typedef struct {
     ucs_list_t unfenced; /* peers that were sent an access since the last fence */
     ucs_list_t groups;   /* requests that wait for their parts */
     bool has_failures;   /* some endpoint may have a `failure` */
-    bool has_held;       /* some endpoint may hold accesses until it is ready */
 } ucp_rma_worker_t;
 
 /* Where an access goes, and the UCP_MEM_MAP_PROT_* bits that it needs. */

@@ -362,6 +362,20 @@ TEST_P(Listener, RejectionOfAnUnwatchedPutFailsTheWorkersFlush)
     EXPECT_EQ(ucp_worker_flush(sender().worker), UCS_ERR_REJECTED);
 }
 
+TEST_P(Listener, WorkersFlushWaitsForHeldMessagesAsTheEndpointsDoes)
+{
+    ucp_ep_h client = dial(listen());
+    Write write(client, pattern(10));
+    Op flush;
+    flush = ucp_worker_flush_nbx(sender().worker, flush.param());
+    ASSERT_FALSE(flush.done());
+
+    ucp_ep_h server = accept();
+    EXPECT_EQ(wait(flush), UCS_OK);
+    EXPECT_TRUE(write.done());
+    EXPECT_TRUE(reads(Read(server, 10), pattern(10)));
+}
+
 TEST_P(Listener, CloseThatWaitsForAcceptanceEndsWithRejection)
 {
     ucp_ep_h client = dial(listen());
@@ -466,6 +480,22 @@ TEST_P(Exchange, NoListenerFailsTheEndpointWithOneMessageIfThereIsNoHandler)
     settle();
     EXPECT_THAT(log.text(), HasSubstr(place.text() + ": nothing listens there"));
     EXPECT_EQ(log.lines(), 1U) << log.text();
+}
+
+TEST_P(Exchange, StuckFlushIsNotTakenForItsRequestsLastUse)
+{
+    options.settings["WARN_STUCK_AFTER"] = "20ms";
+    LogCapture log;
+    EXPECT_TRUE(works(ep(), receiver(), MIB));
+    ucp_ep_h client = dial(listen());
+    Op flush;
+    flush = ucp_ep_flush_nbx(client, flush.param());
+
+    ASSERT_TRUE(
+        progress_until([&] { return log.text().find("to accept e") != std::string::npos; }));
+    EXPECT_THAT(log.text(), HasSubstr("a flush or a close of 0 bytes has waited"));
+    accept();
+    EXPECT_EQ(wait(flush), UCS_OK);
 }
 
 TEST_P(Exchange, PortInUseIsBusy)
