@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The older forms of the calls on workers, endpoints, tags and active messages. */
+/* The older forms of the calls on workers, endpoints, tags, active messages and streams. */
 #include <ucp/core/request.h>
 
 static UCS_F_ALWAYS_INLINE ucp_request_param_t compat_param(ucp_datatype_t datatype,
@@ -120,4 +120,21 @@ ucs_status_ptr_t ucp_am_send_nb(ucp_ep_h ep, uint16_t id, const void *buffer, si
 
     param.flags = (flags & UCP_AM_SEND_FLAG_REPLY) | UCP_AM_SEND_FLAG_EAGER;
     return ucp_am_send_nbx(ep, id, NULL, 0, buffer, count, &param);
+}
+
+ucs_status_ptr_t ucp_stream_send_nb(ucp_ep_h ep, const void *buffer, size_t count,
+                                    ucp_datatype_t datatype, ucp_send_callback_t cb, unsigned flags)
+{
+    ucp_request_param_t param = compat_param(datatype, (void (*)(void))cb, 0);
+    return ucp_stream_send_nbx(ep, buffer, count, &param);
+}
+
+ucs_status_ptr_t ucp_stream_recv_nb(ucp_ep_h ep, void *buffer, size_t count,
+                                    ucp_datatype_t datatype, ucp_stream_recv_callback_t cb,
+                                    size_t *length, unsigned flags)
+{
+    ucp_request_param_t param = compat_param(datatype, (void (*)(void))cb, UCP_OP_ATTR_FIELD_FLAGS);
+
+    param.flags = flags;
+    return ucp_stream_recv_nbx(ep, buffer, count, length, &param);
 }

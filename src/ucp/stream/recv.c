@@ -313,20 +313,6 @@ ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count, si
     return result;
 }
 
-ucs_status_ptr_t ucp_stream_recv_nb(ucp_ep_h ep, void *buffer, size_t count,
-                                    ucp_datatype_t datatype, ucp_stream_recv_callback_t cb,
-                                    size_t *length, unsigned flags)
-{
-    ucp_request_param_t param = {
-        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_DATATYPE |
-                        UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FLAG_LEGACY_CALLBACK,
-        .flags = flags,
-        .cb.recv_stream = (ucp_stream_recv_nbx_callback_t)(void (*)(void))cb,
-        .datatype = datatype,
-    };
-    return ucp_stream_recv_nbx(ep, buffer, count, length, &param);
-}
-
 ucs_status_t ucp_stream_recv_request_test(void *request, size_t *length_p)
 {
     ucs_status_t status = ucp_request_check_status(request);

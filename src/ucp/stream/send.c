@@ -41,15 +41,3 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t cou
     ucp_worker_unlock(ep->worker);
     return result;
 }
-
-ucs_status_ptr_t ucp_stream_send_nb(ucp_ep_h ep, const void *buffer, size_t count,
-                                    ucp_datatype_t datatype, ucp_send_callback_t cb, unsigned flags)
-{
-    ucp_request_param_t param = {
-        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_DATATYPE |
-                        UCP_OP_ATTR_FLAG_LEGACY_CALLBACK,
-        .cb.send = (ucp_send_nbx_callback_t)(void (*)(void))cb,
-        .datatype = datatype,
-    };
-    return ucp_stream_send_nbx(ep, buffer, count, &param);
-}
