@@ -354,6 +354,8 @@ static void add_answers(uint64_t id)
         ucp_rndv_offer_t offer;
     } am = {{0, UCP_AM_WIRE_OFFER}, {.length = LARGE}};
 
+    add_step(UCP_MSG_AM_REFUSED, &(ucp_am_refusal_t){id, UCS_ERR_REJECTED},
+             sizeof(ucp_am_refusal_t), 0);
     add_seed(UCP_MSG_DONE, &id, sizeof(id), 0);
     add_seed(UCP_MSG_RNDV_ASK, &(ucp_rndv_ask_t){id, 1, 0, LARGE}, sizeof(ucp_rndv_ask_t), 0);
     add_seed(UCP_MSG_RNDV_SHARE, &(ucp_rndv_share_t){.sender_id = id}, sizeof(ucp_rndv_share_t), 0);

@@ -7,6 +7,9 @@
  *   the key of the partner endpoint   with UCP_AM_WIRE_REPLY
  *   the application's header
  *   ucp_rndv_offer_t                  with UCP_AM_WIRE_OFFER; otherwise the data is the body
+ *
+ * If the handler of an offer answers with an error, UCP_MSG_AM_REFUSED takes that to the sender,
+ * just before the DONE that declines the offer.
  */
 #ifndef UCP_AM_AM_H
 #define UCP_AM_AM_H
@@ -24,6 +27,11 @@ typedef struct {
     uint32_t id;
     uint32_t flags;
 } ucp_am_header_t;
+
+typedef struct {
+    uint64_t sender_id;
+    ucs_status_t status;
+} UCS_S_PACKED ucp_am_refusal_t;
 
 enum {
     UCP_AM_MAX_ID = UINT16_MAX,
@@ -48,7 +56,9 @@ ucs_status_t ucp_am_worker_init(ucp_am_worker_t *am, const ucp_worker_params_t *
 
 void ucp_am_worker_cleanup(ucp_am_worker_t *am);
 
+/* Message handlers; `owner` is the peer. */
 void ucp_am_on_message(void *owner, const uct_arrival_t *arrival);
+void ucp_am_on_refused(void *owner, const uct_arrival_t *arrival);
 
 END_C_DECLS
 

@@ -188,10 +188,23 @@ static void am_desc_consume(ucp_desc_t *desc)
     }
 }
 
-static void am_desc_give_up(ucp_desc_t *desc)
+static void am_decline(ucp_peer_t *peer, const void *packed_offer, ucs_status_t status)
+{
+    ucp_rndv_offer_t offer;
+
+    memcpy(&offer, packed_offer, sizeof(offer));
+    if (ucp_wire_is_error(status)) {
+        ucp_am_refusal_t refusal = {offer.sender_id, status};
+        ucp_peer_notify(peer, UCP_MSG_AM_REFUSED, &refusal, sizeof(refusal));
+    }
+    ucp_rndv_decline(peer, &offer);
+}
+
+/* The sender of an offer that has not been taken ends with `status`. */
+static void am_desc_give_up(ucp_desc_t *desc, ucs_status_t status)
 {
     if (am_desc_offer(desc) != NULL && !(desc->flags & AM_DESC_CONSUMED)) {
-        ucp_rndv_decline(desc->peer, am_desc_offer(desc));
+        am_decline(desc->peer, am_desc_offer(desc), status);
     }
     am_desc_consume(desc);
 }
@@ -216,7 +229,7 @@ static void am_handle_desc(ucp_peer_t *peer, ucp_desc_t *desc)
 
     desc->flags &= (uint8_t)~AM_DESC_IN_HANDLER;
     if (status != UCS_INPROGRESS || (desc->flags & AM_DESC_CONSUMED)) {
-        am_desc_give_up(desc);
+        am_desc_give_up(desc, status);
     }
 }
 
@@ -240,7 +253,7 @@ void ucp_am_on_message(void *owner, const uct_arrival_t *arrival)
 void ucp_am_data_release(ucp_worker_h worker, void *data)
 {
     ucp_worker_lock(worker);
-    am_desc_give_up(ucp_desc_of(data));
+    am_desc_give_up(ucp_desc_of(data), UCS_OK);
     ucp_worker_unlock(worker);
 }
 

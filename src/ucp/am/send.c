@@ -127,3 +127,18 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
     ucp_worker_unlock(worker);
     return result;
 }
+
+void ucp_am_on_refused(void *owner, const uct_arrival_t *arrival)
+{
+    ucp_am_refusal_t refusal;
+    if (!ucp_peer_read_header(owner, arrival, &refusal, sizeof(refusal))) {
+        return;
+    }
+
+    ucp_request_t *request = ucp_request_find(owner, refusal.sender_id, UCP_AWAIT_RNDV_TAKER);
+    if (!ucp_wire_is_error(refusal.status)) {
+        ucp_peer_reject(owner, "a refusal with no cause");
+    } else if (request != NULL && request->send.msg.id == UCP_MSG_AM) {
+        request->data.status = refusal.status;
+    }
+}

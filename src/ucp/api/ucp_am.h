@@ -27,9 +27,10 @@ struct ucp_am_recv_param {
 /**
  * Handles a message, during progress. @a header and @a param last only for the call.
  *
- * Returning UCS_OK gives up @a data, and declines a rendezvous unless its fetch was started. With
- * the DATA or RNDV flag, UCS_INPROGRESS keeps @a data, to be passed later to ucp_am_recv_data_nbx()
- * or ucp_am_data_release().
+ * Returning UCS_OK gives up @a data, and declines a rendezvous unless its fetch was started. An
+ * error does the same, and the send of a declined rendezvous ends with it. With the DATA or RNDV
+ * flag, UCS_INPROGRESS keeps @a data, to be passed later to ucp_am_recv_data_nbx() or
+ * ucp_am_data_release().
  */
 typedef ucs_status_t (*ucp_am_recv_callback_t)(void *arg, const void *header, size_t header_length,
                                                void *data, size_t length,

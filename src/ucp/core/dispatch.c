@@ -30,6 +30,7 @@ const uct_chan_consumer_t ucp_peer_consumer = {
                 [UCP_MSG_TAG_SYNC] = ucp_tag_on_sync,
                 [UCP_MSG_TAG_OFFER] = ucp_tag_on_offer,
                 [UCP_MSG_AM] = ucp_am_on_message,
+                [UCP_MSG_AM_REFUSED] = ucp_am_on_refused,
                 [UCP_MSG_RNDV_ASK] = ucp_rndv_on_ask,
                 [UCP_MSG_RNDV_DATA] = ucp_rndv_on_data,
                 [UCP_MSG_RNDV_SHARE] = ucp_rndv_on_share,

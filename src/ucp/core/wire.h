@@ -7,12 +7,16 @@
 #ifndef UCP_CORE_WIRE_H
 #define UCP_CORE_WIRE_H
 
+#include <ucs/type/status.h>
+
+#include <stdbool.h>
+
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "Laneway supports only little-endian machines"
 #endif
 
 enum {
-    UCP_WIRE_VERSION = 1
+    UCP_WIRE_VERSION = 2
 };
 
 typedef enum {
@@ -27,6 +31,7 @@ typedef enum {
     UCP_MSG_TAG_OFFER,
     /* am/am.h */
     UCP_MSG_AM,
+    UCP_MSG_AM_REFUSED,
     /* proto/rndv.h */
     UCP_MSG_RNDV_ASK,
     UCP_MSG_RNDV_DATA,
@@ -48,5 +53,11 @@ typedef enum {
     UCP_MSG_GROUP,
     UCP_MSG_COUNT
 } ucp_msg_id_t;
+
+/* Whether a message may give this as the cause of a failure. */
+static inline bool ucp_wire_is_error(ucs_status_t status)
+{
+    return status < 0 && status > UCS_ERR_LAST;
+}
 
 #endif

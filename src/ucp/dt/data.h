@@ -31,7 +31,7 @@ typedef struct {
     size_t length;       /* packed */
     size_t offset;       /* packed or unpacked so far */
     uint8_t kind;        /* UCP_DATATYPE_CONTIG, _IOV or _GENERIC, or one of those above */
-    ucs_status_t status; /* the first failure to pack or unpack */
+    ucs_status_t status; /* the first failure to pack or unpack, or the receiver's refusal */
     union {
         struct {
             size_t index;

@@ -101,7 +101,7 @@ void ucp_rndv_on_done(void *owner, const uct_arrival_t *arrival)
         request = ucp_request_find(owner, id, UCP_AWAIT_MATCH);
     }
     if (request != NULL) {
-        ucp_request_finish(request, UCS_OK);
+        ucp_request_finish(request, request->data.status);
     }
 }
 

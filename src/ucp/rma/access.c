@@ -107,11 +107,6 @@ static void access_piece_landed(ucp_request_t *request)
     }
 }
 
-static bool access_is_error(ucs_status_t status)
-{
-    return status < 0 && status > UCS_ERR_LAST;
-}
-
 void ucp_rma_on_reply(void *owner, const uct_arrival_t *arrival)
 {
     ucp_peer_t *peer = owner;
@@ -126,7 +121,7 @@ void ucp_rma_on_reply(void *owner, const uct_arrival_t *arrival)
     ucs_status_t status = reply.status;
     uint8_t asked = request->send.msg.id;
     bool has_data = asked == UCP_MSG_GET && status == UCS_OK;
-    if ((status != UCS_OK && (!access_is_error(status) || asked == UCP_MSG_FLUSH)) ||
+    if ((status != UCS_OK && (!ucp_wire_is_error(status) || asked == UCP_MSG_FLUSH)) ||
         arrival->length > (has_data ? ucp_data_remaining(&request->data) : 0)) {
         ucp_peer_reject(peer, "a reply that does not fit its access");
         return;
@@ -155,7 +150,7 @@ void ucp_rma_on_refused(void *owner, const uct_arrival_t *arrival)
     if (!ucp_peer_read_header(peer, arrival, &refusal, sizeof(refusal))) {
         return;
     }
-    if (!access_is_error(refusal.status)) {
+    if (!ucp_wire_is_error(refusal.status)) {
         ucp_peer_reject(peer, "a refusal with no cause");
         return;
     }

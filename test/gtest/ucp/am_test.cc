@@ -252,6 +252,29 @@ TEST_P(Am, SenderCompletesHoweverARendezvousIsRefused)
     EXPECT_EQ(wait(AmSend(ep(), ID, {}, pattern(50000), UCP_AM_SEND_FLAG_RNDV)), UCS_OK);
 }
 
+TEST_P(Am, HandlersErrorEndsTheRendezvousAtTheSender)
+{
+    handle(receiver(), ID);
+    answer = [](const Arrival &) { return UCS_ERR_REJECTED; };
+    for (Layout layout : LAYOUTS) {
+        EXPECT_EQ(wait(AmSend(ep(), ID, {}, pattern(50000), UCP_AM_SEND_FLAG_RNDV, layout)),
+                  UCS_ERR_REJECTED);
+    }
+    EXPECT_EQ(wait(AmSend(ep(), ID, {}, pattern(10), UCP_AM_SEND_FLAG_EAGER)), UCS_OK);
+
+    /* It is too late once the fetch has begun. */
+    std::optional<AmFetch> fetch;
+    answer = [&](const Arrival &arrival) {
+        if (arrival.is_rndv()) {
+            fetch.emplace(receiver(), arrival.data, arrival.length);
+        }
+        return UCS_ERR_REJECTED;
+    };
+    EXPECT_EQ(wait(AmSend(ep(), ID, {}, pattern(50000), UCP_AM_SEND_FLAG_RNDV)), UCS_OK);
+    EXPECT_EQ(wait(fetch.value()), UCS_OK);
+    EXPECT_TRUE(same(fetch->buffer.content(), pattern(50000)));
+}
+
 TEST_P(Am, MessagesWithNoHandlerAreDroppedWithOneWarning)
 {
     handle(receiver(), ID);
