@@ -3,8 +3,8 @@
 /*
  * How the members agree whether multicast works, and on which link.
  *
- * Each joins the group on every device that it may use. A candidate is one of member 0's links
- * together with a packet size. Messages follow the tree of member 0:
+ * Each joins the group on every device that it may use, and finds which of the candidates it can
+ * hear (links.h). Messages follow the tree of member 0:
  *
  *   REPORT   up     for each candidate, how many packets all below can queue: 0 if any has not
  *                   heard it. The first report, which comes unasked, says only that all joined.
@@ -14,18 +14,14 @@
  * Member 0 asks at growing intervals, since a switch takes a while to learn of a group.
  */
 #include <ucp/mcast/group.h>
+#include <ucp/mcast/links.h>
 
 #include <ucs/log/log.h>
 
-#include <arpa/inet.h>
 #include <stdlib.h>
 
 enum {
-    SETUP_SIZES = 4,
-    SETUP_CANDIDATES = UCT_GROUP_MAX_LINKS * SETUP_SIZES,
-    SETUP_PROBE_COPIES = 4,
-    SETUP_PATIENT_ROUNDS = 4, /* in which only the best candidate will do */
-    SETUP_READ_LIMIT = 4096   /* datagrams from a link in one round */
+    SETUP_PATIENT_ROUNDS = 4 /* in which only the best candidate will do */
 };
 
 static const uint32_t setup_nobody = UINT32_MAX;
@@ -33,12 +29,9 @@ static const uint64_t setup_first_wait = 100 * UCS_NS_PER_US;
 static const uint64_t setup_join_poll = UCS_NS_PER_MS;
 static const uint64_t setup_join_limit = 2000 * UCS_NS_PER_MS;
 
-/* The link's own limit, then what an IPoIB group, plain Ethernet and RoCE on that carry. */
-static const size_t setup_sizes[SETUP_SIZES] = {SIZE_MAX, 2032, 1436, 1008};
-
 typedef struct {
     uint32_t culprit; /* a member that has nothing to offer */
-    uint16_t capacity[SETUP_CANDIDATES];
+    uint16_t capacity[MCAST_CANDIDATES];
 } setup_report_t;
 
 typedef struct {
@@ -62,49 +55,12 @@ typedef struct mcast_setup {
     unsigned reported; /* a bit for each child */
     uint64_t deadline;
     setup_report_t report;
-    unsigned link_count;
-    uct_group_link_t *links[UCT_GROUP_MAX_LINKS]; /* NULL where the join failed */
-    struct {
-        size_t size; /* 0 until it has been heard, or at member 0 sent */
-        unsigned link;
-    } heard[SETUP_CANDIDATES];
+    mcast_links_t links;
 } setup_t;
 
 static const ucp_settings_t *setup_settings(const mcast_group_t *group)
 {
     return group->worker->context->config->settings;
-}
-
-static bool setup_choose_address(const char *range, uint64_t secret, uint32_t *address_p)
-{
-    char text[INET_ADDRSTRLEN] = "", digits[3] = "32";
-    struct in_addr base;
-    int end = 0;
-
-    sscanf(range, "%15[0-9.]%n/%2[0-9]%n", text, &end, digits, &end);
-    unsigned long prefix = strtoul(digits, NULL, 10);
-    if (range[end] != '\0' || inet_pton(AF_INET, text, &base) != 1 || prefix < 4 || prefix > 32 ||
-        !IN_MULTICAST(ntohl(base.s_addr))) {
-        ucs_error("invalid UCX_MCAST_ADDRESSES: '%s' is no range of IPv4 multicast addresses, such "
-                  "as 239.192.0.0/14",
-                  range);
-        return false;
-    }
-
-    uint32_t free_bits = (uint32_t)UCS_MASK(32 - prefix);
-    *address_p = (ntohl(base.s_addr) & ~free_bits) | ((uint32_t)ucs_hash_mix(secret) & free_bits);
-    return true;
-}
-
-static bool setup_check_providers(const ucs_config_names_array_t *list)
-{
-    for (unsigned i = 0; i < list->count; i++) {
-        if (strcmp(list->names[i], "ud") != 0 && strcmp(list->names[i], "udp") != 0) {
-            ucs_error("invalid UCX_MCAST_TLS: '%s' is neither ud nor udp", list->names[i]);
-            return false;
-        }
-    }
-    return true;
 }
 
 static void setup_new_round(setup_t *setup, unsigned round)
@@ -117,22 +73,13 @@ static void setup_new_round(setup_t *setup, unsigned round)
 
 ucs_status_t mcast_setup_begin(mcast_group_t *group)
 {
-    const ucp_settings_t *settings = setup_settings(group);
-    uct_group_spec_t spec = {.providers = &settings->mcast.providers,
-                             .devices = &settings->net_devices,
-                             .port = (uint16_t)settings->mcast.port,
-                             .window = settings->mcast.window,
-                             .loop = !(group->params.flags & UCPX_GROUP_FLAG_ONE_PER_HOST)};
     setup_t *setup = calloc(1, sizeof(*setup));
     if (setup == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
 
     /* A member that cannot join still takes part, so that the others learn of it. */
-    if (setup_check_providers(&spec.providers->array) &&
-        setup_choose_address(settings->mcast.addresses, group->params.secret, &spec.address)) {
-        setup->link_count = uctx_group_join(&spec, setup->links);
-    }
+    mcast_links_join(&setup->links, setup_settings(group), &group->params);
     mcast_tree_init(&setup->tree, group->params.size, group->params.rank, 0);
     setup_new_round(setup, 0);
     setup->deadline = mcast_nanoseconds(ucs_clock_seconds()) + setup_join_limit;
@@ -140,141 +87,40 @@ ucs_status_t mcast_setup_begin(mcast_group_t *group)
     return UCS_OK;
 }
 
-static void setup_leave(setup_t *setup, unsigned index)
-{
-    if (setup->links[index] != NULL) {
-        setup->links[index]->provider->leave(setup->links[index]);
-        setup->links[index] = NULL;
-    }
-}
-
 void mcast_setup_end(mcast_group_t *group)
 {
-    for (unsigned i = 0; group->setup != NULL && i < group->setup->link_count; i++) {
-        setup_leave(group->setup, i);
+    if (group->setup != NULL) {
+        mcast_links_leave(&group->setup->links);
     }
     free(group->setup);
     group->setup = NULL;
 }
 
-static bool setup_joins_ended(setup_t *setup, uint64_t now)
-{
-    bool ended = true;
-
-    for (unsigned i = 0; i < setup->link_count; i++) {
-        uct_group_link_t *link = setup->links[i];
-        if (link == NULL || link->provider->joined == NULL) {
-            continue;
-        }
-
-        ucs_status_t status = link->provider->joined(link);
-        if (status == UCS_INPROGRESS && now < setup->deadline) {
-            ended = false;
-        } else if (status != UCS_OK) {
-            ucs_diag("%s: multicast leaves out %s: %s", link->provider->name, link->device,
-                     status == UCS_INPROGRESS ? "no answer to the join"
-                                              : ucs_status_string(status));
-            setup_leave(setup, i);
-        }
-    }
-    return ended;
-}
-
-/*
- * The network that passes multicast may be only a cluster's slow one, for management. The best tree
- * takes twice the wire's time, and the kernel's udp is no match for RDMA even on the same wire.
- */
-static void setup_leave_slow_links(mcast_group_t *group)
+static void setup_end_joining(mcast_group_t *group)
 {
     setup_t *setup = group->setup;
     const mcast_tree_t *tree = &setup->tree;
-    const ucp_peer_t *peer = group->peers[tree->is_root ? tree->children[0] : tree->parent];
-    const uct_base_iface_t *lane = peer->chan->iface;
-    double bandwidth = lane->attr.bandwidth.dedicated + lane->attr.bandwidth.shared;
-    bool is_tcp = strcmp(lane->component->tl.name, "tcp") == 0;
+    const ucp_peer_t *neighbour = group->peers[tree->is_root ? tree->children[0] : tree->parent];
 
-    for (unsigned i = 0; i < setup->link_count; i++) {
-        const uct_group_link_t *link = setup->links[i];
-        if (link != NULL && (2 * link->bandwidth < bandwidth ||
-                             (!is_tcp && strcmp(link->provider->name, "udp") == 0))) {
-            ucs_diag("%s: multicast leaves out %s, since trees over %s are faster",
-                     link->provider->name, link->device, lane->component->tl.name);
-            setup_leave(setup, i);
-        }
+    if (group->params.flags & UCPX_GROUP_FLAG_ONLY_FAST) {
+        mcast_links_leave_slow(&setup->links, neighbour->chan->iface);
     }
-}
-
-static void setup_probe_link(mcast_group_t *group, unsigned index, const void *zeros)
-{
-    uct_group_link_t *link = group->setup->links[index];
-
-    for (unsigned i = 0; i < SETUP_SIZES; i++) {
-        if (i > 0 && setup_sizes[i] >= link->max_payload) {
-            continue;
-        }
-
-        size_t size = ucs_min(setup_sizes[i], link->max_payload);
-        mcast_header_t header = {.secret = group->params.secret,
-                                 .seq = index * SETUP_SIZES + i,
-                                 .kind = MCAST_PACKET_PROBE};
-        group->setup->heard[header.seq].size = size;
-        group->setup->heard[header.seq].link = index;
-        for (unsigned copy = 0; copy < SETUP_PROBE_COPIES; copy++) {
-            link->provider->send(link, &header, zeros, size, size);
-        }
-    }
+    setup->state = SETUP_GATHERING;
 }
 
 static void setup_probe(mcast_group_t *group, uint64_t now)
 {
     setup_t *setup = group->setup;
-    const char zeros[UCT_GROUP_MAX_PAYLOAD] = {0};
 
-    for (unsigned i = 0; i < setup->link_count; i++) {
-        if (setup->links[i] != NULL) {
-            setup_probe_link(group, i, zeros);
-        }
-    }
+    mcast_links_probe(&setup->links);
     setup->deadline = now + (setup_first_wait << setup->round);
     setup->state = SETUP_PROBING;
-}
-
-static void setup_on_datagram(mcast_group_t *group, unsigned index, const uct_datagram_t *datagram)
-{
-    setup_t *setup = group->setup;
-    mcast_header_t header;
-
-    if (!mcast_read_header(&group->flow.counters, group->params.secret, datagram->header,
-                           datagram->length, &header)) {
-        return;
-    }
-
-    /* Every member may be the root, so it must be able to send what it hears. */
-    size_t size = datagram->length - sizeof(header);
-    if (header.kind == MCAST_PACKET_PROBE && header.seq < SETUP_CANDIDATES &&
-        size <= setup->links[index]->max_payload && setup->heard[header.seq].size == 0) {
-        setup->heard[header.seq].size = size;
-        setup->heard[header.seq].link = index;
-    }
-}
-
-static void setup_read_link(mcast_group_t *group, unsigned index)
-{
-    uct_group_link_t *link = group->setup->links[index];
-    uct_datagram_t datagram;
-
-    for (unsigned i = 0; i < SETUP_READ_LIMIT && link->provider->receive(link, &datagram); i++) {
-        setup_on_datagram(group, index, &datagram);
-    }
-    if (link->provider->release != NULL) {
-        link->provider->release(link);
-    }
 }
 
 static void setup_merge(setup_report_t *into, const setup_report_t *report)
 {
     into->culprit = (uint32_t)ucs_min(into->culprit, report->culprit);
-    for (unsigned i = 0; i < SETUP_CANDIDATES; i++) {
+    for (unsigned i = 0; i < MCAST_CANDIDATES; i++) {
         into->capacity[i] = (uint16_t)ucs_min(into->capacity[i], report->capacity[i]);
     }
 }
@@ -283,22 +129,16 @@ static void setup_add_own_report(mcast_group_t *group)
 {
     setup_t *setup = group->setup;
     setup_report_t own = {.culprit = group->params.rank};
-    bool joined = false;
+    bool joined = mcast_links_listen(&setup->links, &group->flow.counters);
 
-    for (unsigned i = 0; i < setup->link_count; i++) {
-        if (setup->links[i] != NULL) {
-            joined = true;
-            setup_read_link(group, i);
-        }
-    }
-    for (unsigned i = 0; joined && i < SETUP_CANDIDATES; i++) {
-        size_t size = setup->heard[i].size;
+    for (unsigned i = 0; joined && i < MCAST_CANDIDATES; i++) {
+        size_t size = setup->links.heard[i].size;
         if (setup->round == 0) {
             own.capacity[i] = UINT16_MAX;
         } else if (size != 0) {
             size_t wanted = ucs_div_round_up(setup_settings(group)->mcast.window, size);
             own.capacity[i] = (uint16_t)ucs_min(ucs_min(wanted, MCAST_WINDOW_MAX),
-                                                setup->links[setup->heard[i].link]->capacity);
+                                                (*setup->links.heard[i].link)->capacity);
         }
         if (own.capacity[i] != 0) {
             own.culprit = setup_nobody;
@@ -327,7 +167,7 @@ static void setup_ask(mcast_group_t *group)
 static void setup_accept(mcast_group_t *group, const setup_verdict_t *verdict)
 {
     setup_t *setup = group->setup;
-    uct_group_link_t **link = &setup->links[setup->heard[verdict->candidate].link];
+    uct_group_link_t **link = setup->links.heard[verdict->candidate].link;
     ucpx_group_counters_t counters = group->flow.counters;
     /* Numbers begin shortly before the wrap, so that every group of some age has been over it. */
     mcast_flow_params_t params = {
@@ -336,7 +176,7 @@ static void setup_accept(mcast_group_t *group, const setup_verdict_t *verdict)
         .first_seq = UINT32_MAX - (uint32_t)(group->params.secret % MCAST_WINDOW_MAX),
         .size = group->params.size,
         .rank = group->params.rank,
-        .packet_size = setup->heard[verdict->candidate].size,
+        .packet_size = setup->links.heard[verdict->candidate].size,
         .window = verdict->window,
         .timeout = mcast_nanoseconds(setup_settings(group)->mcast.timeout)};
 
@@ -381,10 +221,10 @@ static void setup_judge(mcast_group_t *group, uint64_t now)
     setup_verdict_t verdict = {.culprit = setup->report.culprit, .rounds = setup->round};
     bool is_best = true;
 
-    for (unsigned i = 0; setup->round > 0 && verdict.window == 0 && i < SETUP_CANDIDATES; i++) {
+    for (unsigned i = 0; setup->round > 0 && verdict.window == 0 && i < MCAST_CANDIDATES; i++) {
         verdict.candidate = i;
         verdict.window = setup->report.capacity[i];
-        is_best &= verdict.window != 0 || setup->heard[i].size == 0;
+        is_best &= verdict.window != 0 || setup->links.heard[i].size == 0;
     }
 
     uint64_t waited = (setup_first_wait << setup->round) - setup_first_wait;
@@ -421,7 +261,7 @@ static bool setup_on_verdict(mcast_group_t *group, const void *body, size_t leng
         return false;
     }
     memcpy(&verdict, body, sizeof(verdict));
-    if (verdict.window != 0 && (setup->round == 0 || verdict.candidate >= SETUP_CANDIDATES ||
+    if (verdict.window != 0 && (setup->round == 0 || verdict.candidate >= MCAST_CANDIDATES ||
                                 verdict.window > setup->report.capacity[verdict.candidate])) {
         return false;
     }
@@ -461,11 +301,8 @@ void mcast_setup_advance(mcast_group_t *group, uint64_t now)
         return;
     }
 
-    if (setup->state == SETUP_JOINING && setup_joins_ended(setup, now)) {
-        if (group->params.flags & UCPX_GROUP_FLAG_ONLY_FAST) {
-            setup_leave_slow_links(group);
-        }
-        setup->state = SETUP_GATHERING;
+    if (setup->state == SETUP_JOINING && mcast_links_joined(&setup->links, now < setup->deadline)) {
+        setup_end_joining(group);
     }
     if (setup->state == SETUP_PROBING && now >= setup->deadline) {
         setup_ask(group);

@@ -62,6 +62,7 @@ typedef struct {
 
 struct uct_group_provider {
     const char *name;
+    bool uses_sockets; /* its datagrams pass through the kernel */
 
     /* Says why it fails at the diag level at most, since other links may do. */
     ucs_status_t (*join)(const uct_group_spec_t *spec, const uct_group_place_t *place,

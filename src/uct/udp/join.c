@@ -137,6 +137,7 @@ static bool udp_arm(uct_group_link_t *link)
 
 const uct_group_provider_t uct_udp_provider = {
     .name = "udp",
+    .uses_sockets = true,
     .join = udp_join,
     .leave = udp_leave,
     .send = udp_send,
