@@ -188,17 +188,43 @@ static ucs_status_t resource_open(ucp_resource_t *resource, const ucp_settings_t
     return status;
 }
 
+static bool devices_have(const uct_tl_resource_desc_t *devices, unsigned count, const char *name)
+{
+    for (unsigned i = 0; i < count; i++) {
+        if (ucs_text_equal_in_any_case(devices[i].dev_name, name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool resources_have_device(const ucp_context_t *context, const char *name)
 {
     for (unsigned tl = 0; tl < context->tl_count; tl++) {
         const ucp_resource_t *resource = &context->resources[tl];
-        for (unsigned i = 0; i < resource->device_count; i++) {
-            if (ucs_text_equal_in_any_case(resource->devices[i].dev_name, name)) {
-                return true;
-            }
+        if (devices_have(resource->devices, resource->device_count, name)) {
+            return true;
         }
     }
     return false;
+}
+
+/* Whether any transport finds this network device here, even one that UCX_TLS excludes. */
+static bool machine_has_device(const ucp_context_t *context, const char *name)
+{
+    bool found = false;
+
+    for (unsigned tl = 0; tl < context->tl_count && !found; tl++) {
+        const uct_component_t *component = context->resources[tl].component;
+        uct_tl_resource_desc_t *devices;
+        unsigned count;
+        if (component->tl.device_type == UCT_DEVICE_TYPE_NET &&
+            uctx_component_devices(component, &devices, &count) == UCS_OK) {
+            found = devices_have(devices, count, name);
+            free(devices);
+        }
+    }
+    return found;
 }
 
 /* Lists the network devices of the transports that are allowed, each once, as "a, b". */
@@ -225,16 +251,22 @@ static void resources_list_devices(const ucp_context_t *context, char *text, siz
     }
 }
 
-/* One job script serves nodes with different devices, so a missing one is not an error. */
+/*
+ * One job script serves nodes with different devices, so a missing one is not an error. One that
+ * only UCX_TLS rules out may be meant for multicast, unless that leaves no network for messages.
+ */
 static void resources_warn_of_missing_devices(const ucp_context_t *context)
 {
     const ucp_settings_t *settings = context->config->settings;
     bool wanted = false;
+    bool networked = false;
 
     for (unsigned tl = 0; tl < context->tl_count; tl++) {
         const uct_tl_t *transport = &context->resources[tl].component->tl;
-        wanted |= transport->device_type == UCT_DEVICE_TYPE_NET &&
-                  transport_is_allowed(&settings->tls, transport);
+        if (transport->device_type == UCT_DEVICE_TYPE_NET) {
+            wanted |= transport_is_allowed(&settings->tls, transport);
+            networked |= context->resources[tl].absent == NULL;
+        }
     }
     if (!wanted || settings->net_devices.mode != UCS_CONFIG_ALLOW_LIST_ALLOW) {
         return;
@@ -242,7 +274,8 @@ static void resources_warn_of_missing_devices(const ucp_context_t *context)
 
     for (unsigned i = 0; i < settings->net_devices.array.count; i++) {
         const char *name = settings->net_devices.array.names[i];
-        if (!resources_have_device(context, name)) {
+        if (!resources_have_device(context, name) &&
+            !(networked && machine_has_device(context, name))) {
             char known[512];
             resources_list_devices(context, known, sizeof(known));
             ucs_warn("UCX_NET_DEVICES names '%s', which is not available; the devices are: %s",

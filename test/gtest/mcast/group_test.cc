@@ -388,6 +388,17 @@ TEST_P(Mcast, BadSettingsAreNamed)
     EXPECT_THAT(log.text(), HasSubstr("UCX_MCAST_TLS: 'tcp'"));
 }
 
+TEST_P(Mcast, ADeviceThatOnlyMulticastUsesGetsNoWarning)
+{
+    if (!in_guest()) {
+        GTEST_SKIP() << "it needs a device that tcp lacks";
+    }
+    LogCapture log;
+    add_workers(2);
+    ready_team();
+    EXPECT_THAT(log.text(), testing::Not(HasSubstr("UCX_NET_DEVICES")));
+}
+
 TEST_P(Mcast, BadArgumentsAreRefused)
 {
     add_workers(2);
