@@ -2,126 +2,13 @@
 
 /* Applying UCX_TLS and the device lists to the transports that the machine has. */
 #include <ucp/core/context.h>
+#include <ucp/core/tls.h>
 
 #include <ucs/log/log.h>
 #include <ucs/type/text.h>
 
 #include <stdlib.h>
 #include <string.h>
-
-/* Job scripts name these, so they are no mistake, though nothing here answers to them. */
-static const char *const foreign_transports[] = {
-    "cuda",     "cuda_copy", "cuda_ipc",  "dc",        "dc_mlx5",  "dc_x",      "gdr_copy",
-    "gga",      "gga_mlx5",  "ib",        "knem",      "rc",       "rc_gda",    "rc_mlx5",
-    "rc_v",     "rc_verbs",  "rc_x",      "rdmacm",    "rocm",     "rocm_copy", "rocm_ipc",
-    "rocm_gdr", "sockcm",    "srd",       "ud",        "ud_mlx5",  "ud_v",      "ud_verbs",
-    "ud_x",     "ugni",      "ugni_rdma", "ugni_smsg", "ugni_udt", "xpmem",     "ze",
-    "ze_copy",  "ze_ipc",    NULL};
-
-/* An entry of UCX_TLS may begin with a backslash, and end with ":aux". */
-static bool entry_is(const char *entry, const char *name)
-{
-    entry += entry[0] == '\\';
-    size_t length = strlen(name);
-    return strncmp(entry, name, length) == 0 &&
-           (entry[length] == '\0' || strcmp(entry + length, ":aux") == 0);
-}
-
-static bool entry_is_one_of(const char *entry, const char *const *names)
-{
-    while (names != NULL && *names != NULL && !entry_is(entry, *names)) {
-        names++;
-    }
-    return names != NULL && *names != NULL;
-}
-
-/* A backslash asks for the name itself, and not for what it is an alias of. */
-static bool entry_means(const char *entry, const uct_tl_t *tl)
-{
-    return entry_is(entry, tl->name) || (entry[0] != '\\' && entry_is_one_of(entry, tl->aliases));
-}
-
-static bool list_has(const ucs_config_names_array_t *list, const char *name)
-{
-    for (unsigned i = 0; i < list->count; i++) {
-        if (entry_is(list->names[i], name)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* The variant that an entry, or a device's `tl_name`, stands for; or NULL. */
-static const uct_tl_variant_t *entry_variant(const char *entry, const uct_tl_t *tl)
-{
-    for (const uct_tl_variant_t *variant = tl->variants; variant != NULL && variant->name != NULL;
-         variant++) {
-        if (entry_is(entry, variant->name) || entry_is(entry, variant->alias)) {
-            return variant;
-        }
-    }
-    return NULL;
-}
-
-static bool variant_is_allowed(const ucs_config_allow_list_t *list, const uct_tl_t *tl,
-                               const uct_tl_variant_t *variant)
-{
-    bool allows = list->mode == UCS_CONFIG_ALLOW_LIST_ALLOW;
-    bool listed = false;
-
-    for (unsigned i = 0; i < list->array.count; i++) {
-        listed |= entry_means(list->array.names[i], tl) ||
-                  entry_variant(list->array.names[i], tl) == variant ||
-                  (allows && entry_is_one_of(list->array.names[i], tl->parts));
-    }
-    return listed == allows;
-}
-
-static bool transport_is_allowed(const ucs_config_allow_list_t *list, const uct_tl_t *tl)
-{
-    bool negated = list->mode != UCS_CONFIG_ALLOW_LIST_ALLOW;
-
-    if (tl->variants != NULL) {
-        const uct_tl_variant_t *variant = tl->variants;
-        while (variant->name != NULL && !variant_is_allowed(list, tl, variant)) {
-            variant++;
-        }
-        return variant->name != NULL;
-    }
-    for (unsigned i = 0; i < list->array.count; i++) {
-        if (entry_means(list->array.names[i], tl)) {
-            return !negated;
-        }
-    }
-    for (const char *const *part = tl->parts; part != NULL && *part != NULL; part++) {
-        if (list_has(&list->array, *part) != negated) {
-            return true;
-        }
-    }
-    return negated && tl->parts == NULL;
-}
-
-static ucs_status_t check_transport_name(const ucp_context_t *context, const char *entry)
-{
-    char accepted[128] = "";
-
-    for (unsigned i = 0; i < context->tl_count; i++) {
-        const uct_tl_t *tl = &context->resources[i].component->tl;
-        if (entry_means(entry, tl) || entry_is_one_of(entry, tl->parts) ||
-            entry_variant(entry, tl) != NULL) {
-            return UCS_OK;
-        }
-        ucs_text_append(accepted, sizeof(accepted), "%s, ", tl->name);
-    }
-
-    if (entry_is_one_of(entry, foreign_transports)) {
-        ucs_diag("UCX_TLS names '%s', which is not available", entry);
-        return UCS_OK;
-    }
-    ucs_error("invalid UCX_TLS: '%s' is no transport; accepted are %sall, and UCX's names", entry,
-              accepted);
-    return UCS_ERR_INVALID_PARAM;
-}
 
 static void resource_choose_devices(ucp_resource_t *resource, const ucp_settings_t *settings)
 {
@@ -143,9 +30,8 @@ static void resource_choose_devices(ucp_resource_t *resource, const ucp_settings
     unsigned variants_left_out = 0;
     resource->device_count = 0;
     for (unsigned i = 0; i < found; i++) {
-        const uct_tl_t *tl = &resource->component->tl;
-        const uct_tl_variant_t *variant = entry_variant(resource->devices[i].tl_name, tl);
-        if (variant != NULL && !variant_is_allowed(&settings->tls, tl, variant)) {
+        if (!ucp_tls_allows_device(&settings->tls, &resource->component->tl,
+                                   &resource->devices[i])) {
             variants_left_out++;
         } else if (ucs_config_allows(list, resource->devices[i].dev_name)) {
             resource->devices[resource->device_count++] = resource->devices[i];
@@ -162,7 +48,7 @@ static ucs_status_t resource_open(ucp_resource_t *resource, const ucp_settings_t
 {
     const uct_component_t *component = resource->component;
 
-    if (!transport_is_allowed(&settings->tls, &component->tl)) {
+    if (!ucp_tls_allows(&settings->tls, &component->tl)) {
         resource->absent = "UCX_TLS excludes it";
         return UCS_OK;
     }
@@ -236,7 +122,7 @@ static void resources_list_devices(const ucp_context_t *context, char *text, siz
         uct_tl_resource_desc_t *devices;
         unsigned count;
         if (component->tl.device_type != UCT_DEVICE_TYPE_NET ||
-            !transport_is_allowed(&context->config->settings->tls, &component->tl) ||
+            !ucp_tls_allows(&context->config->settings->tls, &component->tl) ||
             uctx_component_devices(component, &devices, &count) != UCS_OK) {
             continue;
         }
@@ -264,7 +150,7 @@ static void resources_warn_of_missing_devices(const ucp_context_t *context)
     for (unsigned tl = 0; tl < context->tl_count; tl++) {
         const uct_tl_t *transport = &context->resources[tl].component->tl;
         if (transport->device_type == UCT_DEVICE_TYPE_NET) {
-            wanted |= transport_is_allowed(&settings->tls, transport);
+            wanted |= ucp_tls_allows(&settings->tls, transport);
             networked |= context->resources[tl].absent == NULL;
         }
     }
@@ -309,13 +195,10 @@ static ucs_status_t resources_check_for_messages(const ucp_context_t *context)
 ucs_status_t ucp_resources_open(ucp_context_t *context)
 {
     const ucp_settings_t *settings = context->config->settings;
-    ucs_status_t status = UCS_OK;
+    ucs_status_t status = ucp_tls_check(&settings->tls);
 
     for (const uct_component_t *const *component = uctx_components(); *component; component++) {
         context->resources[context->tl_count++].component = *component;
-    }
-    for (unsigned i = 0; status == UCS_OK && i < settings->tls.array.count; i++) {
-        status = check_transport_name(context, settings->tls.array.names[i]);
     }
     for (unsigned tl = 0; status == UCS_OK && tl < context->tl_count; tl++) {
         status = resource_open(&context->resources[tl], settings, context->config->tl[tl]);
