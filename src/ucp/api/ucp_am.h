@@ -79,6 +79,7 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
 /**
  * Moves a message's data into @a buffer, and consumes @a data_desc, which a handler was given with
  * the DATA or RNDV flag. For a rendezvous it returns a request, and calls back later.
+ * A failure consumes the descriptor too, except for UCS_ERR_NO_RESOURCE.
  */
 ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data_desc, void *buffer,
                                       size_t count, const ucp_request_param_t *param);

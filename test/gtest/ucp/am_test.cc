@@ -275,6 +275,20 @@ TEST_P(Am, HandlersErrorEndsTheRendezvousAtTheSender)
     EXPECT_TRUE(same(fetch->buffer.content(), pattern(50000)));
 }
 
+TEST_P(Am, FetchThatCannotStartStillEndsTheRendezvous)
+{
+    handle(receiver(), ID);
+    AmSend send(ep(), ID, {}, pattern(50000), UCP_AM_SEND_FLAG_RNDV);
+    void *descriptor = next().data;
+
+    LogCapture log;
+    Op fetch;
+    fetch = ucp_am_recv_data_nbx(receiver().worker, descriptor, &fetch, SIZE_MAX,
+                                 fetch.datatype(ucp_dt_make_contig(8)).length_param());
+    EXPECT_EQ(fetch.status, UCS_ERR_INVALID_PARAM);
+    EXPECT_EQ(wait(send), UCS_ERR_INVALID_PARAM);
+}
+
 TEST_P(Am, MessagesWithNoHandlerAreDroppedWithOneWarning)
 {
     handle(receiver(), ID);
