@@ -69,7 +69,8 @@ static ucs_status_ptr_t close_ep(ucp_ep_t *ep, ucp_request_t *request,
                        ? ucp_ep_abort_requests(ep, failure != UCS_OK ? failure : UCS_ERR_CANCELED)
                        : ucp_stream_ep_abort(ep, UCS_ERR_CANCELED);
     if (!ucs_list_is_empty(&ep->held) || (ucp_ep_is_paused(ep) && !aborted_all)) {
-        return ucp_request_start(request, ep, close_begin_late, NULL, param);
+        /* A close cannot be tried again, so it waits even with UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL. */
+        return ucp_request_start(request, ep, close_begin_late, NULL, &(ucp_request_param_t){0});
     }
 
     close_tell_partner(ep);

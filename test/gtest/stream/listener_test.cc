@@ -376,6 +376,20 @@ TEST_P(Listener, WorkersFlushWaitsForHeldMessagesAsTheEndpointsDoes)
     EXPECT_TRUE(reads(Read(server, 10), pattern(10)));
 }
 
+TEST_P(Listener, CloseThatHasToWaitGoesOnThoughItWasWantedAtOnce)
+{
+    ucp_ep_h client = dial(listen());
+    Write write(client, pattern(10));
+    Op close;
+    close = ucp_ep_close_nbx(client, close.attr(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL).param());
+    ASSERT_FALSE(close.done());
+
+    EXPECT_TRUE(reads(Read(accept(), 10), pattern(10)));
+    EXPECT_EQ(wait(close), UCS_OK);
+    EXPECT_EQ(wait(write), UCS_OK);
+    EXPECT_EQ(failure(server_failures), UCS_ERR_CONNECTION_RESET);
+}
+
 TEST_P(Listener, CloseThatWaitsForAcceptanceEndsWithRejection)
 {
     ucp_ep_h client = dial(listen());
