@@ -140,17 +140,6 @@ TEST_P(Mcast, BadSettingsAreNamed)
     EXPECT_THAT(log.text(), HasSubstr("UCX_MCAST_TLS: 'tcp'"));
 }
 
-TEST_P(Mcast, ADeviceThatOnlyMulticastUsesGetsNoWarning)
-{
-    if (!in_guest()) {
-        GTEST_SKIP() << "it needs a device that tcp lacks";
-    }
-    LogCapture log;
-    add_workers(2);
-    ready_team();
-    EXPECT_THAT(log.text(), testing::Not(HasSubstr("UCX_NET_DEVICES")));
-}
-
 TEST_P(Mcast, BadArgumentsAreRefused)
 {
     add_workers(2);
@@ -272,6 +261,22 @@ TEST_P(Mcast, WorksForMembersThatSleep)
         expect_done(broadcast);
         set_loss(team, loss);
     }
+}
+
+/* Only the guest has a device that tcp lacks. */
+class McastOnAdapters : public Mcast
+{
+};
+
+INSTANTIATE_OVER(McastOnAdapters, std::vector(in_guest() ? 1 : 0, tcp()));
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(McastOnAdapters);
+
+TEST_P(McastOnAdapters, ADeviceThatOnlyMulticastUsesGetsNoWarning)
+{
+    LogCapture log;
+    add_workers(2);
+    ready_team();
+    EXPECT_THAT(log.text(), testing::Not(HasSubstr("UCX_NET_DEVICES")));
 }
 
 /* ---- Through libucc ---- */
