@@ -153,7 +153,7 @@ static void shm_chan_read_socket(shm_chan_t *chan, int fd)
         }
         shm_packet_release(&packet);
     }
-    shm_rx_wake(chan);
+    shm_bell_wake(chan);
 }
 
 static unsigned shm_socket_on_input(uct_watch_t *watch, uint32_t events)
@@ -341,8 +341,7 @@ ucs_status_t shm_listen(shm_iface_t *iface)
 
 void shm_chan_wake_peer(shm_chan_t *chan)
 {
-    /* If the socket is full the peer has wake-ups enough, and if it has closed the watch says so.
-     */
+    /* A full socket holds wake-ups enough, and the watch tells of a closed one. */
     if (chan->tx.open || chan->rx.ring != NULL) {
         send(chan->sockets[0].watch.fd, "", 1, MSG_NOSIGNAL);
     }
@@ -363,7 +362,7 @@ void shm_chan_init(uct_chan_t *base)
     }
     chan->tx.ring_fd = -1;
     ucs_list_init(&chan->tx.blocked);
-    ucs_list_init(&chan->rx.link);
+    ucs_list_init(&chan->rx.bell_link);
     uct_timer_init(&chan->retry, shm_chan_on_retry);
     uct_task_init(&chan->hangup, shm_chan_run_hangup);
 }

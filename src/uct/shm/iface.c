@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 enum {
-    SHM_POLL_BATCH = 64
+    SHM_SWEEP_HARVESTS = 16
 };
 
 typedef struct {
@@ -31,13 +31,16 @@ static unsigned shm_iface_poll(uct_poller_t *poller)
     unsigned count = 0;
 
     if (ucs_unlikely(atomic_load_explicit(&iface->inbox->doorbell, memory_order_relaxed) != 0)) {
-        shm_rx_answer_doorbell(iface);
+        count = shm_bell_answer(iface);
     }
     ucs_list_for_each (link, &iface->awake) {
         shm_chan_t *chan = ucs_container_of(link, shm_chan_t, rx.link);
         if (shm_rx_has_cell(&chan->rx)) {
             count += shm_rx_read(chan, SHM_POLL_BATCH);
         }
+    }
+    if (count != 0 && ++iface->harvests % SHM_SWEEP_HARVESTS == 0) {
+        shm_bell_sweep(iface);
     }
     ucs_list_for_each_safe (link, &iface->blocked) {
         count += shm_tx_resume(ucs_container_of(link, shm_chan_t, tx.blocked));
@@ -52,7 +55,7 @@ static void shm_iface_tick(uct_poller_t *poller)
     ucs_list_for_each (link, &iface->super.chans) {
         shm_chan_t *chan = shm_chan(ucs_container_of(link, uct_chan_t, link));
         if (chan->rx.ring != NULL) {
-            shm_rx_tick(chan);
+            shm_bell_tick(chan);
         }
         if (chan->tx.holding.count > 0) {
             shm_tx_refresh(chan);
@@ -157,7 +160,7 @@ static ucs_status_t shm_iface_open(uct_base_iface_t *base, const uct_iface_spec_
     ucs_list_init(&iface->awake);
     ucs_list_init(&iface->blocked);
     for (int bit = 0; bit < SHM_BELL_BITS; bit++) {
-        ucs_list_init(&iface->asleep[bit]);
+        ucs_list_init(&iface->bells[bit]);
     }
     shm_iface_describe(base, spec);
 

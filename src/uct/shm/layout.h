@@ -20,13 +20,15 @@
 #include <stdatomic.h>
 
 enum {
-    SHM_VERSION = 0x4c770001,
+    SHM_VERSION = 0x4c770002,
     SHM_CELL_BYTES = 56,
     SHM_CELL_HEADER = 40,
     SHM_MAX_CELLS = 32768, /* so that a 16-bit stamp tells one lap from the next */
     SHM_MIN_DATA = 2 * UCT_CHAN_MAX_HEADER,
     SHM_MAX_DATA = 64 * UCS_MIB,
     SHM_BLOCK = 32 * UCS_KIB,
+    SHM_BELL_BITS = 64,
+    SHM_BELL_WANTED = SHM_BELL_BITS,
     SHM_MAX_POOL = 1024 * UCS_MIB,
     SHM_POOL_OFFSET = 64 * UCS_KIB, /* in the segment; a multiple of every page size */
     SHM_APART = 2 * UCS_CACHE_LINE  /* processors fetch lines in pairs */
@@ -69,8 +71,8 @@ typedef struct {
     /* Written by the receiver after each batch, and read by the sender only when short of room. */
     _Alignas(SHM_APART) _Atomic uint64_t credit;
     /*
-     * The receiver changes this when it stops polling the ring, and the sender then sets one bit,
-     * `bell % 64`, in the receiver's doorbell. The sender reads it after every message.
+     * 0, or SHM_BELL_WANTED with the number of a bit in the receiver's doorbell. The sender reads
+     * it after every cell, and then sets that bit.
      */
     _Alignas(SHM_APART) _Atomic uint32_t bell;
     _Atomic uint32_t starved; /* the sender sleeps until there is room */

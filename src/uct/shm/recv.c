@@ -4,8 +4,7 @@
  * The receiver's side of a ring.
  *
  * The sender can write to the ring at any moment, so each field is read once, and checked before
- * it is used. A ring that stays empty for a whole tick goes to sleep: it costs the poll nothing,
- * and its sender rings the doorbell with the next message.
+ * it is used.
  */
 #include <uct/shm/shm.h>
 
@@ -47,9 +46,8 @@ ucs_status_t shm_rx_attach(shm_chan_t *chan, const shm_sizes_t *sizes, int ring_
 
     rx->next = rx->ring->cells;
     rx->data = UCS_PTR_BYTE_OFFSET(rx->ring, shm_ring_data_offset(sizes));
-    rx->bell = iface->rings_received++ % SHM_BELL_BITS;
     chan->super.remote_words = rx->ring->words;
-    shm_rx_wake(chan);
+    shm_bell_attach(chan);
     uct_poller_start(iface->super.worker, &iface->poller);
     return UCS_OK;
 }
@@ -58,7 +56,7 @@ void shm_rx_cleanup(shm_chan_t *chan)
 {
     shm_rx_t *rx = &chan->rx;
 
-    ucs_list_unlink(&rx->link);
+    shm_bell_detach(chan);
     if (rx->ring != NULL) {
         munmap(rx->ring, shm_ring_size(&rx->sizes));
     }
@@ -173,64 +171,4 @@ unsigned shm_rx_read(shm_chan_t *chan, unsigned max_cells)
     }
     shm_rx_give_credit(chan);
     return count;
-}
-
-void shm_rx_wake(shm_chan_t *chan)
-{
-    if (chan->rx.ring != NULL) {
-        ucs_list_remove(&chan->rx.link);
-        ucs_list_append(&shm_iface_of(chan)->awake, &chan->rx.link);
-        chan->rx.asleep = false;
-    }
-}
-
-/* Asks the sender to ring with its next cell. The caller then has to look for one that came first.
- */
-static void shm_rx_set_bell(shm_rx_t *rx)
-{
-    rx->bell += SHM_BELL_BITS;
-    atomic_store_explicit(&rx->ring->bell, rx->bell, memory_order_relaxed);
-    /* Pairs with the fence in shm_tx_notify(). */
-    atomic_thread_fence(memory_order_seq_cst);
-}
-
-void shm_rx_answer_doorbell(shm_iface_t *iface)
-{
-    uint64_t bits = atomic_exchange(&iface->inbox->doorbell, 0);
-
-    for (; bits != 0; bits &= bits - 1) {
-        ucs_list_for_each_safe (link, &iface->asleep[__builtin_ctzll(bits)]) {
-            shm_chan_t *chan = ucs_container_of(link, shm_chan_t, rx.link);
-            if (!shm_rx_has_cell(&chan->rx)) {
-                /* A sender that was held up may have spent its bell on a cell long since read. */
-                shm_rx_set_bell(&chan->rx);
-            }
-            if (shm_rx_has_cell(&chan->rx)) {
-                shm_rx_wake(chan);
-            }
-        }
-    }
-}
-
-static void shm_rx_put_to_sleep(shm_chan_t *chan)
-{
-    shm_rx_t *rx = &chan->rx;
-
-    shm_rx_set_bell(rx);
-    ucs_list_remove(&rx->link);
-    ucs_list_append(&shm_iface_of(chan)->asleep[rx->bell % SHM_BELL_BITS], &rx->link);
-    rx->asleep = true;
-}
-
-void shm_rx_tick(shm_chan_t *chan)
-{
-    shm_rx_t *rx = &chan->rx;
-
-    if (!rx->asleep && rx->tail.cells == rx->tail_at_tick) {
-        shm_rx_put_to_sleep(chan);
-    }
-    if (rx->asleep && shm_rx_has_cell(rx)) {
-        shm_rx_wake(chan);
-    }
-    rx->tail_at_tick = rx->tail.cells;
 }

@@ -115,13 +115,12 @@ static UCS_F_NOINLINE void shm_tx_notify(shm_chan_t *chan)
     shm_tx_t *tx = &chan->tx;
     shm_inbox_t *inbox = chan->rx.inbox;
 
-    /* Pairs with the fences in shm_rx_tick() and shm_iface_arm(). */
+    /* Pairs with the fences in bell_review() and shm_iface_arm(). */
     atomic_thread_fence(memory_order_seq_cst);
     uint32_t bell = atomic_load_explicit(&tx->ring->bell, memory_order_relaxed);
-    if (bell != tx->bell && inbox != NULL) {
+    if (bell != 0 && inbox != NULL) {
         atomic_fetch_or(&inbox->doorbell, UINT64_C(1) << bell % SHM_BELL_BITS);
     }
-    tx->bell = bell;
 
     /* Until the peer's hello has been read, the socket has to do for both. */
     if (inbox == NULL || (atomic_load(&inbox->armed) && atomic_exchange(&inbox->armed, 0))) {
@@ -129,10 +128,7 @@ static UCS_F_NOINLINE void shm_tx_notify(shm_chan_t *chan)
     }
 }
 
-/*
- * With a peer that never sleeps there is no fence here, so a bell set at this very moment can be
- * missed. The receiver's next tick then finds the cell.
- */
+/* With a peer that never sleeps there is no fence here; bell.c allows for that. */
 static inline void shm_tx_publish(shm_chan_t *chan, shm_cell_t *cell)
 {
     shm_tx_t *tx = &chan->tx;
@@ -141,7 +137,7 @@ static inline void shm_tx_publish(shm_chan_t *chan, shm_cell_t *cell)
     atomic_store_explicit(&cell->stamp, (uint16_t)++tx->head.cells, memory_order_release);
     ucs_prefetch_for_write(&tx->ring->cells[(tx->head.cells + SHM_CELLS_AHEAD) & (tx->cells - 1)]);
     if (ucs_unlikely(tx->peer_sleeps ||
-                     atomic_load_explicit(&tx->ring->bell, memory_order_relaxed) != tx->bell)) {
+                     atomic_load_explicit(&tx->ring->bell, memory_order_relaxed) != 0)) {
         shm_tx_notify(chan);
     }
 }

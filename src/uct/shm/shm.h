@@ -7,7 +7,8 @@
  *   connect.c  the Unix sockets, which bring a peer's memory, its wake-ups and news of its end
  *   send.c     the sender's side of a ring
  *   pool.c     the blocks that carry bulk data
- *   recv.c     the receiver's side, and putting idle rings to sleep
+ *   recv.c     the receiver's side
+ *   bell.c     which rings a poll looks at, and the doorbell for the rest
  *   md.c       memory that peers reach by loads and stores
  */
 #ifndef UCT_SHM_SHM_H
@@ -19,7 +20,7 @@
 #define SHM_NO_BLOCK UINT32_MAX
 
 enum {
-    SHM_BELL_BITS = 64,
+    SHM_POLL_BATCH = 64,        /* cells from one ring in one poll */
     SHM_MAX_SHORT = 2 * UCS_KIB /* goes in one piece */
 };
 
@@ -48,7 +49,6 @@ typedef struct {
     shm_cursor_t head;   /* where the next cell and the next data go */
     shm_cursor_t credit; /* as last read */
     uint32_t cells;
-    uint32_t bell;    /* the last value that was answered */
     bool peer_sleeps; /* so every message needs a fence */
     bool open;        /* the hello has gone, so what is written will arrive */
     uint32_t data_size;
@@ -58,17 +58,26 @@ typedef struct {
     int ring_fd;        /* until the hello has gone */
 } shm_tx_t;
 
+typedef enum {
+    SHM_RX_ASLEEP,
+    SHM_RX_DROWSY,
+    SHM_RX_AWAKE
+} shm_rx_state_t;
+
 typedef struct {
-    ucs_list_t link;  /* in iface->awake, or in one of iface->asleep */
+    ucs_list_t link;  /* in iface->awake, unless it is asleep */
     shm_cell_t *next; /* the cell to read */
     shm_cursor_t tail;
     shm_ring_t *ring; /* NULL until the peer's hello */
     shm_sizes_t sizes;
     const char *data;
-    shm_inbox_t *inbox; /* the start of the peer's segment */
+    shm_inbox_t *inbox;   /* the start of the peer's segment */
+    ucs_list_t bell_link; /* in iface->bells[bit] */
+    shm_rx_state_t state;
+    uint8_t bit;
+    uint32_t rang_at; /* iface->harvests, when the doorbell last led to a cell */
     uint32_t tail_at_tick;
-    bool asleep;
-    uint32_t bell;
+    uint32_t tail_at_sweep;
 } shm_rx_t;
 
 typedef struct {
@@ -97,12 +106,14 @@ typedef struct {
     shm_inbox_t *inbox;
     ucs_list_t awake;   /* the rings that every poll reads */
     ucs_list_t blocked; /* the channels that wait for room */
+    uint32_t harvests;  /* counts the polls that have found cells */
+    uint32_t awake_count;
     shm_pool_t pool;
     shm_sizes_t sizes;
     int segment_fd;
     uint32_t rings_received;
     uct_door_t door;
-    ucs_list_t asleep[SHM_BELL_BITS];
+    ucs_list_t bells[SHM_BELL_BITS]; /* all rings, by their bit in the doorbell */
 } shm_iface_t;
 
 static inline shm_chan_t *shm_chan(uct_chan_t *chan)
@@ -165,8 +176,14 @@ void shm_pool_give_back(shm_pool_t *pool, shm_holding_t *holding, uint32_t cells
 ucs_status_t shm_rx_attach(shm_chan_t *chan, const shm_sizes_t *sizes, int ring_fd, int segment_fd);
 void shm_rx_cleanup(shm_chan_t *chan);
 unsigned shm_rx_read(shm_chan_t *chan, unsigned max_cells);
-void shm_rx_wake(shm_chan_t *chan);
-void shm_rx_answer_doorbell(shm_iface_t *iface);
-void shm_rx_tick(shm_chan_t *chan);
+
+/* bell.c */
+void shm_bell_attach(shm_chan_t *chan);
+void shm_bell_detach(shm_chan_t *chan);
+void shm_bell_wake(shm_chan_t *chan);
+/* Reads the sleeping rings whose senders have rung, and returns the number of cells. */
+unsigned shm_bell_answer(shm_iface_t *iface);
+void shm_bell_sweep(shm_iface_t *iface);
+void shm_bell_tick(shm_chan_t *chan);
 
 #endif

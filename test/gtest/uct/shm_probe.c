@@ -41,7 +41,7 @@ void shm_probe_forge(uct_chan_t *chan, shm_forgery_t forgery)
 
 bool shm_probe_is_asleep(uct_chan_t *chan)
 {
-    return shm_chan(chan)->rx.asleep;
+    return shm_chan(chan)->rx.state == SHM_RX_ASLEEP;
 }
 
 size_t shm_probe_bytes_held(uct_chan_t *chan)
@@ -63,8 +63,17 @@ void shm_probe_ring_late(uct_chan_t *chan)
 {
     shm_tx_t *tx = &shm_chan(chan)->tx;
 
-    tx->bell = tx->ring->bell;
-    shm_chan(chan)->rx.inbox->doorbell |= UINT64_C(1) << tx->bell % SHM_BELL_BITS;
+    shm_chan(chan)->rx.inbox->doorbell |= UINT64_C(1) << tx->ring->bell % SHM_BELL_BITS;
+}
+
+ucs_status_t shm_probe_send_unheard(uct_chan_t *chan)
+{
+    shm_ring_t *ring = shm_chan(chan)->tx.ring;
+    uint32_t bell = atomic_exchange(&ring->bell, 0);
+    ucs_status_t status = uct_chan_send_short(chan, 0, 0, NULL, 0);
+
+    ring->bell = bell;
+    return status;
 }
 
 void shm_probe_overstate_ring(uct_chan_t *chan)

@@ -32,6 +32,9 @@ void shm_probe_spoil_secret(void *address);
 /* The rest of a send whose thread was held up just after it had published its cell. */
 void shm_probe_ring_late(uct_chan_t *chan);
 
+/* Sends an empty message as a sender does that has yet to see the request for the doorbell. */
+ucs_status_t shm_probe_send_unheard(uct_chan_t *chan);
+
 /* Makes the interface announce rings twice as long as the one that `chan` will really send. */
 void shm_probe_overstate_ring(uct_chan_t *chan);
 

@@ -51,28 +51,95 @@ class Shm : public testing::Test, protected Cluster
     std::vector<int> sockets_;
 };
 
-TEST_F(Shm, IdleRingsSleepAndTheDoorbellWakesOnlyTheRightOne)
+/* More senders to `b` than its doorbell has bits. */
+class Crowd : public Shm
 {
-    /* More senders than the doorbell has bits. */
-    std::vector<std::pair<Link *, Link *>> links;
-    for (int i = 0; i < 66; i++) {
-        Node &sender = add_node(shm);
-        links.emplace_back(&sender.link_to(b.address), &b.link_to(sender.address));
-        exchange(*links.back().first, *links.back().second);
-    }
-    auto awake = [&] {
-        return std::count_if(links.begin(), links.end(),
-                             [](auto link) { return !shm_probe_is_asleep(link.second->chan); });
-    };
+  protected:
+    using Pair = std::pair<Link *, Link *>;
 
-    for (auto [out, in] : {links[0], links[64], links[65], links[0]}) {
+    void SetUp() override
+    {
+        for (int i = 0; i < 66; i++) {
+            Node &sender = add_node(shm);
+            links.emplace_back(&sender.link_to(b.address), &b.link_to(sender.address));
+            exchange(*links.back().first, *links.back().second);
+        }
         ASSERT_TRUE(wait([&] { return awake() == 0; }));
-        in->received.clear();
-        ASSERT_EQ(out->send_short(make_message(8, 8)), UCS_OK);
+    }
+
+    long awake() const
+    {
+        return std::count_if(links.begin(), links.end(),
+                             [](Pair link) { return !shm_probe_is_asleep(link.second->chan); });
+    }
+
+    /* Each sends one message, and one poll has to find them all. */
+    void deliver(const std::vector<Pair> &senders)
+    {
+        for (auto [out, in] : senders) {
+            in->received.clear();
+            ASSERT_EQ(out->send_short(make_message(8, 8)), UCS_OK);
+        }
         b.progress();
-        EXPECT_EQ(in->received.size(), 1U) << "the first poll finds it, without a tick";
+        for (auto [out, in] : senders) {
+            EXPECT_EQ(in->received.size(), 1U);
+        }
+    }
+
+    std::vector<Pair> links;
+};
+
+TEST_F(Crowd, IdleRingsSleepAndTheDoorbellWakesOnlyTheRightOne)
+{
+    for (Pair link : {links[0], links[64], links[65], links[0]}) {
+        ASSERT_TRUE(wait([&] { return awake() == 0; }));
+        deliver({link});
         EXPECT_EQ(awake(), 1);
     }
+}
+
+TEST_F(Crowd, IsPolledWhileAllSendAndNotWhileOneSendsAtATime)
+{
+    deliver(links);
+    deliver(links);
+    EXPECT_EQ(awake(), 66);
+
+    for (int lap = 0; lap < 3; lap++) {
+        for (Pair link : links) {
+            deliver({link});
+        }
+    }
+    EXPECT_LE(awake(), 16);
+}
+
+TEST_F(Crowd, ABurstThatOutlastsAPollNeedsNoSecondRing)
+{
+    deliver({links.begin(), links.begin() + 20});
+    for (int i = 0; i < 5; i++) {
+        deliver({links[0]});
+    }
+
+    auto [out, in] = links.back();
+    in->received.clear();
+    for (int i = 0; i < 200; i++) {
+        ASSERT_EQ(out->send_short(make_message(8, 8)), UCS_OK);
+    }
+    for (int poll = 0; poll < 4; poll++) {
+        b.progress();
+    }
+    EXPECT_EQ(in->received.size(), 200U);
+}
+
+TEST_F(Shm, ACellThatMissesTheDoorbellIsFoundAnyway)
+{
+    Link &out = a.link_to(b.address);
+    Link &in = b.link_to(a.address);
+    exchange(out, in);
+    ASSERT_TRUE(wait([&] { return shm_probe_is_asleep(in.chan); }));
+
+    in.received.clear();
+    ASSERT_EQ(shm_probe_send_unheard(out.chan), UCS_OK);
+    EXPECT_TRUE(wait([&] { return in.received.size() == 1; }));
 }
 
 TEST_F(Shm, ADoorbellForACellAlreadyReadLosesNoLaterWakeUp)
