@@ -62,6 +62,10 @@ static void must(ucs_status_t status)
     expect(status == UCS_OK, ucs_status_string(status));
 }
 
+/*
+ * The hub goes first. A worker that is progressed at all asks the kernel for events every 100 us,
+ * with or without messages, and one thread would pay that for a hundred processes.
+ */
 static void finish(scene_t *scene, unsigned peer, ucs_status_ptr_t request)
 {
     if (!UCS_PTR_IS_PTR(request)) {
@@ -69,8 +73,7 @@ static void finish(scene_t *scene, unsigned peer, ucs_status_ptr_t request)
         return;
     }
     for (long i = 0; i < 100000000 && ucp_request_check_status(request) == UCS_INPROGRESS; i++) {
-        ucp_worker_progress(scene->peers[peer]);
-        ucp_worker_progress(scene->hub);
+        ucp_worker_progress(i % 2 == 0 ? scene->hub : scene->peers[peer]);
     }
     must(ucp_request_check_status(request));
     ucp_request_free(request);
