@@ -4,6 +4,7 @@
 #include <ucc/core/context.h>
 
 #include <ucs/config/config.h>
+#include <ucs/sys/distance.h>
 #include <ucs/sys/math.h>
 
 #include <stdlib.h>
@@ -94,6 +95,13 @@ static const ucs_config_field_t context_fields[] = {
      .min = 16 * UCS_KIB,
      .max = 256 * UCS_MIB,
      .flags = UCS_CONFIG_FIELD_POWER_OF_TWO},
+    {.name = "SHM_STREAM_FROM",
+     .default_value = "auto",
+     .help = "Pieces of that segment that are this long are written past the "
+             "caches.\n" UCS_DISTANCE_AUTO_HELP,
+     .type = UCS_CONFIG_TYPE_SIZE,
+     .offset = offsetof(ucc_settings_t, shm_stream_from),
+     .flags = UCS_CONFIG_FIELD_AUTO},
     {.name = "MCAST",
      .default_value = "try",
      .help = "Broadcast between nodes by multicast, if the network passes it: never (n), always\n"

@@ -34,6 +34,7 @@ typedef struct {
     char *node_name;
     size_t device_chunk;
     size_t shm_size;
+    size_t shm_stream_from;
     unsigned radix;
     unsigned simd; /* ucc_simd_t */
     size_t window_chunk;

@@ -15,7 +15,6 @@
 
 #include <ucs/sys/atomic.h>
 #include <ucs/sys/copy.h>
-#include <ucs/sys/cpu.h>
 
 BEGIN_C_DECLS
 
@@ -36,8 +35,6 @@ static UCS_F_ALWAYS_INLINE void ucp_rma_copy(void *to, const void *from, size_t 
         memcpy(to, from, 2);
     } else if (length == 1) {
         memcpy(to, from, 1);
-    } else if (ucs_unlikely(length > UCS_CPU_LONG_COPY)) {
-        ucs_cpu_copy_long(to, from, length);
     } else {
         ucs_copy(to, from, length);
     }

@@ -15,6 +15,19 @@
 
 BEGIN_C_DECLS
 
+enum {
+    UCS_COPY_LONG = 2048
+};
+
+/* memcpy() for UCS_COPY_LONG bytes or more. */
+void ucs_copy_long(void *to, const void *from, size_t length);
+
+/*
+ * memcpy() that writes to memory and past the caches, where the processor can. It does not first
+ * fetch the lines that it overwrites. Later stores stay behind it, as after any other copy.
+ */
+void ucs_copy_streaming(void *to, const void *from, size_t length);
+
 /* Copies the first and the last `width` bytes, which covers any length up to twice that. */
 static UCS_F_ALWAYS_INLINE void ucs_copy_ends(char *dest, const char *src, size_t length,
                                               size_t width)
@@ -30,7 +43,11 @@ static UCS_F_ALWAYS_INLINE void ucs_copy(void *to, const void *from, size_t leng
     const char *src = (const char *)from;
 
     if (length > 32) {
-        memcpy(dest, src, length);
+        if (length < UCS_COPY_LONG) {
+            memcpy(dest, src, length);
+        } else {
+            ucs_copy_long(dest, src, length);
+        }
     } else if (length > 16) {
         ucs_copy_ends(dest, src, length, 16);
     } else if (length >= 8) {

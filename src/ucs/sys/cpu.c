@@ -5,7 +5,7 @@
 
 #include <ucs/sys/math.h>
 
-#include <string.h>
+#include <stdint.h>
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -15,7 +15,8 @@
 static const ucs_cpu_costs_t cpu_default = {.copy_bandwidth = 20e9,
                                             .ring_bandwidth = 10e9,
                                             .kernel_bandwidth = 11e9,
-                                            .kernel_overhead = 0.7e-6};
+                                            .kernel_overhead = 0.7e-6,
+                                            .stream_from = SIZE_MAX};
 
 #ifdef __x86_64__
 
@@ -23,17 +24,21 @@ enum {
     CPU_FAMILY_ZEN5 = 0x1a
 };
 
+/* String instructions are five times slower if the target is just past the source in its page. */
 static const ucs_cpu_costs_t cpu_zen3 = {.copy_bandwidth = 30e9,
                                          .ring_bandwidth = 11e9,
-                                         .kernel_bandwidth = 12e9,
-                                         .kernel_overhead = 2e-6};
+                                         .kernel_bandwidth = 8e9,
+                                         .kernel_overhead = 2.5e-6,
+                                         .copies_by_vectors = true,
+                                         .stream_from = 2 * UCS_KIB};
 
 /* Past the size of the L2 cache, glibc gives up the string instructions, which are faster here. */
 static const ucs_cpu_costs_t cpu_zen5 = {.copy_bandwidth = 64e9,
                                          .ring_bandwidth = 24e9,
                                          .kernel_bandwidth = 13e9,
                                          .kernel_overhead = 2e-6,
-                                         .copy_piece = UCS_CPU_LONG_COPY};
+                                         .copy_piece = 256 * UCS_KIB,
+                                         .stream_from = 2 * UCS_KIB};
 
 static const ucs_cpu_costs_t *cpu_identify(void)
 {
@@ -69,13 +74,4 @@ const ucs_cpu_costs_t *ucs_cpu_costs(void)
         __atomic_store_n(&known, costs, __ATOMIC_RELAXED);
     }
     return costs;
-}
-
-void ucs_cpu_copy_long(void *to, const void *from, size_t length)
-{
-    size_t piece = ucs_cpu_costs()->copy_piece != 0 ? ucs_cpu_costs()->copy_piece : length;
-
-    for (size_t done = 0; done < length; done += piece) {
-        memcpy((char *)to + done, (const char *)from + done, ucs_min(piece, length - done));
-    }
 }

@@ -6,6 +6,7 @@
 
 #include <ucs/sys/compiler_def.h>
 
+#include <stdbool.h>
 #include <stddef.h>
 
 BEGIN_C_DECLS
@@ -17,17 +18,13 @@ typedef struct {
     double kernel_bandwidth; /* of one core that has the kernel copy from another process */
     double kernel_overhead;  /* seconds for each such call */
     size_t copy_piece;       /* memcpy() is slower for anything longer; 0 if it never is */
+    bool copies_by_vectors;  /* they beat the string instructions, which memcpy() uses */
+    /* A far core reads this many bytes or more sooner from memory than from this core's cache. */
+    size_t stream_from;
 } ucs_cpu_costs_t;
 
 /* A table by processor family, so that a job takes the same paths in every run. */
 const ucs_cpu_costs_t *ucs_cpu_costs(void);
-
-enum {
-    UCS_CPU_LONG_COPY = 256 * 1024
-};
-
-/* memcpy() for lengths past UCS_CPU_LONG_COPY. */
-void ucs_cpu_copy_long(void *to, const void *from, size_t length);
 
 END_C_DECLS
 

@@ -361,6 +361,7 @@ void shm_chan_init(uct_chan_t *base)
         chan->sockets[i] = (shm_socket_t){.watch.fd = -1, .chan = chan};
     }
     chan->tx.ring_fd = -1;
+    ucs_distance_init(&chan->tx.distance, shm_iface_of(chan)->stream_from);
     ucs_list_init(&chan->tx.blocked);
     ucs_list_init(&chan->rx.bell_link);
     uct_timer_init(&chan->retry, shm_chan_on_retry);

@@ -22,6 +22,7 @@ typedef struct {
     unsigned cells;
     size_t data_size;
     size_t pool_size;
+    size_t stream_from;
     double bandwidth;
 } shm_config_t;
 
@@ -153,6 +154,7 @@ static ucs_status_t shm_iface_open(uct_base_iface_t *base, const uct_iface_spec_
     iface->sizes = (shm_sizes_t){.cells = config->cells,
                                  .data_size = (uint32_t)config->data_size,
                                  .pool_size = (uint32_t)ucs_align_up(config->pool_size, SHM_BLOCK)};
+    iface->stream_from = config->stream_from;
     iface->segment_fd = -1;
     iface->poller =
         (uct_poller_t){.poll = shm_iface_poll, .tick = shm_iface_tick, .arm = shm_iface_arm};
@@ -222,6 +224,13 @@ static const ucs_config_field_t shm_config_fields[] = {
      .type = UCS_CONFIG_TYPE_SIZE,
      .offset = offsetof(shm_config_t, pool_size),
      .max = SHM_MAX_POOL},
+    {.name = "SHM_STREAM_FROM",
+     .default_value = "auto",
+     .help = "Pieces of a message that are this long are written to memory, past the "
+             "caches.\n" UCS_DISTANCE_AUTO_HELP,
+     .type = UCS_CONFIG_TYPE_SIZE,
+     .offset = offsetof(shm_config_t, stream_from),
+     .flags = UCS_CONFIG_FIELD_AUTO},
     {.name = "SHM_BW",
      .default_value = "auto",
      .help = "The speed of a ring, for choosing protocols.",

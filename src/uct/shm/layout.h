@@ -67,6 +67,11 @@ typedef struct {
     uint32_t data;
 } shm_cursor_t;
 
+static inline uint64_t shm_cursor_pack(shm_cursor_t cursor)
+{
+    return (uint64_t)cursor.data << 32 | cursor.cells;
+}
+
 typedef struct {
     /* Written by the receiver after each batch, and read by the sender only when short of room. */
     _Alignas(SHM_APART) _Atomic uint64_t credit;

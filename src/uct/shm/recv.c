@@ -8,6 +8,7 @@
  */
 #include <uct/shm/shm.h>
 
+#include <ucs/sys/copy.h>
 #include <ucs/sys/memfd.h>
 
 #include <errno.h>
@@ -70,8 +71,7 @@ static inline void shm_rx_give_credit(shm_chan_t *chan)
     shm_rx_t *rx = &chan->rx;
 
     /* Release; pairs with shm_tx_refresh(). */
-    atomic_store_explicit(&rx->ring->credit, (uint64_t)rx->tail.data << 32 | rx->tail.cells,
-                          memory_order_release);
+    atomic_store_explicit(&rx->ring->credit, shm_cursor_pack(rx->tail), memory_order_release);
     if (ucs_unlikely(chan->tx.peer_sleeps)) {
         /* Pairs with the fence in shm_iface_arm(). */
         atomic_thread_fence(memory_order_seq_cst);
@@ -157,11 +157,25 @@ static inline bool shm_rx_read_cell(shm_chan_t *chan, const shm_cell_t *cell)
     return true;
 }
 
+/*
+ * A cell that follows one of this side's tends to be answered. The answer's cell has to be taken
+ * from the peer, which polls it, and that can go on while the application is at work.
+ */
+static inline void shm_rx_expect_answer(const shm_chan_t *chan)
+{
+    const shm_tx_t *tx = &chan->tx;
+
+    if (tx->heard == chan->rx.tail.cells && tx->open && SHM_READ_ONCE(chan->rx.next->flags) == 0) {
+        ucs_prefetch_for_write(&tx->ring->cells[tx->head.cells & (tx->cells - 1)]);
+    }
+}
+
 unsigned shm_rx_read(shm_chan_t *chan, unsigned max_cells)
 {
     shm_rx_t *rx = &chan->rx;
     unsigned count = 0;
 
+    shm_rx_expect_answer(chan);
     while (count < max_cells && shm_rx_has_cell(rx) && chan->super.status == UCS_OK) {
         if (ucs_unlikely(!shm_rx_read_cell(chan, rx->next))) {
             uctx_chan_fail(&chan->super, UCS_ERR_IO_ERROR, "its shared ring is corrupt");

@@ -24,7 +24,10 @@ enum {
     SHM_MAX_PIECE = 16 * UCS_KIB
 };
 
-/* The sender asks for cells this far ahead, past the one that the receiver polls and its pair. */
+/*
+ * In a burst the sender asks for cells this far ahead, past the one that the receiver polls and its
+ * pair. In a dialogue it must not: the receiver looks at the next cell before it answers.
+ */
 enum {
     SHM_CELLS_AHEAD = 4
 };
@@ -135,7 +138,11 @@ static inline void shm_tx_publish(shm_chan_t *chan, shm_cell_t *cell)
 
     /* Release; pairs with shm_rx_has_cell(). */
     atomic_store_explicit(&cell->stamp, (uint16_t)++tx->head.cells, memory_order_release);
-    ucs_prefetch_for_write(&tx->ring->cells[(tx->head.cells + SHM_CELLS_AHEAD) & (tx->cells - 1)]);
+    if (tx->heard == chan->rx.tail.cells) {
+        ucs_prefetch_for_write(
+            &tx->ring->cells[(tx->head.cells + SHM_CELLS_AHEAD) & (tx->cells - 1)]);
+    }
+    tx->heard = chan->rx.tail.cells;
     if (ucs_unlikely(tx->peer_sleeps ||
                      atomic_load_explicit(&tx->ring->bell, memory_order_relaxed) != 0)) {
         shm_tx_notify(chan);
@@ -217,6 +224,14 @@ static inline bool shm_tx_take_space(shm_chan_t *chan, size_t header_space, size
     return shm_tx_take_data(chan, size, space);
 }
 
+static UCS_F_NOINLINE void shm_tx_measure_distance(shm_chan_t *chan)
+{
+    shm_tx_t *tx = &chan->tx;
+
+    ucs_distance_measure(&tx->distance, &tx->ring->credit, shm_cursor_pack(tx->credit));
+    shm_tx_refresh(chan);
+}
+
 /* Writes the next piece of `msg`, of at most `length` bytes. */
 static UCS_F_ALWAYS_INLINE bool shm_tx_write_piece(shm_chan_t *chan, uct_msg_t *msg, size_t length)
 {
@@ -225,11 +240,15 @@ static UCS_F_ALWAYS_INLINE bool shm_tx_write_piece(shm_chan_t *chan, uct_msg_t *
     shm_cell_t *cell = shm_tx_next_cell(chan);
     shm_space_t space;
 
+    if (cell != NULL && ucs_distance_is_due(&chan->tx.distance, length)) {
+        shm_tx_measure_distance(chan);
+    }
     if (cell == NULL || !shm_tx_take_space(chan, header_space, &length, &space)) {
         return false;
     }
 
-    ucs_copy(space.address + header_space, UCS_PTR_BYTE_OFFSET(msg->body, msg->sent), length);
+    ucs_distance_copy(&chan->tx.distance, space.address + header_space,
+                      UCS_PTR_BYTE_OFFSET(msg->body, msg->sent), length);
     ucs_copy(header_space != 0 ? space.address : cell->piece.header, msg->header, header_length);
     cell->id = msg->id;
     cell->flags = space.flags | (msg->started ? SHM_CELL_MORE : SHM_CELL_FIRST);

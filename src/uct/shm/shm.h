@@ -17,6 +17,8 @@
 #include <uct/base/door.h>
 #include <uct/shm/layout.h>
 
+#include <ucs/sys/distance.h>
+
 #define SHM_NO_BLOCK UINT32_MAX
 
 enum {
@@ -49,11 +51,13 @@ typedef struct {
     shm_cursor_t head;   /* where the next cell and the next data go */
     shm_cursor_t credit; /* as last read */
     uint32_t cells;
+    uint32_t heard;   /* how many cells had come from the peer when the last one went */
     bool peer_sleeps; /* so every message needs a fence */
     bool open;        /* the hello has gone, so what is written will arrive */
     uint32_t data_size;
     char *data;
     shm_holding_t holding;
+    ucs_distance_t distance;
     ucs_list_t blocked; /* in iface->blocked while an open channel has a queue */
     int ring_fd;        /* until the hello has gone */
 } shm_tx_t;
@@ -110,6 +114,7 @@ typedef struct {
     uint32_t awake_count;
     shm_pool_t pool;
     shm_sizes_t sizes;
+    size_t stream_from; /* the setting */
     int segment_fd;
     uint32_t rings_received;
     uct_door_t door;

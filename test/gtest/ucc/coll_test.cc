@@ -28,10 +28,13 @@ const Layout layouts[] = {
     {"mixed", "shm,self", "abacbacabcdabbca"},
 };
 
-/* A small segment wraps round often. */
+/* A small segment wraps round often. Teams of an odd size fill it by streaming stores. */
 JobOptions options_of(const Layout &layout, unsigned size)
 {
-    return {size, layout.transports, layout.nodes, {{"SHM_SIZE", "32k"}}};
+    return {size,
+            layout.transports,
+            layout.nodes,
+            {{"SHM_SIZE", "32k"}, {"SHM_STREAM_FROM", size % 2 != 0 ? "0" : "auto"}}};
 }
 
 std::string layout_name(const testing::TestParamInfo<Layout> &info)

@@ -49,11 +49,11 @@ static inline bool once_post(once_t *once)
         char *cell = once_slot(once, rank, header);
         if (rounds->flow & FLOW_PERSONAL) {
             for (uint32_t i = 1; i < rounds->group->size; i++, cell += rounds->stride) {
-                ucs_copy(cell, once_src(once, ucc_group_after(rounds->group, rank, i)),
-                         once->block);
+                rounds_fill(rounds, cell, once_src(once, ucc_group_after(rounds->group, rank, i)),
+                            once->block);
             }
         } else {
-            ucs_copy(cell, once->src, once->block);
+            rounds_fill(rounds, cell, once->src, once->block);
         }
         rounds_stamp(header, rounds->start + STAMP_POSTED);
     }

@@ -14,10 +14,6 @@
 
 #include <ucs/sys/copy.h>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 #define PIPELINE_WORK_PER_CALL (4 * UCS_MIB)  /* of the ring, before progress has to return */
 #define PIPELINE_STREAM_FROM   (32 * UCS_MIB) /* of results on the node, which no cache keeps */
 
@@ -68,27 +64,18 @@ static void stamp(const ucc_rounds_t *rounds, uint64_t position, unsigned level)
     rounds_stamp(rounds_header(rounds->segment, rounds->group->rank, position), position + level);
 }
 
-/* Streaming stores do not first read the lines that they overwrite. */
 static void deliver(const pipeline_t *pipeline, uint32_t writer, size_t round, const char *data)
 {
     ucc_buffer_t piece = dst_piece(pipeline, writer, round);
-    size_t done = 0;
 
-    if (piece.base == data || piece.length == 0) {
+    if (piece.base == data) {
         return;
     }
-#ifdef __SSE2__
     if (pipeline->streams) {
-        done = ucs_min(-(uintptr_t)piece.base % sizeof(__m128i), piece.length);
-        memcpy(piece.base, data, done);
-        for (; piece.length - done >= sizeof(__m128i); done += sizeof(__m128i)) {
-            _mm_stream_si128((__m128i *)(piece.base + done),
-                             _mm_loadu_si128((const __m128i *)(data + done)));
-        }
-        _mm_sfence();
+        ucs_copy_streaming(piece.base, data, piece.length);
+    } else {
+        ucs_copy(piece.base, data, piece.length);
     }
-#endif
-    memcpy(piece.base + done, data + done, piece.length - done);
 }
 
 /* ---- The three stages. Each tells whether it has got through a round. ---- */
@@ -107,7 +94,7 @@ static bool pipeline_post(pipeline_t *pipeline)
         for (uint32_t i = 1; i <= rounds_cells(rounds->group, rounds->flow & FLOW_PERSONAL); i++) {
             uint32_t reader = ucc_group_after(rounds->group, rank, i);
             ucc_buffer_t piece = src_piece(pipeline, reader, round);
-            ucs_copy(cell_of(rounds, rank, reader, position), piece.base, piece.length);
+            rounds_fill(rounds, cell_of(rounds, rank, reader, position), piece.base, piece.length);
         }
         stamp(rounds, position, STAMP_POSTED);
     }

@@ -17,6 +17,9 @@ bool ucc_rounds_raise_floor(ucc_rounds_t *rounds, uint64_t wanted)
         const _Atomic uint64_t *word = &rounds_box(rounds->segment, rank)->mark;
         /* Acquire; pairs with the release in rounds_mark(). */
         uint64_t mark = atomic_load_explicit(word, memory_order_acquire);
+        if (rank == rounds->segment->gauged_rank) {
+            rounds->segment->gauged_mark = mark;
+        }
         if (mark < wanted) {
             return rounds_hold_up(rounds, rank, word, wanted);
         }
@@ -24,6 +27,14 @@ bool ucc_rounds_raise_floor(ucc_rounds_t *rounds, uint64_t wanted)
     }
     rounds->segment->floor = lowest;
     return true;
+}
+
+void ucc_rounds_measure_distance(ucc_rounds_t *rounds)
+{
+    ucc_segment_t *segment = rounds->segment;
+
+    segment->gauged_mark = ucs_distance_measure(
+        &segment->distance, &rounds_box(segment, segment->gauged_rank)->mark, segment->gauged_mark);
 }
 
 static bool has_come(const ucc_rounds_t *rounds)

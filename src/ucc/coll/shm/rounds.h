@@ -48,6 +48,7 @@ void ucc_shm_plan_once(ucc_task_t *task, const ucc_coll_t *coll, uint8_t flow, s
 void ucc_shm_plan_pipeline(ucc_task_t *task, const ucc_coll_t *coll, uint8_t flow, size_t block);
 
 bool ucc_rounds_raise_floor(ucc_rounds_t *rounds, uint64_t wanted);
+void ucc_rounds_measure_distance(ucc_rounds_t *rounds);
 
 /*
  * Follows an attempt that was held up, the `tries`-th in a row. UCC_OK says to try again, and
@@ -155,6 +156,15 @@ static inline bool rounds_have_room(ucc_rounds_t *rounds, uint64_t position)
 
     return ucs_likely(end <= segment->floor + segment->ring_size) ||
            ucc_rounds_raise_floor(rounds, end - segment->ring_size);
+}
+
+static UCS_F_ALWAYS_INLINE void rounds_fill(ucc_rounds_t *rounds, char *cell, const char *data,
+                                            size_t length)
+{
+    if (ucs_distance_is_due(&rounds->segment->distance, length)) {
+        ucc_rounds_measure_distance(rounds);
+    }
+    ucs_distance_copy(&rounds->segment->distance, cell, data, length);
 }
 
 static inline void rounds_stamp(ucc_header_t *header, uint64_t stamp)

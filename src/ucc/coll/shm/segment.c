@@ -122,6 +122,8 @@ static ucc_status_t run_attach(ucc_task_t *task, ucc_step_t *step)
         segment->base = base;
     }
     segment_tune(segment, team->node.size, setup->offer.crowded);
+    ucs_distance_init(&segment->distance, team->context->settings->shm_stream_from);
+    segment->gauged_rank = ucc_group_after(&team->node, team->node.rank, team->node.size / 2);
     setup->vote = segment->base != NULL && segment->max_element != 0;
     return UCC_OK;
 }

@@ -18,6 +18,7 @@
 #include <ucc/coll/coll.h>
 #include <ucc/core/module.h>
 
+#include <ucs/sys/distance.h>
 #include <ucs/sys/machine.h>
 
 #include <stdatomic.h>
@@ -41,13 +42,16 @@ struct ucc_segment {
     size_t ring_offset; /* in a box */
     size_t ring_size;   /* a power of two */
     size_t usual_slot;
-    size_t max_element;    /* that a reduction can have */
-    uint64_t position;     /* where the next collective's rounds start */
-    uint64_t floor;        /* no rank's mark is below this */
-    bool crowded;          /* as the leader sees it, so that all agree */
-    ucp_mem_h memh;        /* the leader's */
-    ucp_rkey_h rkey;       /* the others' */
-    const char *sources[]; /* room for the operands of a reduction */
+    size_t max_element;      /* that a reduction can have */
+    uint64_t position;       /* where the next collective's rounds start */
+    uint64_t floor;          /* no rank's mark is below this */
+    bool crowded;            /* as the leader sees it, so that all agree */
+    ucs_distance_t distance; /* of the readers */
+    uint32_t gauged_rank;    /* the one that stands for them all */
+    uint64_t gauged_mark;    /* its mark, as last read */
+    ucp_mem_h memh;          /* the leader's */
+    ucp_rkey_h rkey;         /* the others' */
+    const char *sources[];   /* room for the operands of a reduction */
 };
 
 extern const ucc_module_t ucc_segment_module;
