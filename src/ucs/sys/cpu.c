@@ -30,7 +30,8 @@ static const ucs_cpu_costs_t cpu_zen3 = {.copy_bandwidth = 30e9,
                                          .kernel_bandwidth = 8e9,
                                          .kernel_overhead = 2.5e-6,
                                          .copies_by_vectors = true,
-                                         .stream_from = 2 * UCS_KIB};
+                                         .stream_from = 2 * UCS_KIB,
+                                         .reuse_after = UCS_MIB};
 
 /* Past the size of the L2 cache, glibc gives up the string instructions, which are faster here. */
 static const ucs_cpu_costs_t cpu_zen5 = {.copy_bandwidth = 64e9,
@@ -38,7 +39,8 @@ static const ucs_cpu_costs_t cpu_zen5 = {.copy_bandwidth = 64e9,
                                          .kernel_bandwidth = 13e9,
                                          .kernel_overhead = 2e-6,
                                          .copy_piece = 256 * UCS_KIB,
-                                         .stream_from = 2 * UCS_KIB};
+                                         .stream_from = 2 * UCS_KIB,
+                                         .reuse_after = 2 * UCS_MIB};
 
 static const ucs_cpu_costs_t *cpu_identify(void)
 {

@@ -21,6 +21,8 @@ typedef struct {
     bool copies_by_vectors;  /* they beat the string instructions, which memcpy() uses */
     /* A far core reads this many bytes or more sooner from memory than from this core's cache. */
     size_t stream_from;
+    size_t
+        reuse_after; /* bytes after which a line that a peer has read is cheaper to write again */
 } ucs_cpu_costs_t;
 
 /* A table by processor family, so that a job takes the same paths in every run. */

@@ -22,6 +22,7 @@ typedef struct {
     unsigned cells;
     size_t data_size;
     size_t pool_size;
+    size_t pool_rest;
     size_t stream_from;
     double bandwidth;
 } shm_config_t;
@@ -58,7 +59,7 @@ static void shm_iface_tick(uct_poller_t *poller)
         if (chan->rx.ring != NULL) {
             shm_bell_tick(chan);
         }
-        if (chan->tx.holding.count > 0) {
+        if (chan->tx.holding.blocks.count > 0) {
             shm_tx_refresh(chan);
         }
     }
@@ -100,7 +101,7 @@ ucs_status_t shm_report_open_error(int error, const char *doing)
     return UCS_ERR_UNSUPPORTED;
 }
 
-static ucs_status_t shm_segment_create(shm_iface_t *iface, int node)
+static ucs_status_t shm_segment_create(shm_iface_t *iface, size_t rest, int node)
 {
     size_t size = shm_segment_size(&iface->sizes);
 
@@ -111,7 +112,8 @@ static ucs_status_t shm_segment_create(shm_iface_t *iface, int node)
 
     ucs_numa_prefer(iface->inbox, size, node);
     return shm_pool_init(&iface->pool, UCS_PTR_BYTE_OFFSET(iface->inbox, SHM_POOL_OFFSET),
-                         iface->sizes.pool_size);
+                         iface->sizes.pool_size,
+                         rest == UCS_CONFIG_SIZE_AUTO ? ucs_cpu_costs()->reuse_after : rest);
 }
 
 static void shm_segment_destroy(shm_iface_t *iface)
@@ -166,7 +168,8 @@ static ucs_status_t shm_iface_open(uct_base_iface_t *base, const uct_iface_spec_
     }
     shm_iface_describe(base, spec);
 
-    ucs_status_t status = shm_segment_create(iface, shm_iface_address(iface)->numa_node);
+    ucs_status_t status =
+        shm_segment_create(iface, config->pool_rest, shm_iface_address(iface)->numa_node);
     if (status == UCS_OK) {
         status = shm_listen(iface);
     }
@@ -224,6 +227,14 @@ static const ucs_config_field_t shm_config_fields[] = {
      .type = UCS_CONFIG_TYPE_SIZE,
      .offset = offsetof(shm_config_t, pool_size),
      .max = SHM_MAX_POOL},
+    {.name = "SHM_POOL_REST",
+     .default_value = "auto",
+     .help =
+         "How much of the pool is sent before a part is used again, so that the part has left\n"
+         "its reader's cache. auto: twice the second-level cache on AMD processors, and else 0.",
+     .type = UCS_CONFIG_TYPE_SIZE,
+     .offset = offsetof(shm_config_t, pool_rest),
+     .flags = UCS_CONFIG_FIELD_AUTO},
     {.name = "SHM_STREAM_FROM",
      .default_value = "auto",
      .help = "Pieces of a message that are this long are written to memory, past the "

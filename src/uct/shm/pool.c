@@ -4,6 +4,9 @@
  * The pool: blocks that all of an interface's channels send from. A channel fills one block after
  * another, and gets them back as its receiver's credit passes them. Its share is limited, so that a
  * receiver that has stalled leaves the rest to others.
+ *
+ * A line that is still in its reader's cache takes longer to write. So a block that comes back
+ * first rests, until enough others have come back to have driven it out, or until none is free.
  */
 #include <uct/shm/shm.h>
 
@@ -19,7 +22,26 @@ static void pool_free_block(shm_pool_t *pool, uint32_t block)
     pool->free = block;
 }
 
-ucs_status_t shm_pool_init(shm_pool_t *pool, char *base, size_t size)
+static void pool_enqueue(shm_pool_t *pool, shm_queue_t *queue, uint32_t block)
+{
+    if (queue->count++ == 0) {
+        queue->first = block;
+    } else {
+        pool->blocks[queue->last].next = block;
+    }
+    queue->last = block;
+}
+
+static uint32_t pool_dequeue(shm_pool_t *pool, shm_queue_t *queue)
+{
+    uint32_t block = queue->first;
+
+    queue->first = pool->blocks[block].next;
+    queue->count--;
+    return block;
+}
+
+ucs_status_t shm_pool_init(shm_pool_t *pool, char *base, size_t size, size_t rest)
 {
     uint32_t count = (uint32_t)(size / SHM_BLOCK);
 
@@ -30,6 +52,7 @@ ucs_status_t shm_pool_init(shm_pool_t *pool, char *base, size_t size)
 
     pool->base = base;
     pool->free = SHM_NO_BLOCK;
+    pool->rest = (uint32_t)(ucs_min(rest, size) / SHM_BLOCK);
     pool->share = (uint32_t)ucs_div_round_up(count, POOL_SHARES);
     while (count > 0) {
         pool_free_block(pool, --count);
@@ -44,29 +67,28 @@ void shm_pool_cleanup(shm_pool_t *pool)
 
 bool shm_pool_take(shm_pool_t *pool, shm_holding_t *holding)
 {
+    if (pool->free == SHM_NO_BLOCK && pool->resting.count > 0) {
+        pool_free_block(pool, pool_dequeue(pool, &pool->resting));
+    }
+
     uint32_t block = pool->free;
-    if (block == SHM_NO_BLOCK || holding->count == pool->share) {
+    if (block == SHM_NO_BLOCK || holding->blocks.count == pool->share) {
         return false;
     }
 
     pool->free = pool->blocks[block].next;
-    if (holding->count++ == 0) {
-        holding->first = block;
-    } else {
-        pool->blocks[holding->last].next = block;
-    }
-    holding->last = block;
+    pool_enqueue(pool, &holding->blocks, block);
     holding->fill = 0;
     return true;
 }
 
 void shm_pool_give_back(shm_pool_t *pool, shm_holding_t *holding, uint32_t cells_read)
 {
-    while (holding->count > 0 &&
-           (int32_t)(cells_read - pool->blocks[holding->first].last_cell) > 0) {
-        uint32_t block = holding->first;
-        holding->first = pool->blocks[block].next;
-        holding->count--;
-        pool_free_block(pool, block);
+    while (holding->blocks.count > 0 &&
+           (int32_t)(cells_read - pool->blocks[holding->blocks.first].last_cell) > 0) {
+        pool_enqueue(pool, &pool->resting, pool_dequeue(pool, &holding->blocks));
+        if (pool->resting.count > pool->rest) {
+            pool_free_block(pool, pool_dequeue(pool, &pool->resting));
+        }
     }
 }

@@ -20,7 +20,7 @@
 /* A message goes in this many pieces, if that keeps them within these sizes. */
 enum {
     SHM_PIECES = 4,
-    SHM_MIN_PIECE = 8 * UCS_KIB,
+    SHM_MIN_PIECE = 4 * UCS_KIB,
     SHM_MAX_PIECE = 16 * UCS_KIB
 };
 
@@ -191,16 +191,16 @@ static bool shm_tx_take_pool(shm_chan_t *chan, size_t size, shm_space_t *space)
     shm_pool_t *pool = &shm_iface_of(chan)->pool;
     shm_holding_t *holding = &chan->tx.holding;
 
-    if (holding->count == 0 || holding->fill + size > SHM_BLOCK) {
+    if (holding->blocks.count == 0 || holding->fill + size > SHM_BLOCK) {
         shm_tx_refresh(chan);
         if (!shm_pool_take(pool, holding)) {
             return false;
         }
     }
 
-    uint32_t offset = holding->last * SHM_BLOCK + holding->fill;
+    uint32_t offset = holding->blocks.last * SHM_BLOCK + holding->fill;
     *space = (shm_space_t){pool->base + offset, offset, SHM_CELL_IN_POOL};
-    pool->blocks[holding->last].last_cell = chan->tx.head.cells;
+    pool->blocks[holding->blocks.last].last_cell = chan->tx.head.cells;
     holding->fill += (uint32_t)size;
     return true;
 }

@@ -27,22 +27,29 @@ enum {
 };
 
 typedef struct {
-    uint32_t next;      /* in the free list, or in a channel's list */
+    uint32_t next;      /* among the free ones, or in a queue */
     uint32_t last_cell; /* the block is free once the receiver is past this position */
 } shm_block_t;
 
-typedef struct {
-    char *base;
-    shm_block_t *blocks;
-    uint32_t free;  /* the block that was freed last, and so is warmest */
-    uint32_t share; /* the most blocks that one channel may hold */
-} shm_pool_t;
-
-/* The blocks that one channel holds, oldest first. */
+/* Blocks, oldest first. */
 typedef struct {
     uint32_t first;
     uint32_t last;
     uint32_t count;
+} shm_queue_t;
+
+typedef struct {
+    char *base;
+    shm_block_t *blocks;
+    uint32_t free; /* the top of a stack */
+    shm_queue_t resting;
+    uint32_t rest;  /* how many blocks rest at a time */
+    uint32_t share; /* the most blocks that one channel may hold */
+} shm_pool_t;
+
+/* What one channel holds. */
+typedef struct {
+    shm_queue_t blocks;
     uint32_t fill; /* of the last one, in bytes */
 } shm_holding_t;
 
@@ -170,7 +177,7 @@ bool shm_tx_awaits_credit(shm_chan_t *chan);
 bool shm_tx_refresh(shm_chan_t *chan);
 
 /* pool.c */
-ucs_status_t shm_pool_init(shm_pool_t *pool, char *base, size_t size);
+ucs_status_t shm_pool_init(shm_pool_t *pool, char *base, size_t size, size_t rest);
 void shm_pool_cleanup(shm_pool_t *pool);
 /* Appends an empty block, unless the pool is empty or the holder has its share. */
 bool shm_pool_take(shm_pool_t *pool, shm_holding_t *holding);

@@ -46,7 +46,12 @@ bool shm_probe_is_asleep(uct_chan_t *chan)
 
 size_t shm_probe_bytes_held(uct_chan_t *chan)
 {
-    return (size_t)shm_chan(chan)->tx.holding.count * SHM_BLOCK;
+    return (size_t)shm_chan(chan)->tx.holding.blocks.count * SHM_BLOCK;
+}
+
+unsigned shm_probe_last_block(uct_chan_t *chan)
+{
+    return shm_chan(chan)->tx.holding.blocks.last;
 }
 
 const uct_door_t *shm_probe_door(uct_base_iface_t *iface)

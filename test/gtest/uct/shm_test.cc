@@ -8,6 +8,7 @@
 #include <uct/shm_probe.h>
 
 #include <gmock/gmock.h>
+#include <set>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -166,6 +167,25 @@ TEST_F(Shm, AStalledReceiverHoldsAQuarterOfThePoolUntilItReads)
     EXPECT_EQ(shm_probe_bytes_held(out.chan), UCS_MIB / 4);
     EXPECT_TRUE(wait([&] { return out.all_sent() && shm_probe_bytes_held(out.chan) == 0; }));
     EXPECT_EQ(b.links.front().received.size(), count);
+}
+
+TEST_F(Shm, BlocksRestBeforeTheyAreUsedAgainButNotWhenNoneIsFree)
+{
+    for (auto [rest, expected] : {std::pair{"0", 1U}, {"128K", 5U}, {"inf", 16U}}) {
+        Node &sender = add_node({"", "shm", {{"SHM_POOL_SIZE", "512K"}, {"SHM_POOL_REST", rest}}});
+        Link &out = sender.link_to(b.address);
+        Link &in = b.link_to(sender.address);
+        std::set<unsigned> used;
+
+        exchange(out, in);
+        for (size_t i = 0; i < 40; i++) {
+            in.received.clear();
+            out.post(make_message(8, 32 * UCS_KIB));
+            used.insert(shm_probe_last_block(out.chan));
+            ASSERT_TRUE(wait([&] { return in.received.size() == 1; }));
+        }
+        EXPECT_EQ(used.size(), expected) << rest;
+    }
 }
 
 TEST_F(Shm, ADeadReceiversBlocksComeBack)
