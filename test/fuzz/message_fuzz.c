@@ -358,6 +358,7 @@ static void add_answers(uint64_t id)
              sizeof(ucp_am_refusal_t), 0);
     add_seed(UCP_MSG_DONE, &id, sizeof(id), 0);
     add_seed(UCP_MSG_RNDV_ASK, &(ucp_rndv_ask_t){id, 1, 0, LARGE}, sizeof(ucp_rndv_ask_t), 0);
+    add_seed(UCP_MSG_RNDV_FEED, &(ucp_rndv_ask_t){id, 1, 0, LARGE}, sizeof(ucp_rndv_ask_t), 0);
     add_seed(UCP_MSG_RNDV_SHARE, &(ucp_rndv_share_t){.sender_id = id}, sizeof(ucp_rndv_share_t), 0);
     add_seed(UCP_MSG_RMA_REPLY, &(ucp_rma_reply_t){.id = id}, sizeof(ucp_rma_reply_t), 0);
     add_seed(UCP_MSG_RMA_REPLY, &(ucp_rma_reply_t){.id = id}, sizeof(ucp_rma_reply_t), SMALL);

@@ -12,10 +12,13 @@
 
 #include <stdlib.h>
 
-static const char *const rndv_schemes[] = {
-    [UCP_RNDV_SCHEME_AUTO] = "auto",         [UCP_RNDV_SCHEME_GET] = "get_zcopy",
-    [UCP_RNDV_SCHEME_PUT] = "put_zcopy",     [UCP_RNDV_SCHEME_MESSAGES] = "am",
-    [UCP_RNDV_SCHEME_RKEY_PTR] = "rkey_ptr", NULL};
+static const char *const rndv_schemes[] = {[UCP_RNDV_SCHEME_AUTO] = "auto",
+                                           [UCP_RNDV_SCHEME_GET] = "get_zcopy",
+                                           [UCP_RNDV_SCHEME_PUT] = "put_zcopy",
+                                           [UCP_RNDV_SCHEME_MESSAGES] = "am",
+                                           [UCP_RNDV_SCHEME_RKEY_PTR] = "rkey_ptr",
+                                           [UCP_RNDV_SCHEME_FEED] = "feed",
+                                           NULL};
 
 static const ucs_config_field_t settings_fields[] = {
     {.name = "TLS",
@@ -59,7 +62,9 @@ static const ucs_config_field_t settings_fields[] = {
      .default_value = "auto",
      .help =
          "How a rendezvous moves its data. auto: the cheapest way. get_zcopy: the receiver alone\n"
-         "copies it. put_zcopy, rkey_ptr: both sides do. am: it travels as messages.",
+         "copies it. put_zcopy, rkey_ptr: both sides do. am: it travels as messages. feed: within "
+         "a\n"
+         "node the same, but the receiver copies while the sender is busy.",
      .type = UCS_CONFIG_TYPE_ENUM,
      .offset = offsetof(ucp_settings_t, rndv_scheme),
      .choices = rndv_schemes,

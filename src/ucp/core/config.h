@@ -48,7 +48,8 @@ typedef enum {
     UCP_RNDV_SCHEME_GET,
     UCP_RNDV_SCHEME_PUT,
     UCP_RNDV_SCHEME_MESSAGES,
-    UCP_RNDV_SCHEME_RKEY_PTR
+    UCP_RNDV_SCHEME_RKEY_PTR,
+    UCP_RNDV_SCHEME_FEED
 } ucp_rndv_scheme_t;
 
 struct ucp_config {

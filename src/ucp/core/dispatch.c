@@ -32,6 +32,7 @@ const uct_chan_consumer_t ucp_peer_consumer = {
                 [UCP_MSG_AM] = ucp_am_on_message,
                 [UCP_MSG_AM_REFUSED] = ucp_am_on_refused,
                 [UCP_MSG_RNDV_ASK] = ucp_rndv_on_ask,
+                [UCP_MSG_RNDV_FEED] = ucp_rndv_on_feed,
                 [UCP_MSG_RNDV_DATA] = ucp_rndv_on_data,
                 [UCP_MSG_RNDV_SHARE] = ucp_rndv_on_share,
                 [UCP_MSG_RNDV_GONE] = ucp_rndv_on_gone,

@@ -15,8 +15,9 @@ static ucp_proto_range_t route_access(const ucp_plan_t *plan, const ucpx_operati
                             operation->length);
 }
 
-static ucp_proto_range_t route_send(const ucp_plan_t *plan, const ucpx_operation_t *operation)
+static ucp_proto_range_t route_send(const ucp_peer_t *peer, const ucpx_operation_t *operation)
 {
+    const ucp_plan_t *plan = peer->plan;
     ucp_proto_range_t range = *ucp_plan_select(
         plan, operation->packed ? UCP_OP_SEND_PACKED : UCP_OP_SEND, operation->length);
 
@@ -25,6 +26,9 @@ static ucp_proto_range_t route_send(const ucp_plan_t *plan, const ucpx_operation
             ? operation->op == UCPX_OP_TAG_SYNC || operation->header_length != 0
             : operation->op == UCPX_OP_STREAM) {
         range.proto = UCP_PROTO_EAGER;
+        range.tl = plan->lanes.message;
+    } else if (range.proto == UCP_PROTO_RNDV_PULL && peer->rndv.feed.last_send_was_fed) {
+        range.proto = UCP_PROTO_RNDV_PUSH;
         range.tl = plan->lanes.message;
     }
     return range;
@@ -45,7 +49,7 @@ ucs_status_t ucpx_ep_route(ucp_ep_h ep, const ucpx_operation_t *operation, ucpx_
     }
 
     ucp_proto_range_t range =
-        one_sided ? route_access(plan, operation) : route_send(plan, operation);
+        one_sided ? route_access(plan, operation) : route_send(ep->peer, operation);
     route->transport = ep->worker->context->resources[range.tl].component->tl.name;
     route->protocol = ucp_proto_name((ucp_proto_t)range.proto);
     return UCS_OK;

@@ -38,6 +38,7 @@ void *ucp_peer_adopt(void *worker, uct_chan_t *chan)
     ucs_list_init(&peer->eps);
     ucs_hash_init(&peer->awaiting);
     uct_task_init(&peer->greet_task, peer_run_greeting);
+    ucp_feed_init(peer);
     ucp_rma_peer_init(peer);
     ucs_list_append(&peer->worker->peers, &peer->link);
     return peer;
@@ -192,6 +193,7 @@ void ucp_peer_on_closed(void *owner, ucs_status_t status, const char *reason)
     ucp_land_cancel(peer);
     ucp_peer_abort_requests(peer, NULL, status);
     ucp_rndv_keyed_forget(peer, 0);
+    ucp_feed_cleanup(peer);
     ucp_rma_peer_cleanup(peer);
     ucs_list_for_each (link, &peer->eps) {
         ucp_ep_fail(ucs_container_of(link, ucp_ep_t, peer_link), status);

@@ -16,7 +16,7 @@
 #endif
 
 enum {
-    UCP_WIRE_VERSION = 2
+    UCP_WIRE_VERSION = 3
 };
 
 typedef enum {
@@ -34,6 +34,7 @@ typedef enum {
     UCP_MSG_AM_REFUSED,
     /* proto/rndv.h */
     UCP_MSG_RNDV_ASK,
+    UCP_MSG_RNDV_FEED,
     UCP_MSG_RNDV_DATA,
     UCP_MSG_RNDV_SHARE,
     UCP_MSG_RNDV_GONE,

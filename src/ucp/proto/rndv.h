@@ -15,11 +15,16 @@
  * which is needed only if the sender's epoch (a shared word, raised by every abort) has moved or
  * cannot be seen.
  *
+ * Within a node, two copies through the message lane often beat the kernel's one. So in place of a
+ * pull the receiver may send FEED, which asks for DATA but leaves it free to read the rest by
+ * itself (feed.c). It answers DONE. It chooses between the two by timing them (trial.h).
+ *
  * Over an adapter, rndv_keyed.c does the pull, or has the sender write instead.
  *
  *   DONE   the sender's id; it also declines an offer, and answers a synchronous eager send
  *   SHARE  ucp_rndv_share_t
  *   ASK    ucp_rndv_ask_t
+ *   FEED   ucp_rndv_ask_t, from byte 0
  *   DATA   the receiver's id, and a body
  *   GONE   the receiver's id
  *   INVITE ucp_rndv_invite_t
@@ -105,9 +110,14 @@ static inline size_t ucp_rndv_offer_length(const void *offer)
 }
 
 void ucp_rndv_worker_init(ucp_worker_t *worker);
+void ucp_feed_init(ucp_peer_t *peer);
+
+/* Follows the abort of the peer's requests. */
+void ucp_feed_cleanup(ucp_peer_t *peer);
 
 /* Message handlers; `owner` is the peer. */
 void ucp_rndv_on_ask(void *owner, const uct_arrival_t *arrival);
+void ucp_rndv_on_feed(void *owner, const uct_arrival_t *arrival);
 void ucp_rndv_on_share(void *owner, const uct_arrival_t *arrival);
 void ucp_rndv_on_done(void *owner, const uct_arrival_t *arrival);
 void ucp_rndv_on_data(void *owner, const uct_arrival_t *arrival);
@@ -125,6 +135,22 @@ ucp_request_t *ucp_rndv_find_offer(ucp_peer_t *peer, uint64_t id);
 
 /* Finishes a receive whose copy has ended, or asks for the bytes from its cursor up to `end`. */
 void ucp_rndv_end_copy(ucp_request_t *request, size_t end, bool sender_kept_buffer);
+
+/* Completes a receive that has all its data. */
+void ucp_rndv_finish_recv(ucp_request_t *request, bool tells_sender);
+
+/* Whether the sender is known not to have given the buffer back while it was being read. */
+bool ucp_rndv_sender_kept_buffer(const ucp_request_t *request);
+
+/* Whether a receive that could pull is to be fed. ucp_feed_end_trial() has to follow at its end. */
+bool ucp_feed_choose(ucp_request_t *request);
+void ucp_feed_end_trial(ucp_request_t *request);
+
+void ucp_feed_start_recv(ucp_request_t *request);
+void ucp_feed_start_send(ucp_request_t *request);
+
+/* Has the next progress look at the peer's feeds. */
+void ucp_feed_resume(ucp_peer_t *peer);
 
 /* Gives the offer its key, or else takes its address out. */
 void ucp_rndv_keyed_offer(ucp_request_t *request, ucp_rndv_offer_t *offer);

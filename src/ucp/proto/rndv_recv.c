@@ -47,6 +47,7 @@ static void rndv_recv_stop(ucp_request_t *request)
     ucp_rndv_copy_t *copy = &request->rndv_recv.copy;
 
     ucs_list_unlink(&copy->link);
+    ucp_feed_end_trial(request);
     if (copy->slot != 0) {
         ucp_share_abandon(request->peer, copy);
     }
@@ -56,25 +57,44 @@ static void rndv_recv_stop(ucp_request_t *request)
     rndv_unstage(request, 0);
 }
 
-static void rndv_recv_finish(ucp_request_t *request)
+void ucp_rndv_finish_recv(ucp_request_t *request, bool tells_sender)
 {
-    rndv_unstage(request, request->rndv_recv.copy.length);
+    ucp_rndv_recv_t *recv = &request->rndv_recv;
+
+    if (tells_sender) {
+        ucp_peer_notify(request->peer, UCP_MSG_DONE, &recv->sender_id, sizeof(recv->sender_id));
+    }
+    ucs_list_unlink(&recv->copy.link);
+    ucp_feed_end_trial(request);
+    rndv_unstage(request, recv->copy.length);
     ucp_request_finish(request, ucp_request_recv_status(request));
 }
 
-/* Asks for the bytes from the cursor up to `end`. */
-static void rndv_ask(ucp_request_t *request, size_t end)
+/* Asks for the bytes from the cursor up to `end`, with ASK or FEED. */
+static void rndv_want(ucp_request_t *request, ucp_msg_id_t id, size_t end)
 {
     ucp_rndv_ask_t ask = {.sender_id = request->rndv_recv.sender_id,
                           .receiver_id = ucp_request_await(request, UCP_AWAIT_RNDV_DATA),
                           .start = request->data.offset,
                           .end = end};
 
-    if (request->rndv_recv.copy.remote_address != 0 && ask.start < end) {
+    request->rndv_recv.end = request->rndv_recv.pulled_from = end;
+    ucp_peer_notify(request->peer, id, &ask, sizeof(ask));
+}
+
+static void rndv_ask(ucp_request_t *request, size_t end)
+{
+    if (request->rndv_recv.copy.remote_address != 0 && request->data.offset < end) {
         request->worker->counters.fallbacks[UCP_FALLBACK_RNDV]++;
     }
-    request->rndv_recv.end = end;
-    ucp_peer_notify(request->peer, UCP_MSG_RNDV_ASK, &ask, sizeof(ask));
+    rndv_want(request, UCP_MSG_RNDV_ASK, end);
+}
+
+static void rndv_start_feed(ucp_request_t *request)
+{
+    request->rndv_recv.fed = true;
+    rndv_want(request, UCP_MSG_RNDV_FEED, request->rndv_recv.copy.length);
+    ucp_feed_start_recv(request);
 }
 
 /* Behind other copies a message waits anyway, so the invitation cannot come too late. */
@@ -151,7 +171,7 @@ void ucp_rndv_take(ucp_request_t *request, ucp_peer_t *peer, const void *packed_
 
     bool pulls = offer.address != 0 && length > 0 && ucp_data_run(&request->data) != NULL;
     if (pulls && ucp_data_is_contig(&request->data) && ucp_rndv_lane(peer) != NULL) {
-        rndv_start_pull(request);
+        (ucp_feed_choose(request) ? rndv_start_feed : rndv_start_pull)(request);
     } else if (!pulls || !offer.keyed || !ucp_rndv_is_keyed(peer) ||
                !ucp_rndv_keyed_take(request, &offer)) {
         rndv_ask(request, length);
@@ -172,8 +192,7 @@ static bool rndv_epoch_has_moved(const ucp_request_t *request)
                                                       __ATOMIC_RELAXED) != request->rndv_recv.epoch;
 }
 
-/* Whether the sender is known not to have given the buffer back while it was being read. */
-static bool rndv_sender_kept_buffer(const ucp_request_t *request)
+bool ucp_rndv_sender_kept_buffer(const ucp_request_t *request)
 {
     /* The reads of the data come first; pairs with rndv_send_stop(). */
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
@@ -209,9 +228,7 @@ void ucp_rndv_end_copy(ucp_request_t *request, size_t end, bool sender_kept_buff
     if (request->data.offset < end || !sender_kept_buffer) {
         rndv_ask(request, ucs_max(end, request->data.offset));
     } else {
-        ucp_peer_notify(request->peer, UCP_MSG_DONE, &request->rndv_recv.sender_id,
-                        sizeof(uint64_t));
-        rndv_recv_finish(request);
+        ucp_rndv_finish_recv(request, true);
     }
 }
 
@@ -228,7 +245,7 @@ static bool rndv_end_pull(ucp_request_t *request)
 
     ucs_list_unlink(&recv->copy.link);
     ucs_mark_written(request->data.buffer + end, recv->copy.length - end);
-    ucp_rndv_end_copy(request, end, rndv_sender_kept_buffer(request));
+    ucp_rndv_end_copy(request, end, ucp_rndv_sender_kept_buffer(request));
     return true;
 }
 
@@ -247,8 +264,8 @@ unsigned ucp_rndv_pull_step(ucp_worker_t *worker)
 
 static void rndv_on_piece_landed(ucp_request_t *request)
 {
-    if (request->data.offset == request->rndv_recv.end) {
-        rndv_recv_finish(request);
+    if (request->data.offset >= request->rndv_recv.pulled_from) {
+        ucp_rndv_finish_recv(request, request->rndv_recv.fed);
     }
 }
 
@@ -264,13 +281,15 @@ static ucp_request_t *rndv_find_asker(ucp_peer_t *peer, const uct_arrival_t *arr
 
 void ucp_rndv_on_data(void *owner, const uct_arrival_t *arrival)
 {
-    ucp_request_t *request = rndv_find_asker(owner, arrival);
+    ucp_peer_t *peer = owner;
+    ucp_request_t *request = rndv_find_asker(peer, arrival);
 
+    peer->rndv.feed.announced += arrival->length;
     if (request != NULL && (request->rndv_recv.keyed != NULL ||
                             arrival->length > request->rndv_recv.end - request->data.offset)) {
-        ucp_peer_reject(owner, "more data than was asked for");
+        ucp_peer_reject(peer, "more data than was asked for");
     } else if (request != NULL) {
-        ucp_land_in_request(owner, arrival, request, rndv_on_piece_landed);
+        ucp_land_in_request(peer, arrival, request, rndv_on_piece_landed);
     }
 }
 
@@ -283,7 +302,7 @@ void ucp_rndv_on_written(void *owner, const uct_arrival_t *arrival)
     } else if (request != NULL) {
         ucp_rndv_keyed_release(&request->rndv_recv.keyed);
         request->data.offset = request->rndv_recv.copy.length;
-        rndv_recv_finish(request);
+        ucp_rndv_finish_recv(request, false);
     }
 }
 

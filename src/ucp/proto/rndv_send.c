@@ -12,12 +12,21 @@ enum {
     RNDV_PACKED_PIECE = 32 * UCS_KIB
 };
 
+/* Other feeds may have been waiting behind this one's piece. */
+static void rndv_send_unlist(ucp_request_t *request)
+{
+    ucs_list_unlink(&request->send.rndv.copy.link);
+    if (request->send.rndv.fed && (request->flags & UCP_REQUEST_QUEUED)) {
+        ucp_feed_resume(request->peer);
+    }
+}
+
 static void rndv_send_stop(ucp_request_t *request)
 {
     ucp_rndv_send_t *send = &request->send.rndv;
     uint64_t *words = request->peer->chan->local_words;
 
-    ucs_list_unlink(&send->copy.link);
+    rndv_send_unlist(request);
     ucp_stage_forget(request);
     if (send->keyed != NULL) {
         ucp_rndv_keyed_stop_send(request);
@@ -52,6 +61,8 @@ ucs_status_t ucp_rndv_offer(ucp_request_t *request, ucp_proto_t proto)
     request->stop = rndv_send_stop;
     request->send.rndv.receiver_id = 0;
     request->send.rndv.keyed = NULL;
+    request->send.rndv.readable = proto == UCP_PROTO_RNDV_PULL && !ucp_rndv_is_keyed(request->peer);
+    request->send.rndv.fed = false;
     ucs_list_init(&request->send.rndv.copy.link);
     if (ucp_rndv_is_keyed(request->peer) &&
         (proto == UCP_PROTO_RNDV_PULL || ucp_data_device_run(&request->data) != NULL)) {
@@ -89,16 +100,21 @@ static ucp_request_t *rndv_close_offer(ucp_peer_t *peer, uint64_t id)
 
 void ucp_rndv_on_done(void *owner, const uct_arrival_t *arrival)
 {
+    ucp_peer_t *peer = owner;
     uint64_t id;
-    if (!ucp_peer_read_header(owner, arrival, &id, sizeof(id))) {
+    if (!ucp_peer_read_header(peer, arrival, &id, sizeof(id))) {
         return;
     }
 
-    ucp_request_t *request = rndv_close_offer(owner, id);
+    ucp_request_t *request = ucp_request_find(peer, id, UCP_AWAIT_RNDV_TAKER);
+    if (request == NULL || !request->send.rndv.fed) {
+        request = rndv_close_offer(peer, id);
+    }
     if (request != NULL) {
-        ucs_list_unlink(&request->send.rndv.copy.link);
+        peer->rndv.feed.last_send_was_fed = request->send.rndv.fed;
+        rndv_send_unlist(request);
     } else {
-        request = ucp_request_find(owner, id, UCP_AWAIT_MATCH);
+        request = ucp_request_find(peer, id, UCP_AWAIT_MATCH);
     }
     if (request != NULL) {
         ucp_request_finish(request, request->data.status);
@@ -162,32 +178,43 @@ static void rndv_push(ucp_request_t *request)
     ucp_request_finish(request, UCS_OK);
 }
 
-void ucp_rndv_on_ask(void *owner, const uct_arrival_t *arrival)
+/* Closes the offer that an ASK or a FEED names, and sets it to send the range. NULL if it cannot.
+ */
+static ucp_request_t *rndv_accept_ask(ucp_peer_t *peer, const uct_arrival_t *arrival)
 {
     ucp_rndv_ask_t ask;
-    if (!ucp_peer_read_header(owner, arrival, &ask, sizeof(ask))) {
-        return;
+    if (!ucp_peer_read_header(peer, arrival, &ask, sizeof(ask))) {
+        return NULL;
     }
 
-    ucp_request_t *request = rndv_close_offer(owner, ask.sender_id);
+    ucp_request_t *request = rndv_close_offer(peer, ask.sender_id);
     if (request == NULL) {
-        ucp_peer_notify(owner, UCP_MSG_RNDV_GONE, &ask.receiver_id, sizeof(ask.receiver_id));
-        return;
+        ucp_peer_notify(peer, UCP_MSG_RNDV_GONE, &ask.receiver_id, sizeof(ask.receiver_id));
+        return NULL;
     }
-
-    bool packs = rndv_packs(&request->data);
     if (ask.receiver_id == 0 || ask.start > ask.end || ask.end > request->data.length ||
-        (ask.start > 0 && packs)) {
-        ucp_peer_reject(owner, "a request for data outside a message");
-        return;
+        (ask.start > 0 && rndv_packs(&request->data))) {
+        ucp_peer_reject(peer, "a request for data outside a message");
+        return NULL;
     }
 
     ucs_list_unlink(&request->send.rndv.copy.link);
     request->send.rndv.receiver_id = request->send.header[0] = ask.receiver_id;
     request->send.rndv.end = ask.end;
     request->data.offset = ask.start;
+    return request;
+}
+
+void ucp_rndv_on_ask(void *owner, const uct_arrival_t *arrival)
+{
+    ucp_request_t *request = rndv_accept_ask(owner, arrival);
+    if (request == NULL) {
+        return;
+    }
+
+    bool packs = rndv_packs(&request->data);
     if (ucp_data_is_on_device(&request->data)) {
-        ucp_stage_seek(&request->data, ask.start, ask.end);
+        ucp_stage_seek(&request->data, request->data.offset, request->send.rndv.end);
     }
     if (packs) {
         free(request->staging);
@@ -197,6 +224,22 @@ void ucp_rndv_on_ask(void *owner, const uct_arrival_t *arrival)
         rndv_push(request);
     } else {
         ucp_request_abort(request, UCS_ERR_NO_MEMORY);
+    }
+}
+
+void ucp_rndv_on_feed(void *owner, const uct_arrival_t *arrival)
+{
+    ucp_peer_t *peer = owner;
+    ucp_request_t *request = rndv_accept_ask(peer, arrival);
+
+    if (request != NULL && !request->send.rndv.readable) {
+        ucp_peer_reject(peer, "a request to feed data that it cannot read");
+    } else if (request != NULL) {
+        ucp_tally_take_back(&peer->worker->counters.sent[peer->plan->pull_tl][UCP_PROTO_RNDV_PULL],
+                            request->data.length);
+        ucp_peer_count(peer, peer->plan->lanes.message, UCP_PROTO_RNDV_PUSH, request->data.length);
+        request->send.rndv.fed = true;
+        ucp_feed_start_send(request);
     }
 }
 

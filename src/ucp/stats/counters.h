@@ -46,6 +46,12 @@ static UCS_F_ALWAYS_INLINE void ucp_tally_add(ucp_tally_t *tally, size_t bytes)
     tally->bytes += bytes;
 }
 
+static inline void ucp_tally_take_back(ucp_tally_t *tally, size_t bytes)
+{
+    tally->operations--;
+    tally->bytes -= bytes;
+}
+
 void ucp_counters_init(ucp_worker_t *worker);
 
 /* Opens UCX_STATS_DEST, if it is set. Logs its errors. */

@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Closing endpoints, and peers that die, leave or are refused a facility. */
+/* Closing endpoints, and peers that die or leave. */
 #include "common/log_capture.h"
-#include "common/refuse.h"
 #include "messages.h"
 
 #include <deque>
@@ -351,111 +350,6 @@ TEST_P(Peer, HeavyMessageCutShortFailsItsReceive)
     LogCapture log;
     child.kill();
     EXPECT_EQ(wait(recv), UCS_ERR_CONNECTION_RESET);
-}
-
-bool without_cma(const std::function<void()> &body)
-{
-    return with_calls_refused({SYS_process_vm_readv, SYS_process_vm_writev}, EPERM, body);
-}
-
-class Cma : public MessageTest
-{
-  public:
-    Cma()
-    {
-        options.settings.merge(
-            Settings{{"RNDV_THRESH", "1K"}, {"RNDV_SCHEME", "get_zcopy"}, {"RNDV_CHUNK", "16K"}});
-    }
-
-    /* Moves a part of a message, and the rest with CMA refused to the side that is not `other`. */
-    void refuse_half_way(Entity &other)
-    {
-        const Bytes bytes = pattern(3 * MIB);
-        Recv recv(receiver(), 1, bytes.size());
-        Send send(ep(), 1, bytes);
-        ASSERT_TRUE(progress_until([&] { return !same(recv.buffer.content(), Bytes(3 * MIB)); }));
-        ASSERT_FALSE(recv.done());
-
-        /* The refused side runs until it has nothing to do, so it is the first to meet the rest. */
-        other.stalled = true;
-        if (!without_cma([&] { settle(); })) {
-            GTEST_SKIP() << "seccomp is not available";
-        }
-        EXPECT_FALSE(recv.done()) << "CMA was not refused";
-        other.stalled = false;
-
-        EXPECT_TRUE(receives(recv, bytes));
-        EXPECT_EQ(wait(send), UCS_OK);
-        EXPECT_TRUE(works(ep(), receiver(), 100000));
-    }
-};
-INSTANTIATE_OVER(Cma, std::vector{shm_cma()});
-
-TEST_P(Cma, ReceiverFinishesAloneWhileTheSenderIsBusy)
-{
-    ASSERT_TRUE(works(ep(), receiver()));
-    Send send(ep(), 1, pattern(MIB));
-    sender().stalled = true;
-    EXPECT_TRUE(receives(Recv(receiver(), 1, MIB), pattern(MIB)));
-    sender().stalled = false;
-    EXPECT_EQ(wait(send), UCS_OK);
-}
-
-/* The sender reads its first invitation to copy when the shared word is on its 65,537th use. */
-TEST_P(Cma, HeavyBacklogOfInvitationsSpoilsNoLaterMessage)
-{
-    constexpr unsigned GENERATIONS = 1 << 16;
-    options.settings["RNDV_SCHEME"] = "put_zcopy";
-    options.settings["CMA_BW"] = "1GBs"; /* so that even a small copy is worth sharing */
-    options.settings["SHM_FIFO_SIZE"] = "16";
-    const Bytes bytes = pattern(4 * KIB);
-    Bytes scratch(bytes.size());
-    ASSERT_TRUE(works(ep(), receiver()));
-    ASSERT_TRUE(works(reverse_ep(), sender()));
-    for (unsigned i = 0; i < GENERATIONS; i++) {
-        ucp_request_free(ucp_tag_send_nbx(ep(), bytes.data(), bytes.size(), 1, &NO_PARAM));
-    }
-    Send last(ep(), 2, bytes);
-    ASSERT_TRUE(arrives(receiver(), 2));
-
-    /* This leaves the ring to the sender with room for one invitation, and not for its DONE. */
-    sender().stalled = true;
-    for (unsigned i = 0; i < 15; i++) {
-        ASSERT_EQ(Send(reverse_ep(), 3, {}).status, UCS_OK);
-    }
-    for (unsigned i = 0; i < GENERATIONS; i++) {
-        ASSERT_EQ(wait(ucp_tag_recv_nbx(receiver().worker, scratch.data(), scratch.size(), 1, EXACT,
-                                        &NO_PARAM)),
-                  UCS_OK);
-    }
-    Recv recv(receiver(), 2, bytes.size());
-    scratch.assign(scratch.size(), 0);
-    sender().stalled = false;
-    receiver().stalled = true;
-    settle();
-    receiver().stalled = false;
-
-    EXPECT_TRUE(same(scratch, Bytes(scratch.size()))) << "a finished receive was written to";
-    EXPECT_TRUE(receives(recv, bytes));
-    EXPECT_EQ(wait(last), UCS_OK);
-}
-
-TEST_P(Cma, RefusalFromTheStartMeansMessages)
-{
-    ASSERT_TRUE(works(ep(), receiver()));
-    if (!without_cma([&] { EXPECT_TRUE(works(ep(), receiver(), MIB)); })) {
-        GTEST_SKIP() << "seccomp is not available";
-    }
-}
-
-TEST_P(Cma, ReceiverMayBeRefusedHalfWay)
-{
-    refuse_half_way(sender());
-}
-
-TEST_P(Cma, SenderMayBeRefusedHalfWay)
-{
-    refuse_half_way(receiver());
 }
 
 } // namespace

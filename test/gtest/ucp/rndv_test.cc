@@ -1,0 +1,300 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The rendezvous within a node: its ways to move data, and the choice between them. */
+#include "common/refuse.h"
+#include "messages.h"
+
+#include <ucp/api/ucpx_route.h>
+#include <ucp/proto/trial.h>
+
+#include <deque>
+
+namespace ucp_test
+{
+namespace
+{
+
+bool without_cma(const std::function<void()> &body)
+{
+    return with_calls_refused({SYS_process_vm_readv, SYS_process_vm_writev}, EPERM, body);
+}
+
+class Cma : public MessageTest
+{
+  public:
+    Cma()
+    {
+        options.settings.merge(
+            Settings{{"RNDV_THRESH", "1K"}, {"RNDV_SCHEME", "get_zcopy"}, {"RNDV_CHUNK", "16K"}});
+    }
+
+    /* Moves a part of a message, and the rest with CMA refused to the side that is not `other`. */
+    void refuse_half_way(Entity &other)
+    {
+        const Bytes bytes = pattern(3 * MIB);
+        Recv recv(receiver(), 1, bytes.size());
+        Send send(ep(), 1, bytes);
+        ASSERT_TRUE(progress_until([&] { return !same(recv.buffer.content(), Bytes(3 * MIB)); }));
+        ASSERT_FALSE(recv.done());
+
+        /* The refused side runs until it has nothing to do, so it is the first to meet the rest. */
+        other.stalled = true;
+        if (!without_cma([&] { settle(); })) {
+            GTEST_SKIP() << "seccomp is not available";
+        }
+        EXPECT_FALSE(recv.done()) << "CMA was not refused";
+        other.stalled = false;
+
+        EXPECT_TRUE(receives(recv, bytes));
+        EXPECT_EQ(wait(send), UCS_OK);
+        EXPECT_TRUE(works(ep(), receiver(), 100000));
+    }
+};
+INSTANTIATE_OVER(Cma, std::vector{shm_cma()});
+
+TEST_P(Cma, ReceiverFinishesAloneWhileTheSenderIsBusy)
+{
+    ASSERT_TRUE(works(ep(), receiver()));
+    Send send(ep(), 1, pattern(MIB));
+    sender().stalled = true;
+    EXPECT_TRUE(receives(Recv(receiver(), 1, MIB), pattern(MIB)));
+    sender().stalled = false;
+    EXPECT_EQ(wait(send), UCS_OK);
+}
+
+/* The sender reads its first invitation to copy when the shared word is on its 65,537th use. */
+TEST_P(Cma, HeavyBacklogOfInvitationsSpoilsNoLaterMessage)
+{
+    constexpr unsigned GENERATIONS = 1 << 16;
+    options.settings["RNDV_SCHEME"] = "put_zcopy";
+    options.settings["CMA_BW"] = "1GBs"; /* so that even a small copy is worth sharing */
+    options.settings["SHM_FIFO_SIZE"] = "16";
+    const Bytes bytes = pattern(4 * KIB);
+    Bytes scratch(bytes.size());
+    ASSERT_TRUE(works(ep(), receiver()));
+    ASSERT_TRUE(works(reverse_ep(), sender()));
+    for (unsigned i = 0; i < GENERATIONS; i++) {
+        ucp_request_free(ucp_tag_send_nbx(ep(), bytes.data(), bytes.size(), 1, &NO_PARAM));
+    }
+    Send last(ep(), 2, bytes);
+    ASSERT_TRUE(arrives(receiver(), 2));
+
+    /* This leaves the ring to the sender with room for one invitation, and not for its DONE. */
+    sender().stalled = true;
+    for (unsigned i = 0; i < 15; i++) {
+        ASSERT_EQ(Send(reverse_ep(), 3, {}).status, UCS_OK);
+    }
+    for (unsigned i = 0; i < GENERATIONS; i++) {
+        ASSERT_EQ(wait(ucp_tag_recv_nbx(receiver().worker, scratch.data(), scratch.size(), 1, EXACT,
+                                        &NO_PARAM)),
+                  UCS_OK);
+    }
+    Recv recv(receiver(), 2, bytes.size());
+    scratch.assign(scratch.size(), 0);
+    sender().stalled = false;
+    receiver().stalled = true;
+    settle();
+    receiver().stalled = false;
+
+    EXPECT_TRUE(same(scratch, Bytes(scratch.size()))) << "a finished receive was written to";
+    EXPECT_TRUE(receives(recv, bytes));
+    EXPECT_EQ(wait(last), UCS_OK);
+}
+
+TEST_P(Cma, RefusalFromTheStartMeansMessages)
+{
+    ASSERT_TRUE(works(ep(), receiver()));
+    if (!without_cma([&] { EXPECT_TRUE(works(ep(), receiver(), MIB)); })) {
+        GTEST_SKIP() << "seccomp is not available";
+    }
+}
+
+TEST_P(Cma, ReceiverMayBeRefusedHalfWay)
+{
+    refuse_half_way(sender());
+}
+
+TEST_P(Cma, SenderMayBeRefusedHalfWay)
+{
+    refuse_half_way(receiver());
+}
+
+class Feed : public MessageTest
+{
+  public:
+    Feed()
+    {
+        options.settings.merge(
+            Settings{{"RNDV_THRESH", "1K"}, {"RNDV_SCHEME", "feed"}, {"SHM_POOL_SIZE", "256K"}});
+    }
+
+    /* Until the receiver has asked, and the sender has then made `steps` calls of progress. */
+    void start(ucp_tag_t tag, std::deque<Recv> &recvs, size_t length, unsigned steps)
+    {
+        ASSERT_TRUE(arrives(receiver(), tag));
+        recvs.emplace_back(receiver(), tag, length);
+        for (unsigned i = 0; i < steps; i++) {
+            ucp_worker_progress(sender().worker);
+        }
+    }
+
+    std::string transport_in_use()
+    {
+        ucpx_operation_t operation = {};
+        ucpx_route_t route = {"", ""};
+
+        operation.op = UCPX_OP_TAG;
+        operation.length = MIB;
+        EXPECT_EQ(ucpx_ep_route(ep(), &operation, &route), UCS_OK);
+        return route.transport;
+    }
+};
+INSTANTIATE_OVER(Feed, std::vector{shm_cma()});
+
+/* The pool is small, so a sender that stops leaves a piece half sent. */
+TEST_P(Feed, ReceiverFinishesAloneWhereverTheSenderStops)
+{
+    for (unsigned steps = 0; steps < 4; steps++) {
+        for (size_t length : {5 * KIB, 100 * KIB + 1, 700 * KIB + 3}) {
+            const Bytes bytes = pattern(length, steps);
+            std::deque<Recv> recvs;
+            Send first(ep(), 1, bytes), second(ep(), 2, bytes);
+            start(1, recvs, length, 0);
+            start(2, recvs, length, steps);
+
+            sender().stalled = true;
+            EXPECT_TRUE(receives(recvs[0], bytes));
+            EXPECT_TRUE(receives(recvs[1], bytes));
+            recvs.clear();
+            sender().stalled = false;
+            EXPECT_EQ(wait(first), UCS_OK);
+            EXPECT_EQ(wait(second), UCS_OK);
+        }
+    }
+    EXPECT_TRUE(works(ep(), receiver(), MIB));
+}
+
+TEST_P(Feed, RefusedReceiverWaitsForTheSender)
+{
+    const Bytes bytes = pattern(MIB);
+    std::deque<Recv> recvs;
+    Send first(ep(), 1, bytes), second(ep(), 2, bytes);
+    start(1, recvs, MIB, 0);
+    start(2, recvs, MIB, 3);
+
+    sender().stalled = true;
+    if (!without_cma([&] { settle(); })) {
+        GTEST_SKIP() << "seccomp is not available";
+    }
+    EXPECT_FALSE(recvs[0].done());
+    sender().stalled = false;
+    EXPECT_TRUE(receives(recvs[0], bytes));
+    EXPECT_TRUE(receives(recvs[1], bytes));
+    EXPECT_EQ(wait(second), UCS_OK);
+}
+
+/* The second send waits behind the piece of the first, and the receiver may not read it. */
+TEST_P(Feed, ASendThatIsTakenBackSpoilsNoReceiveAndHoldsNoOtherUp)
+{
+    for (size_t length : {40 * KIB, MIB}) {
+        for (unsigned steps = 0; steps < 4; steps++) {
+            const Bytes bytes = pattern(length, steps);
+            ucp_ep_h doomed = sender().connect(receiver());
+            std::deque<Recv> recvs;
+            Send cancelled(doomed, 1, bytes), spared(ep(), 2, bytes);
+            start(1, recvs, length, 0);
+            start(2, recvs, length, steps);
+
+            receiver().stalled = true;
+            EXPECT_EQ(close_ep(doomed, UCP_EP_CLOSE_FLAG_FORCE), UCS_OK);
+            EXPECT_EQ(cancelled.status, UCS_ERR_CANCELED);
+            memset(cancelled.buffer.pointer, 0, length);
+            receiver().stalled = false;
+
+            EXPECT_TRUE(wait(recvs[0]) != UCS_OK || receives(recvs[0], bytes));
+            EXPECT_TRUE(receives(recvs[1], bytes));
+            EXPECT_EQ(wait(spared), UCS_OK);
+        }
+    }
+}
+
+TEST_P(Feed, ByDefaultBothWaysGetATurn)
+{
+    options.settings["RNDV_SCHEME"] = "auto";
+    std::string used;
+
+    for (int i = 0; i < 4; i++) {
+        ASSERT_TRUE(works(ep(), receiver(), MIB));
+        used += transport_in_use() + " ";
+    }
+    EXPECT_EQ(used, "cma cma cma shm ");
+}
+
+/* Messages on a clock of its own, with a cost for each way. */
+class Trial : public testing::Test
+{
+  protected:
+    /* Keeps `window` messages under way, and returns the part of them that went way 1. */
+    double run(unsigned count, size_t length, unsigned window = 1)
+    {
+        std::deque<unsigned> open;
+        unsigned ones = 0;
+
+        for (unsigned begun = 0; begun < count || !open.empty(); open.pop_front()) {
+            for (; begun < count && open.size() < window; begun++) {
+                ones += open.emplace_back(ucp_trial_begin(&trial, length, now));
+            }
+            now += length * costs[open.front()];
+            ucp_trial_end(&trial, length, now);
+        }
+        return static_cast<double>(ones) / count;
+    }
+
+    ucp_trial_t trial = {};
+    uint64_t now = 1;
+    uint64_t costs[2] = {100, 100};
+};
+
+TEST_F(Trial, KeepsToTheFasterWayForEachSizeAndLosesLittleToTheOther)
+{
+    for (unsigned window : {1, 32}) {
+        for (int lap = 0; lap < 2; lap++) {
+            costs[1] = 50;
+            EXPECT_GT(run(100000, 100 * KIB, window), 0.98);
+            costs[1] = 200;
+            EXPECT_LT(run(100000, MIB, window), 0.02);
+        }
+    }
+}
+
+TEST_F(Trial, NoticesSoonThatItsFavouriteHasSlowedDown)
+{
+    costs[1] = 200;
+    run(10, MIB);
+    costs[0] = 400;
+    run(100, MIB);
+    EXPECT_EQ(run(100, MIB), 1);
+}
+
+TEST_F(Trial, NoticesInTheEndThatTheRivalHasSpedUp)
+{
+    costs[1] = 10000;
+    run(10, MIB);
+    costs[1] = 50;
+    run(800, MIB);
+    EXPECT_GT(run(1000, MIB), 0.99);
+}
+
+TEST_F(Trial, IsNotSwayedByPausesOrByOneInterruption)
+{
+    costs[1] = 110;
+    for (int i = 0; i < 6; i++) {
+        costs[0] = i == 1 ? 10000 : 100;
+        now += i < 3 ? 1000 * MIB : 0;
+        run(1, MIB);
+    }
+    EXPECT_EQ(run(40, MIB), 0);
+}
+
+} // namespace
+} // namespace ucp_test
