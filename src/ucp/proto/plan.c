@@ -6,11 +6,13 @@
  */
 #include <ucp/proto/plan.h>
 
+#include <ucp/proto/trial.h>
+
 #include <ucs/sys/cpu.h>
 #include <ucs/sys/math.h>
 
 enum {
-    PLAN_MAX_BIDS = UCP_MAX_TLS + 3
+    PLAN_MAX_BIDS = UCP_MAX_TLS + 4
 };
 
 /* What UCP itself adds to the lanes' costs, in seconds. */
@@ -188,8 +190,15 @@ static void plan_bid_rendezvous(const plan_input_t *input, plan_auction_t *aucti
                  ucs_linear_func_make(handshake + copy.c, copy.m / copiers));
     }
     if (!pulls || input->settings->rndv_scheme == UCP_RNDV_SCHEME_AUTO) {
-        plan_bid(auction, UCP_PROTO_RNDV_PUSH, plan->lanes.message, from, SIZE_MAX,
-                 ucs_linear_func_make(handshake + message.c, message.m));
+        /* An offer that can be fed travels as messages too, where the receiver finds that faster.
+         */
+        bool feeds = pulls && plan->share_from != SIZE_MAX;
+        ucs_linear_func_t cost = ucs_linear_func_make(handshake + message.c, message.m);
+        if (feeds) {
+            plan_bid(auction, UCP_PROTO_RNDV_PULL, plan->pull_tl,
+                     ucs_max(from, UCP_TRIAL_MIN_LENGTH), SIZE_MAX, cost);
+        }
+        plan_bid(auction, UCP_PROTO_RNDV_PUSH, plan->lanes.message, from, SIZE_MAX, cost);
     }
 }
 

@@ -9,8 +9,10 @@ enum {
     TRIAL_AMPLE_BYTES = 32 * UCS_MIB, /* after which two samples will do */
     /* Traffic that never pauses is cut into periods of this many times what is under way. */
     TRIAL_PERIOD_WINDOWS = 4,
-    /* A rest, in lengths of the rival's phase. */
-    TRIAL_MIN_REST = 16,
+    /* Rests, in lengths of the rival's phase. */
+    TRIAL_FIRST_REST = 2,
+    TRIAL_REST_GROWTH = 6,
+    TRIAL_USUAL_REST = 16,
     TRIAL_MAX_REST = 256,
     TRIAL_HASTE = 8 /* how much sooner a rest ends while the favourite's cost is far off */
 };
@@ -26,7 +28,10 @@ static void trial_enter(ucp_trial_class_t *sizes, ucp_trial_phase_t phase, int64
     sizes->samples = 0;
 }
 
-/* The further behind the loser is, the longer it waits for its next turn. */
+/*
+ * The further behind the loser is, the longer it waits for its next turn. A new verdict is checked
+ * sooner: the loser may have been paying for the first use of its memory, or just unlucky.
+ */
 static void trial_judge(ucp_trial_class_t *sizes)
 {
     float loser = sizes->best;
@@ -35,13 +40,14 @@ static void trial_judge(ucp_trial_class_t *sizes)
         loser = sizes->cost;
         sizes->cost = sizes->best;
         sizes->favourite ^= 1;
+        sizes->last_rest = 0;
     }
 
-    float rest = (loser / sizes->cost - 1) / trial_price;
-    int64_t turns = rest < TRIAL_MIN_REST   ? TRIAL_MIN_REST
-                    : rest > TRIAL_MAX_REST ? TRIAL_MAX_REST
-                                            : (int64_t)rest;
-    trial_enter(sizes, UCP_TRIAL_REST, sizes->bytes * turns);
+    float earned = (loser / sizes->cost - 1) / trial_price;
+    size_t rest = earned < TRIAL_MAX_REST ? (size_t)(earned + TRIAL_USUAL_REST) : TRIAL_MAX_REST;
+    size_t limit = ucs_max((size_t)sizes->last_rest * TRIAL_REST_GROWTH, TRIAL_FIRST_REST);
+    sizes->last_rest = (uint16_t)ucs_min(rest, limit);
+    trial_enter(sizes, UCP_TRIAL_REST, sizes->bytes * sizes->last_rest);
 }
 
 static void trial_add_sample(ucp_trial_class_t *sizes, int64_t bytes, float cost)

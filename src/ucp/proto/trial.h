@@ -34,11 +34,12 @@ typedef enum {
 /* Costs are times for a byte. */
 typedef struct {
     ucp_trial_phase_t phase;
-    uint8_t favourite; /* way 0 or 1 */
-    uint8_t samples;   /* of this phase */
-    float best;        /* of those */
-    float cost;        /* the favourite's, as last timed */
-    int64_t bytes;     /* of this phase; at rest, those that are left */
+    uint8_t favourite;  /* way 0 or 1 */
+    uint8_t samples;    /* of this phase */
+    uint16_t last_rest; /* in lengths of the rival's phase; 0 with a new favourite */
+    float best;         /* of those */
+    float cost;         /* the favourite's, as last timed */
+    int64_t bytes;      /* of this phase; at rest, those that are left */
     uint64_t sample_bytes;
     uint64_t sample_time;
 } ucp_trial_class_t;

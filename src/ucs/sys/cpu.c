@@ -25,8 +25,8 @@ enum {
 };
 
 /* String instructions are five times slower if the target is just past the source in its page. */
-static const ucs_cpu_costs_t cpu_zen3 = {.copy_bandwidth = 30e9,
-                                         .ring_bandwidth = 11e9,
+static const ucs_cpu_costs_t cpu_zen3 = {.copy_bandwidth = 50e9,
+                                         .ring_bandwidth = 20e9,
                                          .kernel_bandwidth = 8e9,
                                          .kernel_overhead = 2.5e-6,
                                          .copies_by_vectors = true,

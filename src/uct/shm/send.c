@@ -21,7 +21,8 @@
 enum {
     SHM_PIECES = 4,
     SHM_MIN_PIECE = 4 * UCS_KIB,
-    SHM_MAX_PIECE = 16 * UCS_KIB
+    SHM_MAX_PIECE = 16 * UCS_KIB,
+    SHM_SMALL_PIECE = 512 /* up to which a piece prefers the ring's own data area */
 };
 
 /*
@@ -211,7 +212,7 @@ static inline bool shm_tx_take_space(shm_chan_t *chan, size_t header_space, size
 {
     size_t size = header_space + ucs_align_up(*length_p, UCS_CACHE_LINE);
 
-    if (size <= SHM_MAX_SHORT) {
+    if (size <= SHM_SMALL_PIECE) {
         return shm_tx_take_data(chan, size, space) || shm_tx_take_pool(chan, size, space);
     }
     if (shm_tx_take_pool(chan, size, space)) {
@@ -345,6 +346,7 @@ ucs_status_t shm_tx_post(uct_chan_t *base, uct_msg_t *msg)
     return UCS_INPROGRESS;
 }
 
+_Static_assert((int)SHM_MAX_SHORT <= SHM_MIN_DATA / 2, "a short message is never cut short");
 _Static_assert(UCT_CHAN_MAX_HEADER <= SHM_MIN_DATA / 2, "a packed message is never cut short");
 
 ssize_t shm_tx_send_packed(uct_chan_t *base, uint8_t id, uct_pack_callback_t pack, void *arg,

@@ -270,19 +270,28 @@ TEST_F(Trial, KeepsToTheFasterWayForEachSizeAndLosesLittleToTheOther)
 TEST_F(Trial, NoticesSoonThatItsFavouriteHasSlowedDown)
 {
     costs[1] = 200;
-    run(10, MIB);
+    run(300, MIB);
     costs[0] = 400;
-    run(100, MIB);
-    EXPECT_EQ(run(100, MIB), 1);
+    run(110, MIB);
+    EXPECT_GT(run(100, MIB), 0.9);
 }
 
 TEST_F(Trial, NoticesInTheEndThatTheRivalHasSpedUp)
 {
     costs[1] = 10000;
-    run(10, MIB);
+    run(300, MIB);
     costs[1] = 50;
-    run(800, MIB);
-    EXPECT_GT(run(1000, MIB), 0.99);
+    run(900, MIB);
+    EXPECT_GT(run(1000, MIB), 0.98);
+}
+
+TEST_F(Trial, SoonGivesASecondChanceToAWayThatStartsCold)
+{
+    costs[1] = 500;
+    run(6, MIB);
+    costs[1] = 50;
+    run(12, MIB);
+    EXPECT_EQ(run(6, MIB), 1);
 }
 
 TEST_F(Trial, IsNotSwayedByPausesOrByOneInterruption)
@@ -293,7 +302,7 @@ TEST_F(Trial, IsNotSwayedByPausesOrByOneInterruption)
         now += i < 3 ? 1000 * MIB : 0;
         run(1, MIB);
     }
-    EXPECT_EQ(run(40, MIB), 0);
+    EXPECT_EQ(run(6, MIB), 0);
 }
 
 } // namespace

@@ -288,6 +288,11 @@ TEST_F(Wireup, CmaServesTheRendezvousThoughItHasNoKey)
     EXPECT_EQ(ucp_plan_select(&plan, UCP_OP_SEND, UCS_MIB)->tl, 1);
     EXPECT_LT(plan.share_from, UCS_MIB);
 
+    /* Even a slow lane is offered, since the receiver may have the data fed instead. */
+    cma.attr.bandwidth.dedicated = 1e6;
+    build();
+    EXPECT_EQ(send_proto(UCS_MIB), UCP_PROTO_RNDV_PULL);
+
     cma.out_of_reach = "another namespace";
     EXPECT_THAT(build(), Not(HasSubstr("cma")));
     EXPECT_EQ(send_proto(UCS_MIB), UCP_PROTO_RNDV_PUSH);
