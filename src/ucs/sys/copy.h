@@ -16,7 +16,7 @@
 BEGIN_C_DECLS
 
 enum {
-    UCS_COPY_LONG = 2048
+    UCS_COPY_LONG = 2112 /* where glibc may turn to the string instructions */
 };
 
 /* memcpy() for UCS_COPY_LONG bytes or more. */

@@ -39,7 +39,7 @@ TEST(Copies, TouchTheirBytesAndNoOthersAtEveryAlignment)
             check_copy(copy, length, length * 7 % 64, length % 3);
         }
         for (size_t offset = 0; offset < 64; offset++) {
-            for (size_t length : {64, 127, 1024, 1089, 2047, 2048, 2049, 4159}) {
+            for (size_t length : {64, 127, 1024, 1089, 2111, 2112, 2113, 4159}) {
                 check_copy(copy, length, offset, offset * 5 % 64);
             }
         }
