@@ -14,14 +14,13 @@
 #include <stdlib.h>
 
 enum {
-    FEED_PIECE = 128 * UCS_KIB, /* that the sender posts in one step */
-    FEED_PULL = 256 * UCS_KIB,  /* that the receiver reads before it looks for the sender again */
+    FEED_STEP = 256 * UCS_KIB, /* that a side copies before it looks for news of the other */
     FEED_PATIENCE_NS = 8 * UCS_NS_PER_US
 };
 
-static size_t feed_step_limit(const ucp_peer_t *peer, size_t limit)
+static size_t feed_step_limit(const ucp_peer_t *peer)
 {
-    return ucs_min(limit, peer->worker->context->config->settings->rndv_chunk);
+    return ucs_min(FEED_STEP, peer->worker->context->config->settings->rndv_chunk);
 }
 
 void ucp_feed_resume(ucp_peer_t *peer)
@@ -59,7 +58,7 @@ static bool feed_push(ucp_peer_t *peer)
     char *run;
     ucp_request_set_msg(request, UCP_MSG_RNDV_DATA, sizeof(uint64_t), 0);
     request->send.msg.length =
-        ucp_data_next_run(&request->data, ucs_min(wanted, feed_step_limit(peer, FEED_PIECE)), &run);
+        ucp_data_next_run(&request->data, ucs_min(wanted, feed_step_limit(peer)), &run);
     request->send.msg.body = run;
     if (request->send.msg.length == wanted) {
         ucs_list_unlink(&request->send.rndv.copy.link);
@@ -144,7 +143,7 @@ static void feed_pull(ucp_request_t *request)
     ucp_rndv_recv_t *recv = &request->rndv_recv;
     size_t landed = feed_landed(request);
     size_t missing = recv->pulled_from - ucs_min(landed, recv->pulled_from);
-    size_t start = recv->pulled_from - ucs_min(missing, feed_step_limit(request->peer, FEED_PULL));
+    size_t start = recv->pulled_from - ucs_min(missing, feed_step_limit(request->peer));
 
     if (missing > 0 && (!ucp_rndv_copy(request, &recv->copy, start, recv->pulled_from, true) ||
                         !ucp_rndv_sender_kept_buffer(request))) {

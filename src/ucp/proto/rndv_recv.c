@@ -10,6 +10,11 @@
 
 #include <stdlib.h>
 
+enum {
+    RNDV_CACHE_SHARE =
+        16 * UCS_MIB /* half of a last-level cache; the sender's data takes the rest */
+};
+
 /* The staging of a receive whose datatype gets the message only when all of it is here. */
 typedef struct {
     ucp_data_t data; /* the request's own cursor */
@@ -279,6 +284,15 @@ static ucp_request_t *rndv_find_asker(ucp_peer_t *peer, const uct_arrival_t *arr
                : NULL;
 }
 
+/* Whether the message, or all that is under way with it, is more than a cache keeps. */
+static bool rndv_outgrows_cache(const ucp_request_t *request)
+{
+    const ucp_rndv_recv_t *recv = &request->rndv_recv;
+    size_t bytes = recv->on_trial ? request->peer->rndv.feed.trial->most_open : recv->copy.length;
+
+    return bytes >= RNDV_CACHE_SHARE && ucp_data_is_contig(&request->data);
+}
+
 void ucp_rndv_on_data(void *owner, const uct_arrival_t *arrival)
 {
     ucp_peer_t *peer = owner;
@@ -289,6 +303,7 @@ void ucp_rndv_on_data(void *owner, const uct_arrival_t *arrival)
                             arrival->length > request->rndv_recv.end - request->data.offset)) {
         ucp_peer_reject(peer, "more data than was asked for");
     } else if (request != NULL) {
+        peer->chan->sink.streams = rndv_outgrows_cache(request);
         ucp_land_in_request(peer, arrival, request, rndv_on_piece_landed);
     }
 }

@@ -169,7 +169,9 @@ void uct_chan_land(uct_chan_t *chan, const void *data, size_t length)
     while (length > 0 && chan->status == UCS_OK) {
         void *dest;
         size_t piece = ucs_min(uct_chan_sink_room(chan, &dest), length);
-        if (dest != NULL) {
+        if (dest != NULL && chan->sink.streams) {
+            ucs_copy_streaming(dest, data, piece);
+        } else if (dest != NULL) {
             ucs_copy(dest, data, piece);
         }
         uct_chan_sink_advance(chan, piece);

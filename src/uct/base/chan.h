@@ -73,6 +73,7 @@ typedef struct {
     /* If not NULL, then once *guard differs from guard_value, all that remains is discarded. */
     const uint64_t *guard;
     uint64_t guard_value;
+    bool streams; /* the bytes will have left the cache before they are read */
 } uct_sink_t;
 
 struct uct_chan_consumer {
@@ -260,7 +261,7 @@ static inline void uct_chan_sent(uct_chan_t *chan)
 static inline void uct_chan_deliver(uct_chan_t *chan, const uct_arrival_t *arrival)
 {
     if (arrival->available < arrival->length) {
-        uct_sink_t discard = {arrival->length - arrival->available, NULL, 0, NULL, 0};
+        uct_sink_t discard = {arrival->length - arrival->available, NULL, 0, NULL, 0, false};
         chan->sink = discard;
     }
     chan->consumer->message[arrival->id](chan->owner, arrival);
