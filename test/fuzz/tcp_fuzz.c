@@ -112,6 +112,7 @@ static void add_seed(uint8_t first, uint8_t second, uint16_t trusting)
     add_step(first, "the rest", 8);
     add_opening(second, trusting);
     add_frame(second, TCP_KIND_TURN, 2, 10, 10);
+    add_frame(first, TCP_KIND_NOTHING, 0, 0, 0);
     add_frame(first, 1 | TCP_FRAME_YIELD, 0, 20, 0);
     add_frame(first, TCP_KIND_TURN, 1, 10, 10);
     add_frame(first, TCP_KIND_TURN, 3, 0, 0);

@@ -118,6 +118,9 @@ static tcp_parse_t tcp_parse_turn(tcp_link_t *link, tcp_input_t *input)
     }
 
     memcpy(&link->turn, tcp_input_take(input, sizeof(link->turn)), sizeof(link->turn));
+    if (link->turn == tcp_frame(TCP_KIND_NOTHING, 0, 0)) {
+        return TCP_PARSE_ON;
+    }
     if (tcp_frame_kind(link->turn) != TCP_KIND_TURN) {
         return tcp_rx_reject(link, "a frame out of turn");
     }
@@ -157,7 +160,8 @@ static tcp_parse_t tcp_parse_frame(tcp_link_t *link, tcp_input_t *input)
                              .length = tcp_frame_length(frame)};
     bool is_message = arrival.id < UCT_CHAN_ID_COUNT, yields = frame & TCP_FRAME_YIELD;
     if (ucs_unlikely(is_message ? arrival.header_length > UCT_CHAN_MAX_HEADER
-                                : frame != tcp_frame(TCP_KIND_NOTHING | TCP_FRAME_YIELD, 0, 0))) {
+                                : (frame & ~(tcp_frame_t)TCP_FRAME_YIELD) !=
+                                      tcp_frame(TCP_KIND_NOTHING, 0, 0))) {
         return tcp_rx_reject(link, "a damaged frame");
     }
     if (input->length < sizeof(frame) + arrival.header_length) {

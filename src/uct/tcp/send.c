@@ -67,6 +67,24 @@ static void tcp_tx_add_control(tcp_tx_t *tx, const void *bytes, size_t length)
     tx->control_length += length;
 }
 
+/*
+ * The kernel copies with string instructions, and mostly to the start of a page. On Zen 3 those
+ * take twelve times as long if the target lies 1 to 31 bytes past the source in its page, which is
+ * just where a short head puts an aligned body.
+ */
+static void tcp_tx_pad(tcp_tx_t *tx, size_t head_length, const void *body, size_t length)
+{
+    size_t distance = (head_length - (uintptr_t)body) % (4 * UCS_KIB);
+    tcp_frame_t nothing = tcp_frame(TCP_KIND_NOTHING, 0, 0);
+
+    if (length > TCP_COPY_LIMIT && distance > 0 && distance < TCP_PADDING &&
+        tx->control_length == 0) {
+        while (tx->control_length < TCP_PADDING) {
+            tcp_tx_add_control(tx, &nothing, sizeof(nothing));
+        }
+    }
+}
+
 static void tcp_tx_begin_turn(tcp_tx_t *tx, tcp_link_t *link, size_t length)
 {
     tcp_frame_t frame = tcp_frame(TCP_KIND_TURN, tx->turn++, length);
@@ -142,6 +160,11 @@ static void tcp_tx_write_messages(tcp_chan_t *chan)
         tcp_tx_begin_turn(tx, tx->home, 0);
     }
 
+    const uct_msg_t *first = uct_chan_first(&chan->super);
+    if (!ucs_list_is_empty(&chan->super.queue) && !first->started) {
+        tcp_tx_pad(tx, tcp_head_length(first), first->body, first->length);
+    }
+
     unsigned flags = tcp_burst_before_write(chan);
     tcp_batch_begin(&batch, chan);
     ucs_list_for_each (element, &chan->super.queue) {
@@ -162,17 +185,21 @@ static void tcp_tx_write_messages(tcp_chan_t *chan)
 static void tcp_tx_write_stripe(tcp_chan_t *chan, uct_msg_t *msg)
 {
     tcp_tx_t *tx = &chan->tx;
+    const void *rest = UCS_PTR_BYTE_OFFSET(msg->body, msg->sent);
     tcp_batch_t batch;
 
     if (tx->link == NULL) {
         unsigned rail = tx->next_rail++ % (tx->rail_count + 1);
-        tcp_tx_begin_turn(
-            tx, rail < tx->rail_count ? tx->rails[rail] : tx->home,
-            ucs_min(msg->length - msg->sent, tcp_iface_of(chan)->config->stripe_size));
+        tcp_link_t *link = rail < tx->rail_count ? tx->rails[rail] : tx->home;
+        size_t length = ucs_min(msg->length - msg->sent, tcp_iface_of(chan)->config->stripe_size);
+        if (link->has_sent) {
+            tcp_tx_pad(tx, sizeof(tcp_frame_t), rest, length);
+        }
+        tcp_tx_begin_turn(tx, link, length);
     }
 
     tcp_batch_begin(&batch, chan);
-    tcp_batch_add(&batch, UCS_PTR_BYTE_OFFSET(msg->body, msg->sent), tx->stripe_left);
+    tcp_batch_add(&batch, rest, tx->stripe_left);
     size_t length = tcp_tx_write(chan, &batch);
     msg->sent += length;
     tx->stripe_left -= length;

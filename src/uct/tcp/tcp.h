@@ -26,6 +26,7 @@ BEGIN_C_DECLS
 
 enum {
     TCP_BUFFER_SIZE = 64 * 1024,
+    TCP_PADDING = 32,
     TCP_MAX_HOT = 2,
     TCP_MAX_LINKS = 4 * TCP_MAX_PLACES
 };
@@ -110,7 +111,7 @@ typedef struct {
     size_t head_sent;   /* of its frame word and header */
     size_t stripe_left; /* of its body, in this turn */
     /* Goes out on `link` before anything else. */
-    uint8_t control[sizeof(tcp_answer_t) + 2 * sizeof(tcp_frame_t)];
+    uint8_t control[sizeof(tcp_answer_t) + 2 * sizeof(tcp_frame_t) + TCP_PADDING];
     size_t control_length;
     bool leaving;                      /* the control bytes are the last for `link` */
     bool wants_room;                   /* the consumer was told that the channel is not ready */

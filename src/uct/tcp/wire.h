@@ -14,7 +14,7 @@
  *   TURN n, length 0    messages follow on this link, up to a frame with the YIELD flag
  *   TURN n, length L    the next L bytes of the current body follow on this link
  *   message             a header and a body follow; with YIELD, the body comes in later turns
- *   NOTHING             carries only its flags
+ *   NOTHING             carries only its flags; with none it is padding, even between turns
  */
 #ifndef UCT_TCP_WIRE_H
 #define UCT_TCP_WIRE_H
@@ -27,7 +27,7 @@ BEGIN_C_DECLS
 
 enum {
     TCP_MAGIC = 0x7054774c, /* "LwTp" */
-    TCP_VERSION = 1,
+    TCP_VERSION = 2,
     TCP_MAX_PLACES = 16
 };
 

@@ -244,6 +244,45 @@ TEST_F(Tcp, ALyingFrameClosesOnlyItsOwnConnection)
     }
 }
 
+TEST_F(Tcp, NoLongBodyStartsJustPastItsOwnPlaceInAPage)
+{
+    alignas(4096) static const char pages[3 * 4096] = {};
+    Node &a = add_node(tcp());
+    Node &b = add_node(tcp());
+    Link &out = a.link_to(b.address);
+    Link &in = b.link_to(a.address);
+    exchange(out, in);
+
+    for (size_t offset = 4096 - 40; offset < 4096 + 40; offset++) {
+        const char *start = nullptr;
+        uct_msg_t msg = {};
+        msg.header = pages;
+        msg.header_length = 8;
+        msg.body = pages + offset;
+        msg.length = 4096;
+        in.on_message = [&](const uct_arrival_t &arrival) {
+            start = static_cast<const char *>(arrival.body);
+        };
+        ASSERT_EQ(uct_chan_post(out.chan, &msg), UCS_OK);
+        ASSERT_TRUE(wait([&] { return start != nullptr; }));
+
+        size_t distance = (start - tcp_iface_of(tcp_chan(in.chan))->rx_buffer - offset) % 4096;
+        EXPECT_TRUE(distance == 0 || distance >= 32) << offset;
+    }
+}
+
+TEST_F(Tcp, PaddingMayComeBeforeAMessageOrATurn)
+{
+    Node &node = add_node(tcp());
+    const std::string padding = frame(TCP_KIND_NOTHING, 0, 0);
+    Socket socket = Socket::calling(address_of(node).places[0]);
+
+    socket.write(opening_for(node) + padding + frame(TCP_FRAME_YIELD, 0, 4) + padding +
+                 frame(TCP_KIND_TURN, 1, 4) + "body");
+    ASSERT_TRUE(wait([&] { return !node.links.empty() && !node.links.back().received.empty(); }));
+    EXPECT_THAT(node.links.back().received, ElementsAre(Message{0, "", "body"}));
+}
+
 TEST_F(Tcp, ANewEpochReplacesTheChannel)
 {
     Node &node = add_node(tcp());
