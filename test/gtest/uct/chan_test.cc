@@ -290,7 +290,7 @@ TEST_P(Peers, AGuardStopsABodyFromLanding)
     uint64_t guard = 7;
     bool ended = false;
     in.on_message = [&](const uct_arrival_t &) {
-        in.chan->sink = {in.chan->sink.remaining, buffer.data(), 1000, &guard, guard};
+        in.chan->sink = {in.chan->sink.remaining, buffer.data(), 1000, &guard, guard, true};
     };
     in.on_landed = [&] {
         ended = in.chan->sink.remaining == 0;
