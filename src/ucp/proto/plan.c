@@ -12,7 +12,8 @@
 #include <ucs/sys/math.h>
 
 enum {
-    PLAN_MAX_BIDS = UCP_MAX_TLS + 4
+    PLAN_MAX_BIDS = UCP_MAX_TLS + 3,
+    PLAN_USUAL_RNDV = 256 * UCS_KIB
 };
 
 /* What UCP itself adds to the lanes' costs, in seconds. */
@@ -175,30 +176,37 @@ static size_t plan_rndv_thresh(const plan_input_t *input)
                                                           : settings->rndv_thresh.intra;
 }
 
+/* An offer that can be fed is worth making even if the lane is slow: the receiver then chooses. */
+static void plan_bid_pull(const plan_input_t *input, plan_auction_t *auction, size_t from,
+                          double handshake, ucs_linear_func_t in_messages)
+{
+    const ucp_plan_t *plan = input->plan;
+    bool shares = plan->share_from != SIZE_MAX;
+    ucs_linear_func_t copy = ucp_lanes_cost(&input->tls[plan->pull_tl]);
+    ucs_linear_func_t cost = ucs_linear_func_make(handshake + copy.c, copy.m / (shares ? 2 : 1));
+
+    if (shares && input->settings->rndv_scheme == UCP_RNDV_SCHEME_AUTO &&
+        ucs_linear_func_apply(in_messages, PLAN_USUAL_RNDV) <
+            ucs_linear_func_apply(cost, PLAN_USUAL_RNDV)) {
+        cost = in_messages;
+        from = ucs_max(from, UCP_TRIAL_MIN_LENGTH);
+    }
+    plan_bid(auction, UCP_PROTO_RNDV_PULL, plan->pull_tl, from, SIZE_MAX, cost);
+}
+
 static void plan_bid_rendezvous(const plan_input_t *input, plan_auction_t *auction, bool packed,
                                 size_t from)
 {
-    const ucp_plan_t *plan = input->plan;
-    ucs_linear_func_t message = plan_message_cost(input);
-    double handshake = 2 * message.c + plan_rendezvous_cost;
-    bool pulls = !packed && plan->pull_tl != UCP_NO_TL;
+    ucs_linear_func_t cost = plan_message_cost(input);
+    double handshake = 2 * cost.c + plan_rendezvous_cost;
+    bool pulls = !packed && input->plan->pull_tl != UCP_NO_TL;
 
+    cost.c += handshake;
     if (pulls) {
-        ucs_linear_func_t copy = ucp_lanes_cost(&input->tls[plan->pull_tl]);
-        double copiers = plan->share_from != SIZE_MAX ? 2 : 1;
-        plan_bid(auction, UCP_PROTO_RNDV_PULL, plan->pull_tl, from, SIZE_MAX,
-                 ucs_linear_func_make(handshake + copy.c, copy.m / copiers));
+        plan_bid_pull(input, auction, from, handshake, cost);
     }
     if (!pulls || input->settings->rndv_scheme == UCP_RNDV_SCHEME_AUTO) {
-        /* An offer that can be fed travels as messages too, where the receiver finds that faster.
-         */
-        bool feeds = pulls && plan->share_from != SIZE_MAX;
-        ucs_linear_func_t cost = ucs_linear_func_make(handshake + message.c, message.m);
-        if (feeds) {
-            plan_bid(auction, UCP_PROTO_RNDV_PULL, plan->pull_tl,
-                     ucs_max(from, UCP_TRIAL_MIN_LENGTH), SIZE_MAX, cost);
-        }
-        plan_bid(auction, UCP_PROTO_RNDV_PUSH, plan->lanes.message, from, SIZE_MAX, cost);
+        plan_bid(auction, UCP_PROTO_RNDV_PUSH, input->plan->lanes.message, from, SIZE_MAX, cost);
     }
 }
 
