@@ -183,6 +183,26 @@ inline bool mentions(const LogCapture &log, const std::string &words)
     return log.text().find(words) != std::string::npos;
 }
 
+/* More than a channel takes while its reader is stalled. */
+constexpr size_t HUGE_LENGTH = 12 * MIB;
+
+class Rma : public RmaTest
+{
+};
+
+/* Plain memory is reached by messages alone. */
+class RmaMessages : public RmaTest
+{
+};
+
+class RmaPair : public RmaTest
+{
+};
+
+class RmaDirect : public RmaTest
+{
+};
+
 } // namespace ucp_test
 
 #endif
