@@ -5,6 +5,9 @@
  * the receiver lands it. Whenever nothing comes, the receiver reads from the back by itself, so a
  * sender that is busy elsewhere still holds nothing up. Bytes may thus be copied twice.
  *
+ * The sender posts only what the channel takes at once. A piece in the queue would hold up the
+ * messages behind it, a flush and a close, and that after the receiver has stopped wanting it.
+ *
  * Each peer has one task, for the feeds in both directions.
  */
 #include <ucp/proto/rndv.h>
@@ -23,7 +26,7 @@ static size_t feed_step_limit(const ucp_peer_t *peer)
     return ucs_min(FEED_STEP, peer->worker->context->config->settings->rndv_chunk);
 }
 
-void ucp_feed_resume(ucp_peer_t *peer)
+static void feed_resume(ucp_peer_t *peer)
 {
     uct_task_schedule(peer->worker->uct, &peer->rndv.feed.task);
 }
@@ -33,39 +36,32 @@ void ucp_feed_resume(ucp_peer_t *peer)
 void ucp_feed_start_send(ucp_request_t *request)
 {
     ucs_list_append(&request->peer->rndv.feed.sends, &request->send.rndv.copy.link);
-    ucp_feed_resume(request->peer);
+    feed_resume(request->peer);
 }
 
-static void feed_on_piece_sent(ucp_request_t *request)
-{
-    ucp_feed_resume(request->peer);
-}
-
-/* Posts a piece of the oldest send, unless its last one is still waiting. */
+/* Posts a piece of the oldest send, if there is room. */
 static bool feed_push(ucp_peer_t *peer)
 {
-    ucs_list_t *sends = &peer->rndv.feed.sends;
-    if (ucs_list_is_empty(sends)) {
+    ucp_rndv_feed_t *feed = &peer->rndv.feed;
+    size_t room = ucs_list_is_empty(&feed->sends) || ucp_peer_status(peer) != UCS_OK
+                      ? 0
+                      : peer->chan->ops->room(peer->chan, &feed->task);
+    if (room == 0) {
         return false;
     }
 
-    ucp_request_t *request = ucs_list_first(sends, ucp_request_t, send.rndv.copy.link);
-    if (request->flags & UCP_REQUEST_QUEUED) {
-        return false;
-    }
-
+    ucp_request_t *request = ucs_list_first(&feed->sends, ucp_request_t, send.rndv.copy.link);
     size_t wanted = request->send.rndv.end - request->data.offset;
     char *run;
     ucp_request_set_msg(request, UCP_MSG_RNDV_DATA, sizeof(uint64_t), 0);
-    request->send.msg.length =
-        ucp_data_next_run(&request->data, ucs_min(wanted, feed_step_limit(peer)), &run);
+    request->send.msg.length = ucp_data_next_run(
+        &request->data, ucs_min(ucs_min(wanted, room), feed_step_limit(peer)), &run);
     request->send.msg.body = run;
     if (request->send.msg.length == wanted) {
         ucs_list_unlink(&request->send.rndv.copy.link);
     }
-    if (ucp_request_post(request, feed_on_piece_sent) == UCS_OK) {
-        ucp_feed_resume(peer);
-    }
+    ucp_request_post(request, NULL);
+    feed_resume(peer);
     return true;
 }
 
@@ -78,8 +74,8 @@ bool ucp_feed_choose(ucp_request_t *request)
     size_t length = request->rndv_recv.copy.length;
     unsigned scheme = peer->worker->context->config->settings->rndv_scheme;
 
-    if (peer->plan->share_from == SIZE_MAX || scheme != UCP_RNDV_SCHEME_AUTO) {
-        return peer->plan->share_from != SIZE_MAX && scheme == UCP_RNDV_SCHEME_FEED;
+    if (!peer->plan->feeds || scheme != UCP_RNDV_SCHEME_AUTO) {
+        return peer->plan->feeds;
     }
     if (length < UCP_TRIAL_MIN_LENGTH ||
         (*trial == NULL && (*trial = calloc(1, sizeof(**trial))) == NULL)) {
@@ -105,7 +101,7 @@ void ucp_feed_start_recv(ucp_request_t *request)
         feed->quiet_since = 0;
     }
     ucs_list_append(&feed->recvs, &request->rndv_recv.copy.link);
-    ucp_feed_resume(request->peer);
+    feed_resume(request->peer);
 }
 
 /* The cursor is already past the piece that is landing. */
@@ -168,7 +164,7 @@ static unsigned feed_run(uct_task_t *task)
         return pushed;
     }
 
-    ucp_feed_resume(peer);
+    feed_resume(peer);
     if (!feed_has_stalled(peer) || pushed) {
         return pushed;
     }

@@ -8,6 +8,8 @@
 
 #include <ucp/proto/trial.h>
 
+#include <uct/base/chan.h>
+
 #include <ucs/sys/cpu.h>
 #include <ucs/sys/math.h>
 
@@ -167,6 +169,15 @@ static size_t plan_choose_share_from(const plan_input_t *input)
     return (size_t)(4 * ucp_lanes_cost(message).c / ucp_lanes_cost(&input->tls[pull_tl]).m);
 }
 
+static bool plan_choose_feeds(const plan_input_t *input)
+{
+    const uct_chan_ops_t *ops = input->tls[input->plan->lanes.message].component->tl.chan_ops;
+    unsigned scheme = input->settings->rndv_scheme;
+
+    return input->plan->share_from != SIZE_MAX && ops->room != NULL &&
+           (scheme == UCP_RNDV_SCHEME_AUTO || scheme == UCP_RNDV_SCHEME_FEED);
+}
+
 static size_t plan_rndv_thresh(const plan_input_t *input)
 {
     const ucp_settings_t *settings = input->settings;
@@ -176,7 +187,10 @@ static size_t plan_rndv_thresh(const plan_input_t *input)
                                                           : settings->rndv_thresh.intra;
 }
 
-/* An offer that can be fed is worth making even if the lane is slow: the receiver then chooses. */
+/*
+ * A slow lane bids what messages cost if the receiver can have the data fed instead, or if the
+ * settings insist on it. Otherwise it might lose to eager sends at every length.
+ */
 static void plan_bid_pull(const plan_input_t *input, plan_auction_t *auction, size_t from,
                           double handshake, ucs_linear_func_t in_messages)
 {
@@ -184,10 +198,12 @@ static void plan_bid_pull(const plan_input_t *input, plan_auction_t *auction, si
     bool shares = plan->share_from != SIZE_MAX;
     ucs_linear_func_t copy = ucp_lanes_cost(&input->tls[plan->pull_tl]);
     ucs_linear_func_t cost = ucs_linear_func_make(handshake + copy.c, copy.m / (shares ? 2 : 1));
+    bool slow = cost.m > in_messages.m || ucs_linear_func_apply(cost, PLAN_USUAL_RNDV) >
+                                              ucs_linear_func_apply(in_messages, PLAN_USUAL_RNDV);
 
-    if (shares && input->settings->rndv_scheme == UCP_RNDV_SCHEME_AUTO &&
-        ucs_linear_func_apply(in_messages, PLAN_USUAL_RNDV) <
-            ucs_linear_func_apply(cost, PLAN_USUAL_RNDV)) {
+    if (slow && input->settings->rndv_scheme != UCP_RNDV_SCHEME_AUTO) {
+        cost = in_messages;
+    } else if (slow && plan->feeds) {
         cost = in_messages;
         from = ucs_max(from, UCP_TRIAL_MIN_LENGTH);
     }
@@ -293,6 +309,7 @@ void ucp_plan_build(ucp_plan_t *plan, const ucp_tl_info_t *tls, unsigned tl_coun
     *plan = (ucp_plan_t){.lanes = *lanes};
     plan->pull_tl = (uint8_t)plan_choose_pull_lane(&input);
     plan->share_from = plan_choose_share_from(&input);
+    plan->feeds = plan_choose_feeds(&input);
     plan_build_send(&input, UCP_OP_SEND);
     plan_build_send(&input, UCP_OP_SEND_PACKED);
     for (ucp_op_t op = UCP_OP_PUT; op <= UCP_OP_ATOMIC; op++) {

@@ -55,6 +55,7 @@ typedef struct {
     ucp_lanes_t lanes;
     size_t short_limit; /* contiguous sends below this length are UCP_PROTO_SHORT */
     size_t share_from;  /* from this length, both sides copy even a lone message */
+    bool feeds;         /* a receiver may have an offer fed, in place of pulling it */
     uint8_t pull_tl;    /* the lane that reads a rendezvous offer, or UCP_NO_TL */
     /* Ascending; the last range of each ends at SIZE_MAX. */
     ucp_proto_range_t tables[UCP_OP_COUNT][UCP_PLAN_MAX_RANGES];

@@ -149,9 +149,6 @@ void ucp_feed_end_trial(ucp_request_t *request);
 void ucp_feed_start_recv(ucp_request_t *request);
 void ucp_feed_start_send(ucp_request_t *request);
 
-/* Has the next progress look at the peer's feeds. */
-void ucp_feed_resume(ucp_peer_t *peer);
-
 /* Gives the offer its key, or else takes its address out. */
 void ucp_rndv_keyed_offer(ucp_request_t *request, ucp_rndv_offer_t *offer);
 

@@ -12,21 +12,12 @@ enum {
     RNDV_PACKED_PIECE = 32 * UCS_KIB
 };
 
-/* Other feeds may have been waiting behind this one's piece. */
-static void rndv_send_unlist(ucp_request_t *request)
-{
-    ucs_list_unlink(&request->send.rndv.copy.link);
-    if (request->send.rndv.fed && (request->flags & UCP_REQUEST_QUEUED)) {
-        ucp_feed_resume(request->peer);
-    }
-}
-
 static void rndv_send_stop(ucp_request_t *request)
 {
     ucp_rndv_send_t *send = &request->send.rndv;
     uint64_t *words = request->peer->chan->local_words;
 
-    rndv_send_unlist(request);
+    ucs_list_unlink(&send->copy.link);
     ucp_stage_forget(request);
     if (send->keyed != NULL) {
         ucp_rndv_keyed_stop_send(request);
@@ -61,7 +52,8 @@ ucs_status_t ucp_rndv_offer(ucp_request_t *request, ucp_proto_t proto)
     request->stop = rndv_send_stop;
     request->send.rndv.receiver_id = 0;
     request->send.rndv.keyed = NULL;
-    request->send.rndv.readable = proto == UCP_PROTO_RNDV_PULL && !ucp_rndv_is_keyed(request->peer);
+    request->send.rndv.feedable =
+        proto == UCP_PROTO_RNDV_PULL && request->peer->chan->ops->room != NULL;
     request->send.rndv.fed = false;
     ucs_list_init(&request->send.rndv.copy.link);
     if (ucp_rndv_is_keyed(request->peer) &&
@@ -112,7 +104,7 @@ void ucp_rndv_on_done(void *owner, const uct_arrival_t *arrival)
     }
     if (request != NULL) {
         peer->rndv.feed.last_send_was_fed = request->send.rndv.fed;
-        rndv_send_unlist(request);
+        ucs_list_unlink(&request->send.rndv.copy.link);
     } else {
         request = ucp_request_find(peer, id, UCP_AWAIT_MATCH);
     }
@@ -232,8 +224,8 @@ void ucp_rndv_on_feed(void *owner, const uct_arrival_t *arrival)
     ucp_peer_t *peer = owner;
     ucp_request_t *request = rndv_accept_ask(peer, arrival);
 
-    if (request != NULL && !request->send.rndv.readable) {
-        ucp_peer_reject(peer, "a request to feed data that it cannot read");
+    if (request != NULL && !request->send.rndv.feedable) {
+        ucp_peer_reject(peer, "a request to feed what cannot be fed");
     } else if (request != NULL) {
         ucp_tally_take_back(&peer->worker->counters.sent[peer->plan->pull_tl][UCP_PROTO_RNDV_PULL],
                             request->data.length);

@@ -21,7 +21,7 @@ typedef struct {
     uint64_t receiver_id;    /* 0 until the receiver asks for the data */
     size_t end;              /* of the bytes that it asks for */
     struct ucp_keyed *keyed; /* NULL unless its buffer is registered */
-    bool readable;           /* the receiver may read the buffer with no key */
+    bool feedable;
     bool fed;
 } ucp_rndv_send_t;
 

@@ -146,6 +146,12 @@ struct uct_chan_ops {
      * told. Begins to connect, if that has not begun. It is called only while the queue is empty.
      */
     bool (*ready)(uct_chan_t *chan);
+    /*
+     * How long a body, behind a header of one word, is sure to be taken whole now and to leave room
+     * for short messages. After an answer of 0, `waiter` is scheduled once that has changed. Only
+     * for a channel that has sent before. May be NULL.
+     */
+    size_t (*room)(uct_chan_t *chan, uct_task_t *waiter);
     /* See uct_chan_send_packed(). It is called only while the queue is empty. May be NULL. */
     ssize_t (*send_packed)(uct_chan_t *chan, uint8_t id, uct_pack_callback_t pack, void *arg,
                            size_t limit);

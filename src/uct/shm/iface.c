@@ -257,6 +257,7 @@ static const uct_chan_ops_t shm_chan_ops = {
     .set_address = shm_chan_set_address,
     .post = shm_tx_post,
     .ready = shm_tx_ready,
+    .room = shm_tx_room,
     .send_packed = shm_tx_send_packed,
     .peer_gone = shm_chan_peer_gone,
     .cleanup = shm_chan_cleanup,

@@ -73,7 +73,7 @@ static inline uint64_t shm_cursor_pack(shm_cursor_t cursor)
 }
 
 typedef struct {
-    /* Written by the receiver after each batch, and read by the sender only when short of room. */
+    /* Written by the receiver after each batch, and seldom read by the sender. */
     _Alignas(SHM_APART) _Atomic uint64_t credit;
     /*
      * 0, or SHM_BELL_WANTED with the number of a bit in the receiver's doorbell. The sender reads

@@ -52,6 +52,7 @@ ucs_status_t shm_pool_init(shm_pool_t *pool, char *base, size_t size, size_t res
 
     pool->base = base;
     pool->free = SHM_NO_BLOCK;
+    pool->unheld = count;
     pool->rest = (uint32_t)(ucs_min(rest, size) / SHM_BLOCK);
     pool->share = (uint32_t)ucs_div_round_up(count, POOL_SHARES);
     while (count > 0) {
@@ -65,17 +66,22 @@ void shm_pool_cleanup(shm_pool_t *pool)
     free(pool->blocks);
 }
 
+uint32_t shm_pool_available(const shm_pool_t *pool, const shm_holding_t *holding)
+{
+    return (uint32_t)ucs_min(pool->unheld, pool->share - holding->blocks.count);
+}
+
 bool shm_pool_take(shm_pool_t *pool, shm_holding_t *holding)
 {
-    if (pool->free == SHM_NO_BLOCK && pool->resting.count > 0) {
+    if (shm_pool_available(pool, holding) == 0) {
+        return false;
+    }
+    if (pool->free == SHM_NO_BLOCK) {
         pool_free_block(pool, pool_dequeue(pool, &pool->resting));
     }
 
     uint32_t block = pool->free;
-    if (block == SHM_NO_BLOCK || holding->blocks.count == pool->share) {
-        return false;
-    }
-
+    pool->unheld--;
     pool->free = pool->blocks[block].next;
     pool_enqueue(pool, &holding->blocks, block);
     holding->fill = 0;
@@ -87,6 +93,7 @@ void shm_pool_give_back(shm_pool_t *pool, shm_holding_t *holding, uint32_t cells
     while (holding->blocks.count > 0 &&
            (int32_t)(cells_read - pool->blocks[holding->blocks.first].last_cell) > 0) {
         pool_enqueue(pool, &pool->resting, pool_dequeue(pool, &holding->blocks));
+        pool->unheld++;
         if (pool->resting.count > pool->rest) {
             pool_free_block(pool, pool_dequeue(pool, &pool->resting));
         }

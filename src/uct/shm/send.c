@@ -22,6 +22,7 @@ enum {
     SHM_PIECES = 4,
     SHM_MIN_PIECE = 4 * UCS_KIB,
     SHM_MAX_PIECE = 16 * UCS_KIB,
+    SHM_ROOMY_BLOCKS = 8, /* fewer are not reported as room, which would make for short messages */
     SHM_SMALL_PIECE = 512 /* up to which a piece prefers the ring's own data area */
 };
 
@@ -397,6 +398,50 @@ bool shm_tx_ready(uct_chan_t *base)
                                         (shm_tx_refresh(chan) && shm_tx_is_half_empty(&chan->tx)));
 }
 
+/* Half the cells stay free. A block holds a piece at least, and an empty ring half its data area.
+ */
+static size_t shm_tx_find_room(shm_chan_t *chan)
+{
+    const shm_pool_t *pool = &shm_iface_of(chan)->pool;
+    const shm_tx_t *tx = &chan->tx;
+
+    shm_tx_refresh(chan);
+    size_t used = tx->head.cells - tx->credit.cells;
+    size_t cells = tx->cells / 2 - ucs_min(used, tx->cells / 2);
+    size_t blocks = shm_pool_available(pool, &tx->holding);
+    size_t bytes = used == 0 ? tx->data_size / 2 : 0;
+
+    if (blocks > 0 && blocks >= ucs_min(pool->share, SHM_ROOMY_BLOCKS)) {
+        bytes = blocks * SHM_MAX_PIECE;
+    }
+    return ucs_min(bytes, cells * (cells > SHM_PIECES ? SHM_MAX_PIECE : SHM_MIN_PIECE));
+}
+
+size_t shm_tx_room(uct_chan_t *base, uct_task_t *waiter)
+{
+    shm_chan_t *chan = shm_chan(base);
+    size_t room = chan->tx.open && ucs_list_is_empty(&base->queue) ? shm_tx_find_room(chan) : 0;
+
+    if (room == 0) {
+        chan->tx.waiter = waiter;
+        shm_tx_block(chan);
+    }
+    return room;
+}
+
+/* Tells whether nobody is left waiting. */
+static bool shm_tx_serve_waiter(shm_chan_t *chan)
+{
+    if (chan->tx.waiter != NULL && chan->super.status == UCS_OK) {
+        if (shm_tx_find_room(chan) == 0) {
+            return false;
+        }
+        uct_task_schedule(chan->super.iface->worker, chan->tx.waiter);
+    }
+    chan->tx.waiter = NULL;
+    return true;
+}
+
 unsigned shm_tx_resume(shm_chan_t *chan)
 {
     uct_chan_t *base = &chan->super;
@@ -410,7 +455,9 @@ unsigned shm_tx_resume(shm_chan_t *chan)
         }
         uct_chan_sent(base);
     }
-    ucs_list_unlink(&chan->tx.blocked);
+    if (shm_tx_serve_waiter(chan)) {
+        ucs_list_unlink(&chan->tx.blocked);
+    }
     return chan->tx.head.cells - start;
 }
 

@@ -43,8 +43,9 @@ typedef struct {
     shm_block_t *blocks;
     uint32_t free; /* the top of a stack */
     shm_queue_t resting;
-    uint32_t rest;  /* how many blocks rest at a time */
-    uint32_t share; /* the most blocks that one channel may hold */
+    uint32_t unheld; /* free or resting */
+    uint32_t rest;   /* how many blocks rest at a time */
+    uint32_t share;  /* the most blocks that one channel may hold */
 } shm_pool_t;
 
 /* What one channel holds. */
@@ -65,7 +66,8 @@ typedef struct {
     char *data;
     shm_holding_t holding;
     ucs_distance_t distance;
-    ucs_list_t blocked; /* in iface->blocked while an open channel has a queue */
+    ucs_list_t blocked; /* in iface->blocked while an open channel has a queue or a waiter */
+    uct_task_t *waiter; /* for room; or NULL */
     int ring_fd;        /* until the hello has gone */
 } shm_tx_t;
 
@@ -170,6 +172,7 @@ ucs_status_t shm_tx_post(uct_chan_t *base, uct_msg_t *msg);
 ssize_t shm_tx_send_packed(uct_chan_t *base, uint8_t id, uct_pack_callback_t pack, void *arg,
                            size_t limit);
 bool shm_tx_ready(uct_chan_t *base);
+size_t shm_tx_room(uct_chan_t *base, uct_task_t *waiter);
 unsigned shm_tx_resume(shm_chan_t *chan);
 /* Whether the receiver has cells yet to read, and so will give credit again. */
 bool shm_tx_awaits_credit(shm_chan_t *chan);
@@ -180,6 +183,8 @@ bool shm_tx_refresh(shm_chan_t *chan);
 ucs_status_t shm_pool_init(shm_pool_t *pool, char *base, size_t size, size_t rest);
 void shm_pool_cleanup(shm_pool_t *pool);
 /* Appends an empty block, unless the pool is empty or the holder has its share. */
+/* How many more blocks a channel could take. */
+uint32_t shm_pool_available(const shm_pool_t *pool, const shm_holding_t *holding);
 bool shm_pool_take(shm_pool_t *pool, shm_holding_t *holding);
 /* Frees the blocks of the first `cells_read` cells. */
 void shm_pool_give_back(shm_pool_t *pool, shm_holding_t *holding, uint32_t cells_read);

@@ -8,6 +8,7 @@
 #include <ucp/proto/trial.h>
 
 #include <deque>
+#include <poll.h>
 
 namespace ucp_test
 {
@@ -124,8 +125,7 @@ class Feed : public MessageTest
   public:
     Feed()
     {
-        options.settings.merge(
-            Settings{{"RNDV_THRESH", "1K"}, {"RNDV_SCHEME", "feed"}, {"SHM_POOL_SIZE", "256K"}});
+        options.settings.merge(Settings{{"RNDV_THRESH", "1K"}, {"RNDV_SCHEME", "feed"}});
     }
 
     /* Until the receiver has asked, and the sender has then made `steps` calls of progress. */
@@ -149,9 +149,18 @@ class Feed : public MessageTest
         return route.transport;
     }
 };
-INSTANTIATE_OVER(Feed, std::vector{shm_cma()});
 
-/* The pool is small, so a sender that stops leaves a piece half sent. */
+std::vector<Transports> feed_sets()
+{
+    Transports small = shm_cma(), no_pool = shm_cma();
+
+    small.settings["SHM_POOL_SIZE"] = "256K";
+    no_pool.name += "_no_pool";
+    no_pool.settings.merge(Settings{{"SHM_POOL_SIZE", "0"}, {"SHM_FIFO_SIZE", "4"}});
+    return {small, no_pool};
+}
+INSTANTIATE_OVER(Feed, feed_sets());
+
 TEST_P(Feed, ReceiverFinishesAloneWhereverTheSenderStops)
 {
     for (unsigned steps = 0; steps < 4; steps++) {
@@ -174,6 +183,54 @@ TEST_P(Feed, ReceiverFinishesAloneWhereverTheSenderStops)
     EXPECT_TRUE(works(ep(), receiver(), MIB));
 }
 
+TEST_P(Feed, DataThatIsNoLongerWantedHoldsUpNoAnswerFlushOrClose)
+{
+    const Bytes bytes = pattern(MIB);
+    std::deque<Recv> recvs;
+    ASSERT_TRUE(works(reverse_ep(), sender()));
+    Send there(ep(), 1, bytes), back(reverse_ep(), 2, bytes);
+    start(1, recvs, MIB, 20);
+
+    receiver().stalled = true;
+    EXPECT_TRUE(receives(Recv(sender(), 2, MIB), bytes));
+    receiver().stalled = false;
+    sender().stalled = true;
+    EXPECT_TRUE(receives(recvs[0], bytes));
+    ASSERT_EQ(wait(back), UCS_OK);
+
+    sender().stalled = false;
+    Send again(ep(), 3, bytes);
+    start(3, recvs, MIB, 1);
+    sender().stalled = true;
+    EXPECT_TRUE(receives(recvs[1], bytes));
+    receiver().stalled = true;
+    sender().stalled = false;
+    EXPECT_EQ(wait(again), UCS_OK);
+    EXPECT_EQ(wait(ucp_ep_flush_nbx(ep(), &NO_PARAM)), UCS_OK);
+    EXPECT_EQ(close_ep(ep()), UCS_OK);
+}
+
+TEST_P(Feed, ASenderWithNoRoomSleepsUntilTheReceiverReads)
+{
+    const Bytes bytes = pattern(MIB);
+    std::deque<Recv> recvs;
+    int fd = -1;
+    options.context.features |= UCP_FEATURE_WAKEUP;
+    ASSERT_EQ(ucp_worker_get_efd(sender().worker, &fd), UCS_OK);
+    Send send(ep(), 1, bytes);
+    start(1, recvs, MIB, 0);
+    pollfd event = {fd, POLLIN, 0};
+
+    receiver().stalled = true;
+    ASSERT_TRUE(progress_until(
+        [&] { return ucp_worker_arm(sender().worker) == UCS_OK && poll(&event, 1, 0) == 0; }));
+    ucp_worker_progress(receiver().worker);
+    EXPECT_EQ(poll(&event, 1, 10000), 1);
+    receiver().stalled = false;
+    EXPECT_TRUE(receives(recvs[0], bytes));
+    EXPECT_EQ(wait(send), UCS_OK);
+}
+
 TEST_P(Feed, RefusedReceiverWaitsForTheSender)
 {
     const Bytes bytes = pattern(MIB);
@@ -193,7 +250,7 @@ TEST_P(Feed, RefusedReceiverWaitsForTheSender)
     EXPECT_EQ(wait(second), UCS_OK);
 }
 
-/* The second send waits behind the piece of the first, and the receiver may not read it. */
+/* After the close, the receiver may not read the second send either. */
 TEST_P(Feed, ASendThatIsTakenBackSpoilsNoReceiveAndHoldsNoOtherUp)
 {
     for (size_t length : {40 * KIB, MIB}) {

@@ -8,6 +8,7 @@
 #include <uct/shm_probe.h>
 
 #include <gmock/gmock.h>
+#include <random>
 #include <set>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -185,6 +186,39 @@ TEST_F(Shm, BlocksRestBeforeTheyAreUsedAgainButNotWhenNoneIsFree)
             ASSERT_TRUE(wait([&] { return in.received.size() == 1; }));
         }
         EXPECT_EQ(used.size(), expected) << rest;
+    }
+}
+
+TEST_F(Shm, AMessageThatHasRoomIsNeverQueuedAndNeitherIsTheNextShortOne)
+{
+    std::mt19937 random(1);
+
+    for (const char *cells : {"2", "8", "16", "256"}) {
+        for (const char *pool : {"0", "32K", "512K", "4M"}) {
+            Node &sender =
+                add_node({"", "shm", {{"SHM_FIFO_SIZE", cells}, {"SHM_POOL_SIZE", pool}}});
+            Link &out = sender.link_to(b.address);
+            Link &in = b.link_to(sender.address);
+            uct_task_t waiter;
+            exchange(out, in);
+            in.on_message = [](const uct_arrival_t &) {};
+            in.on_landed = [] {};
+            uct_task_init(&waiter, nullptr);
+
+            for (int lap = 0; lap < 4; lap++) {
+                while (size_t room = out.chan->ops->room(out.chan, &waiter)) {
+                    size_t length = random() % 2 == 0 ? room : 1 + random() % room;
+                    out.post(make_message(8, length));
+                    ASSERT_TRUE(out.all_sent()) << length << " with " << cells << ", " << pool;
+                }
+                ASSERT_EQ(out.send_short(make_message(8, 8)), UCS_OK);
+                ASSERT_TRUE(wait([&] {
+                    bool woken = !ucs_list_is_empty(&waiter.link);
+                    uct_task_cancel(&waiter);
+                    return woken;
+                }));
+            }
+        }
     }
 }
 

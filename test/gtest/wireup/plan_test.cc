@@ -59,7 +59,8 @@ class Wireup : public testing::Test
 
     static void carry_messages(Transport &tl, size_t max_short)
     {
-        static const uct_chan_ops_t ops{};
+        static uct_chan_ops_t ops{};
+        ops.room = [](uct_chan_t *, uct_task_t *) { return size_t{0}; };
         tl.component.tl.chan_ops = &ops;
         tl.max_short = max_short;
     }
@@ -326,6 +327,21 @@ TEST_F(Wireup, SettingsOverrideCosts)
 
 /* A table is a lower envelope, so neither neighbour is cheaper at a boundary that costs have set.
  */
+TEST_F(Wireup, EverySchemeHasARendezvousHoweverSlowItsLane)
+{
+    add_shm();
+    add_cma().attr.bandwidth.dedicated = 1e6;
+
+    for (settings.rndv_scheme = 0; settings.rndv_scheme <= UCP_RNDV_SCHEME_FEED;
+         settings.rndv_scheme++) {
+        build();
+        EXPECT_EQ(send_proto(64 * UCS_MIB), settings.rndv_scheme == UCP_RNDV_SCHEME_MESSAGES
+                                                ? UCP_PROTO_RNDV_PUSH
+                                                : UCP_PROTO_RNDV_PULL)
+            << settings.rndv_scheme;
+    }
+}
+
 TEST_F(Wireup, RandomCostsGiveTheCheapestProtocolAtEachBoundary)
 {
     std::mt19937 random(1);
