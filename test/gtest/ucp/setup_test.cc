@@ -350,6 +350,12 @@ class Query : public MessageTest
         const std::string &set = GetParam().name;
         return set == "self" || set == "tcp" || set.rfind("rc_", 0) == 0 ? set : "shm";
     }
+
+    /* A lane is named without the path that drives it: rc, and not rc_verbs. */
+    std::string message_lane()
+    {
+        return message_transport().substr(0, message_transport().find('_'));
+    }
 };
 INSTANTIATE_OVER(Query, all_transports());
 
@@ -426,9 +432,9 @@ TEST_P(Query, EstimatesGrowWithTheSize)
 TEST_P(Query, PrintCallsNameTheTransportsAndWhyOthersAreLeftOut)
 {
     EXPECT_THAT(printed([&](FILE *out) { ucp_worker_print_info(sender().worker, out); }),
-                HasSubstr(message_transport()));
+                HasSubstr(message_lane()));
     EXPECT_THAT(printed([&](FILE *out) { ucp_ep_print_info(ep(), out); }),
-                AllOf(HasSubstr(message_transport()), HasSubstr("UCX_TLS")));
+                AllOf(HasSubstr(message_lane()), HasSubstr("UCX_TLS")));
 }
 
 TEST_P(Query, OnlyProtoInfoPrintsAndNeverToStdout)
@@ -440,7 +446,7 @@ TEST_P(Query, OnlyProtoInfoPrintsAndNeverToStdout)
     options.settings["PROTO_INFO"] = "y";
     Entity &loud = add_entity();
     loud.connect(GetParam().one_worker ? loud : receiver());
-    EXPECT_THAT(log.text(), HasSubstr(message_transport()));
+    EXPECT_THAT(log.text(), HasSubstr(message_lane()));
     EXPECT_EQ(out.text(), "");
 }
 
