@@ -14,7 +14,7 @@ enum {
     TRIAL_REST_GROWTH = 6,
     TRIAL_USUAL_REST = 16,
     TRIAL_MAX_REST = 256,
-    TRIAL_HASTE = 8 /* how much sooner a rest ends while the favourite's cost is far off */
+    TRIAL_MAX_HASTE = 6 /* doublings; see trial_rest() */
 };
 
 static const float trial_margin = 0.97F; /* which a rival has to beat */
@@ -50,14 +50,22 @@ static void trial_judge(ucp_trial_class_t *sizes)
     trial_enter(sizes, UCP_TRIAL_REST, sizes->bytes * sizes->last_rest);
 }
 
+/* Each sample in a row that is far off the favourite's cost counts twice as much as the last. */
+static void trial_rest(ucp_trial_class_t *sizes, int64_t bytes, float cost)
+{
+    bool drifts = cost > sizes->cost * trial_drift || cost * trial_drift < sizes->cost;
+
+    sizes->samples = drifts ? (uint8_t)ucs_min(sizes->samples + 1U, TRIAL_MAX_HASTE) : 0;
+    sizes->bytes -= bytes << sizes->samples;
+    if (sizes->bytes <= 0) {
+        trial_enter(sizes, UCP_TRIAL_FAVOURITE, 0);
+    }
+}
+
 static void trial_add_sample(ucp_trial_class_t *sizes, int64_t bytes, float cost)
 {
     if (sizes->phase == UCP_TRIAL_REST) {
-        bool drifts = cost > sizes->cost * trial_drift || cost * trial_drift < sizes->cost;
-        sizes->bytes -= drifts ? bytes * TRIAL_HASTE : bytes;
-        if (sizes->bytes <= 0) {
-            trial_enter(sizes, UCP_TRIAL_FAVOURITE, 0);
-        }
+        trial_rest(sizes, bytes, cost);
         return;
     }
 

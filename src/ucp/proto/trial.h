@@ -35,7 +35,7 @@ typedef enum {
 typedef struct {
     ucp_trial_phase_t phase;
     uint8_t favourite;  /* way 0 or 1 */
-    uint8_t samples;    /* of this phase */
+    uint8_t samples;    /* of this phase; at rest, those in a row that were far off */
     uint16_t last_rest; /* in lengths of the rival's phase; 0 with a new favourite */
     float best;         /* of those */
     float cost;         /* the favourite's, as last timed */

@@ -329,7 +329,7 @@ TEST_F(Trial, NoticesSoonThatItsFavouriteHasSlowedDown)
     costs[1] = 200;
     run(300, MIB);
     costs[0] = 400;
-    run(110, MIB);
+    run(25, MIB);
     EXPECT_GT(run(100, MIB), 0.9);
 }
 
