@@ -13,7 +13,6 @@
 #define COPY_AVX2 __attribute__((target("avx2")))
 
 enum {
-    COPY_AHEAD = UCS_KIB,
     /* Past this, memcpy() is a vector loop too, and knows when to go round the cache. */
     COPY_MAX_VECTOR = 512 * UCS_KIB
 };
@@ -32,24 +31,14 @@ static COPY_AVX2 UCS_F_ALWAYS_INLINE void copy_line(char *dest, const char *src,
     }
 }
 
-/*
- * Copies at least a cache line. The source is asked for well ahead, but never past its end, where
- * another core may be writing.
- */
+/* Copies at least a cache line. */
 static COPY_AVX2 UCS_F_ALWAYS_INLINE void copy_lines(char *dest, const char *src, size_t length,
                                                      bool streaming)
 {
     size_t done = -(uintptr_t)dest % UCS_CACHE_LINE;
 
-    for (size_t offset = 0; offset < ucs_min(length, COPY_AHEAD); offset += UCS_CACHE_LINE) {
-        __builtin_prefetch(src + offset);
-    }
     if (done != 0) {
         copy_line(dest, src, false);
-    }
-    for (; done + COPY_AHEAD < length; done += UCS_CACHE_LINE) {
-        __builtin_prefetch(src + done + COPY_AHEAD);
-        copy_line(dest + done, src + done, streaming);
     }
     for (; done + UCS_CACHE_LINE <= length; done += UCS_CACHE_LINE) {
         copy_line(dest + done, src + done, streaming);
