@@ -6,6 +6,8 @@
  */
 #include <ucc/coll/shm/segment.h>
 
+#include <ucs/config/config.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -99,13 +101,21 @@ static ucc_status_t run_offer(ucc_task_t *task, ucc_step_t *step)
  * turns on cores, every round may cost a switch, so slots are large. None is more than half the
  * ring, and that has to hold a cell for each rank.
  */
-static void segment_tune(ucc_segment_t *segment, uint32_t ranks, bool crowded)
+static void segment_tune(ucc_segment_t *segment, const ucc_team_t *team, bool crowded)
 {
-    size_t largest_cell = segment->ring_size / 2 / ranks & ~(size_t)(UCS_CACHE_LINE - 1);
+    const ucc_group_t *node = &team->node;
+    size_t largest_cell = segment->ring_size / 2 / node->size & ~(size_t)(UCS_CACHE_LINE - 1);
+    size_t stream_from = team->context->settings->shm_stream_from;
 
     segment->crowded = crowded;
     segment->usual_slot = ucs_min(segment->ring_size / 4, crowded ? SIZE_MAX : SEGMENT_SLOT);
     segment->max_element = ucs_min(largest_cell, UCC_REDUCE_MANY_BLOCK);
+
+    /* Ranks that take turns on cores have no lasting distance. */
+    ucs_distance_init(&segment->distance, crowded && stream_from == UCS_CONFIG_SIZE_AUTO
+                                              ? UCS_CONFIG_SIZE_INF
+                                              : stream_from);
+    segment->gauged_rank = ucc_group_after(node, node->rank, node->size / 2);
 }
 
 static ucc_status_t run_attach(ucc_task_t *task, ucc_step_t *step)
@@ -121,9 +131,7 @@ static ucc_status_t run_attach(ucc_task_t *task, ucc_step_t *step)
         ucp_rkey_ptr(segment->rkey, setup->offer.address, &base) == UCS_OK) {
         segment->base = base;
     }
-    segment_tune(segment, team->node.size, setup->offer.crowded);
-    ucs_distance_init(&segment->distance, team->context->settings->shm_stream_from);
-    segment->gauged_rank = ucc_group_after(&team->node, team->node.rank, team->node.size / 2);
+    segment_tune(segment, team, setup->offer.crowded);
     setup->vote = segment->base != NULL && segment->max_element != 0;
     return UCC_OK;
 }
