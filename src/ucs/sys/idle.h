@@ -17,6 +17,9 @@ BEGIN_C_DECLS
 typedef struct {
     uint64_t polled_at;
     uint64_t idle_since;
+    uint64_t yielded_at;
+    unsigned slices_left; /* to be lost before a long wait is tried again */
+    unsigned backoff;
     unsigned patience; /* the thread yields after 2^patience times the base wait */
 } ucs_idle_t;
 
@@ -28,6 +31,9 @@ enum {
 };
 
 void ucs_idle_yield(void);
+
+/* Sets the patience by the times before and after a yield. */
+void ucs_idle_learn(uint64_t before, uint64_t after);
 
 static inline void ucs_idle_reset(void)
 {

@@ -6,6 +6,7 @@
 #include <ucs/async/async_fwd.h>
 #include <ucs/datastruct/callbackq.h>
 #include <ucs/memory/memory_type.h>
+#include <ucs/sys/idle.h>
 #include <ucs/type/thread_mode.h>
 
 #include <atomic>
@@ -42,6 +43,29 @@ TEST(Names, ArraysFollowTheirEnumerations)
     }
     EXPECT_STREQ(ucs_memory_type_names[UCS_MEMORY_TYPE_CUDA_MANAGED], "cuda-managed");
     EXPECT_STREQ(ucs_thread_mode_names[UCS_THREAD_MODE_MULTI], "multi");
+}
+
+/* How many of 1,000 yields, which each lose a time slice, are followed by a long wait. */
+int long_waits(uint64_t time_between_yields)
+{
+    uint64_t now = 0;
+    int count = 0;
+
+    ucs_idle = {};
+    for (int i = 0; i < 1000; i++) {
+        now += time_between_yields;
+        ucs_idle_learn(now, now + 4 * UCS_NS_PER_MS);
+        now += 4 * UCS_NS_PER_MS;
+        count += ucs_idle.patience > 5;
+    }
+    ucs_idle = {};
+    return count;
+}
+
+TEST(Idle, WaitsLongAfterALostSliceOnlyWhileThatKeepsTheThreadAtWork)
+{
+    EXPECT_EQ(long_waits(4 * UCS_NS_PER_MS), 1000);
+    EXPECT_EQ(long_waits(400 * UCS_NS_PER_US), 5);
 }
 
 TEST(Async, OnlyRealModesAreAccepted)
