@@ -29,7 +29,7 @@ typedef struct {
 
 /* The description of a setting for `stream_from`. */
 #define UCS_DISTANCE_AUTO_HELP \
-    "auto: on AMD processors, 2K for a reader that is measured to be far, and else inf."
+    "auto: on AMD processors, about 2K for a reader that is measured to be far, and else inf."
 
 /* `stream_from` applies to any reader, unless it is UCS_CONFIG_SIZE_AUTO. */
 void ucs_distance_init(ucs_distance_t *distance, size_t stream_from);
@@ -47,14 +47,9 @@ static inline bool ucs_distance_is_due(ucs_distance_t *distance, size_t length)
     return false;
 }
 
-static UCS_F_ALWAYS_INLINE void ucs_distance_copy(const ucs_distance_t *distance, void *to,
-                                                  const void *from, size_t length)
+static inline bool ucs_distance_streams(const ucs_distance_t *distance, size_t length)
 {
-    if (length >= distance->stream_from && distance->far) {
-        ucs_copy_streaming(to, from, length);
-    } else {
-        ucs_copy(to, from, length);
-    }
+    return length >= distance->stream_from && distance->far;
 }
 
 /*

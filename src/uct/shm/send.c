@@ -133,6 +133,11 @@ static UCS_F_NOINLINE void shm_tx_notify(shm_chan_t *chan)
     }
 }
 
+static inline bool shm_tx_is_in_burst(const shm_chan_t *chan)
+{
+    return chan->tx.heard == chan->rx.tail.cells;
+}
+
 /* With a peer that never sleeps there is no fence here; bell.c allows for that. */
 static inline void shm_tx_publish(shm_chan_t *chan, shm_cell_t *cell)
 {
@@ -140,7 +145,7 @@ static inline void shm_tx_publish(shm_chan_t *chan, shm_cell_t *cell)
 
     /* Release; pairs with shm_rx_has_cell(). */
     atomic_store_explicit(&cell->stamp, (uint16_t)++tx->head.cells, memory_order_release);
-    if (tx->heard == chan->rx.tail.cells) {
+    if (shm_tx_is_in_burst(chan)) {
         ucs_prefetch_for_write(
             &tx->ring->cells[(tx->head.cells + SHM_CELLS_AHEAD) & (tx->cells - 1)]);
     }
@@ -234,6 +239,23 @@ static UCS_F_NOINLINE void shm_tx_measure_distance(shm_chan_t *chan)
     shm_tx_refresh(chan);
 }
 
+/* In a burst, rate counts and not delay, so streaming pays from half the length. */
+static UCS_F_ALWAYS_INLINE void shm_tx_fill(shm_chan_t *chan, char *to, const void *from,
+                                            size_t length)
+{
+    ucs_distance_t *distance = &chan->tx.distance;
+    size_t weight = shm_tx_is_in_burst(chan) && distance->measures ? 2 * length : length;
+
+    if (ucs_distance_is_due(distance, weight)) {
+        shm_tx_measure_distance(chan);
+    }
+    if (ucs_distance_streams(distance, weight)) {
+        ucs_copy_streaming(to, from, length);
+    } else {
+        ucs_copy(to, from, length);
+    }
+}
+
 /* Writes the next piece of `msg`, of at most `length` bytes. */
 static UCS_F_ALWAYS_INLINE bool shm_tx_write_piece(shm_chan_t *chan, uct_msg_t *msg, size_t length)
 {
@@ -242,15 +264,12 @@ static UCS_F_ALWAYS_INLINE bool shm_tx_write_piece(shm_chan_t *chan, uct_msg_t *
     shm_cell_t *cell = shm_tx_next_cell(chan);
     shm_space_t space;
 
-    if (cell != NULL && ucs_distance_is_due(&chan->tx.distance, length)) {
-        shm_tx_measure_distance(chan);
-    }
     if (cell == NULL || !shm_tx_take_space(chan, header_space, &length, &space)) {
         return false;
     }
 
-    ucs_distance_copy(&chan->tx.distance, space.address + header_space,
-                      UCS_PTR_BYTE_OFFSET(msg->body, msg->sent), length);
+    shm_tx_fill(chan, space.address + header_space, UCS_PTR_BYTE_OFFSET(msg->body, msg->sent),
+                length);
     ucs_copy(header_space != 0 ? space.address : cell->piece.header, msg->header, header_length);
     cell->id = msg->id;
     cell->flags = space.flags | (msg->started ? SHM_CELL_MORE : SHM_CELL_FIRST);

@@ -164,7 +164,11 @@ static UCS_F_ALWAYS_INLINE void rounds_fill(ucc_rounds_t *rounds, char *cell, co
     if (ucs_distance_is_due(&rounds->segment->distance, length)) {
         ucc_rounds_measure_distance(rounds);
     }
-    ucs_distance_copy(&rounds->segment->distance, cell, data, length);
+    if (ucs_distance_streams(&rounds->segment->distance, length)) {
+        ucs_copy_streaming(cell, data, length);
+    } else {
+        ucs_copy(cell, data, length);
+    }
 }
 
 static inline void rounds_stamp(ucc_header_t *header, uint64_t stamp)
