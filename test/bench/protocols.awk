@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Makes a table from tab-separated lines of VARIANT TEST BYTES PROTOCOL MICROSECONDS.
 #
-# The machine's speed drifts, so the default is compared with a variant within each round, and the
-# median of those ratios counts. "Control" is that figure for a second run of the default itself.
+# The host slows many runs down, so a variant's time is the lower quartile of its rounds. "Control"
+# compares the default with a second series of itself.
 
 BEGIN { FS = "\t" }
 
@@ -17,15 +17,14 @@ BEGIN { FS = "\t" }
     time[row, $1, ++runs[row, $1]] = $5
 }
 
-# The median over the rounds of the default's time, divided by that of `variant` if there is one.
-function median(row, variant,    n, i, value, sorted) {
-    for (n = 1; n <= runs[row, "default"]; n++) {
-        value = time[row, "default", n] / (variant == "" ? 1 : time[row, variant, n])
+function quartile(row, variant,    n, i, value, sorted) {
+    for (n = 1; n <= runs[row, variant]; n++) {
+        value = time[row, variant, n] + 0
         for (i = n; i > 1 && sorted[i - 1] > value; i--)
             sorted[i] = sorted[i - 1]
         sorted[i] = value
     }
-    return (sorted[int(n / 2)] + sorted[int((n + 1) / 2)]) / 2
+    return sorted[int((n + 2) / 4)]
 }
 
 END {
@@ -34,15 +33,16 @@ END {
     for (r = 1; r <= rows; r++) {
         row = order[r]
         behind = 0
+        own = quartile(row, "default")
         for (variant in forced) {
-            if ((ratio = median(row, variant)) > behind) {
+            if ((ratio = own / quartile(row, variant)) > behind) {
                 behind = ratio
                 best = variant
             }
         }
         late += behind > 1.1
-        printf "| %s | %s | %.3g | %s | %+.0f%% | %+.0f%% |\n", row, protocol[row], median(row, ""),
-            best, 100 * (behind - 1), 100 * (median(row, "control") - 1)
+        printf "| %s | %s | %.3g | %s | %+.0f%% | %+.0f%% |\n", row, protocol[row], own,
+            best, 100 * (behind - 1), 100 * (own / quartile(row, "control") - 1)
     }
     printf "\nThe default is more than 10%% behind in %d of %d rows.\n", late, rows
 }

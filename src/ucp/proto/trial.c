@@ -6,7 +6,7 @@
 enum {
     TRIAL_SAMPLE_BYTES = UCS_MIB,
     TRIAL_SAMPLES = 3,
-    TRIAL_AMPLE_BYTES = 32 * UCS_MIB, /* after which two samples will do */
+    TRIAL_AMPLE_BYTES = 32 * UCS_MIB, /* a phase this long needs fewer samples, and less checking */
     /* Traffic that never pauses is cut into periods of this many times what is under way. */
     TRIAL_PERIOD_WINDOWS = 4,
     /* Rests, in lengths of the rival's phase. */
@@ -45,7 +45,8 @@ static void trial_judge(ucp_trial_class_t *sizes)
 
     float earned = (loser / sizes->cost - 1) / trial_price;
     size_t rest = earned < TRIAL_MAX_REST ? (size_t)(earned + TRIAL_USUAL_REST) : TRIAL_MAX_REST;
-    size_t limit = ucs_max((size_t)sizes->last_rest * TRIAL_REST_GROWTH, TRIAL_FIRST_REST);
+    size_t least = sizes->bytes < TRIAL_AMPLE_BYTES ? TRIAL_FIRST_REST : TRIAL_USUAL_REST;
+    size_t limit = ucs_max((size_t)sizes->last_rest * TRIAL_REST_GROWTH, least);
     sizes->last_rest = (uint16_t)ucs_min(rest, limit);
     trial_enter(sizes, UCP_TRIAL_REST, sizes->bytes * sizes->last_rest);
 }
