@@ -11,6 +11,7 @@
 #include <uct/shm/shm.h>
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 enum {
     POOL_SHARES = 4
@@ -52,7 +53,8 @@ ucs_status_t shm_pool_init(shm_pool_t *pool, char *base, size_t size, size_t res
 
     pool->base = base;
     pool->free = SHM_NO_BLOCK;
-    pool->unheld = count;
+    pool->count = pool->unheld = count;
+    pool->populated = 1;
     pool->rest = (uint32_t)(ucs_min(rest, size) / SHM_BLOCK);
     pool->share = (uint32_t)ucs_div_round_up(count, POOL_SHARES);
     while (count > 0) {
@@ -71,6 +73,22 @@ uint32_t shm_pool_available(const shm_pool_t *pool, const shm_holding_t *holding
     return (uint32_t)ucs_min(pool->unheld, pool->share - holding->blocks.count);
 }
 
+/*
+ * Unused blocks are taken in order. Once one block has not been enough, many more will be
+ * needed, and a fault on each side for each page would slow a thousand messages down.
+ */
+static void pool_populate(shm_pool_t *pool)
+{
+    size_t count = ucs_min(ucs_min(pool->rest, pool->share) + 1, pool->count - pool->populated);
+
+#ifdef MADV_POPULATE_WRITE
+    /* Where this fails, pages come one by one. */
+    madvise(pool->base + (size_t)pool->populated * SHM_BLOCK, count * SHM_BLOCK,
+            MADV_POPULATE_WRITE);
+#endif
+    pool->populated += (uint32_t)count;
+}
+
 bool shm_pool_take(shm_pool_t *pool, shm_holding_t *holding)
 {
     if (shm_pool_available(pool, holding) == 0) {
@@ -81,6 +99,9 @@ bool shm_pool_take(shm_pool_t *pool, shm_holding_t *holding)
     }
 
     uint32_t block = pool->free;
+    if (ucs_unlikely(block == pool->populated)) {
+        pool_populate(pool);
+    }
     pool->unheld--;
     pool->free = pool->blocks[block].next;
     pool_enqueue(pool, &holding->blocks, block);

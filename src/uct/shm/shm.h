@@ -43,9 +43,11 @@ typedef struct {
     shm_block_t *blocks;
     uint32_t free; /* the top of a stack */
     shm_queue_t resting;
-    uint32_t unheld; /* free or resting */
-    uint32_t rest;   /* how many blocks rest at a time */
-    uint32_t share;  /* the most blocks that one channel may hold */
+    uint32_t count;
+    uint32_t populated; /* the blocks below this one have their pages */
+    uint32_t unheld;    /* free or resting */
+    uint32_t rest;      /* how many blocks rest at a time */
+    uint32_t share;     /* the most blocks that one channel may hold */
 } shm_pool_t;
 
 /* What one channel holds. */
