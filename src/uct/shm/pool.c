@@ -54,7 +54,6 @@ ucs_status_t shm_pool_init(shm_pool_t *pool, char *base, size_t size, size_t res
     pool->base = base;
     pool->free = SHM_NO_BLOCK;
     pool->count = pool->unheld = count;
-    pool->populated = 1;
     pool->rest = (uint32_t)(ucs_min(rest, size) / SHM_BLOCK);
     pool->share = (uint32_t)ucs_div_round_up(count, POOL_SHARES);
     while (count > 0) {
@@ -74,19 +73,18 @@ uint32_t shm_pool_available(const shm_pool_t *pool, const shm_holding_t *holding
 }
 
 /*
- * Unused blocks are taken in order. Once one block has not been enough, many more will be
- * needed, and a fault on each side for each page would slow a thousand messages down.
+ * Unused blocks are taken in order. A channel that has filled one will go through many, and a fault
+ * on each side for each page would slow a thousand messages down.
  */
-static void pool_populate(shm_pool_t *pool)
+static void pool_populate(shm_pool_t *pool, uint32_t first)
 {
-    size_t count = ucs_min(ucs_min(pool->rest, pool->share) + 1, pool->count - pool->populated);
+    size_t count = ucs_min(ucs_min(pool->rest, pool->share) + 1, pool->count - first);
 
 #ifdef MADV_POPULATE_WRITE
     /* Where this fails, pages come one by one. */
-    madvise(pool->base + (size_t)pool->populated * SHM_BLOCK, count * SHM_BLOCK,
-            MADV_POPULATE_WRITE);
+    madvise(pool->base + (size_t)first * SHM_BLOCK, count * SHM_BLOCK, MADV_POPULATE_WRITE);
 #endif
-    pool->populated += (uint32_t)count;
+    pool->populated = first + (uint32_t)count;
 }
 
 bool shm_pool_take(shm_pool_t *pool, shm_holding_t *holding)
@@ -99,8 +97,8 @@ bool shm_pool_take(shm_pool_t *pool, shm_holding_t *holding)
     }
 
     uint32_t block = pool->free;
-    if (ucs_unlikely(block == pool->populated)) {
-        pool_populate(pool);
+    if (ucs_unlikely(block >= pool->populated) && holding->fill > SHM_BLOCK / 2) {
+        pool_populate(pool, block);
     }
     pool->unheld--;
     pool->free = pool->blocks[block].next;

@@ -44,7 +44,7 @@ typedef struct {
     uint32_t free; /* the top of a stack */
     shm_queue_t resting;
     uint32_t count;
-    uint32_t populated; /* the blocks below this one have their pages */
+    uint32_t populated; /* no block below this one is given its pages ahead of use */
     uint32_t unheld;    /* free or resting */
     uint32_t rest;      /* how many blocks rest at a time */
     uint32_t share;     /* the most blocks that one channel may hold */

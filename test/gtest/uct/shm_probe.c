@@ -4,6 +4,8 @@
 
 #include <uct/shm/shm.h>
 
+#include <sys/stat.h>
+
 void shm_probe_forge(uct_chan_t *chan, shm_forgery_t forgery)
 {
     shm_tx_t *tx = &shm_chan(chan)->tx;
@@ -52,6 +54,14 @@ size_t shm_probe_bytes_held(uct_chan_t *chan)
 unsigned shm_probe_last_block(uct_chan_t *chan)
 {
     return shm_chan(chan)->tx.holding.blocks.last;
+}
+
+size_t shm_probe_pool_memory(uct_base_iface_t *iface)
+{
+    struct stat status = {0};
+
+    fstat(ucs_derived_of(iface, shm_iface_t)->segment_fd, &status);
+    return (size_t)status.st_blocks * 512;
 }
 
 const uct_door_t *shm_probe_door(uct_base_iface_t *iface)

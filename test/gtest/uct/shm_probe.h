@@ -27,6 +27,9 @@ void shm_probe_forge(uct_chan_t *chan, shm_forgery_t forgery);
 bool shm_probe_is_asleep(uct_chan_t *chan);
 size_t shm_probe_bytes_held(uct_chan_t *chan);
 unsigned shm_probe_last_block(uct_chan_t *chan);
+
+/* How many bytes of the segment have pages. */
+size_t shm_probe_pool_memory(uct_base_iface_t *iface);
 const uct_door_t *shm_probe_door(uct_base_iface_t *iface);
 void shm_probe_spoil_secret(void *address);
 

@@ -222,6 +222,25 @@ TEST_F(Shm, AMessageThatHasRoomIsNeverQueuedAndNeitherIsTheNextShortOne)
     }
 }
 
+TEST_F(Shm, ThePoolGetsItsPagesAheadOnlyForAChannelThatFillsBlocks)
+{
+    Node &sender = add_node({"", "shm", {{"SHM_POOL_REST", "256K"}}});
+    Link *out = nullptr;
+
+    for (int i = 0; i < 8; i++) {
+        out = &sender.link_to(add_node(shm).address);
+        out->post(make_message(8, 1000));
+    }
+    size_t sparse = shm_probe_pool_memory(sender.iface);
+    EXPECT_LE(sparse, 9 * static_cast<size_t>(getpagesize()));
+
+    out->post(make_message(8, 40 * UCS_KIB));
+    if (madvise(nullptr, 0, MADV_POPULATE_WRITE) != 0) {
+        GTEST_SKIP() << "the kernel cannot populate memory";
+    }
+    EXPECT_GT(shm_probe_pool_memory(sender.iface), sparse + 256 * UCS_KIB);
+}
+
 TEST_F(Shm, ADeadReceiversBlocksComeBack)
 {
     Node &sender = add_node({"", "shm", {{"SHM_POOL_SIZE", "128K"}}});
