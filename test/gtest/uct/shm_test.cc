@@ -222,6 +222,18 @@ TEST_F(Shm, AMessageThatHasRoomIsNeverQueuedAndNeitherIsTheNextShortOne)
     }
 }
 
+/* An emulator may take the advice and do nothing. */
+bool kernel_populates()
+{
+    void *page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    unsigned char resident = 0;
+
+    madvise(page, 1, MADV_POPULATE_WRITE);
+    mincore(page, 1, &resident);
+    munmap(page, 1);
+    return (resident & 1) != 0;
+}
+
 TEST_F(Shm, ThePoolGetsItsPagesAheadOnlyForAChannelThatFillsBlocks)
 {
     Node &sender = add_node({"", "shm", {{"SHM_POOL_REST", "256K"}}});
@@ -235,7 +247,7 @@ TEST_F(Shm, ThePoolGetsItsPagesAheadOnlyForAChannelThatFillsBlocks)
     EXPECT_LE(sparse, 9 * static_cast<size_t>(getpagesize()));
 
     out->post(make_message(8, 40 * UCS_KIB));
-    if (madvise(nullptr, 0, MADV_POPULATE_WRITE) != 0) {
+    if (!kernel_populates()) {
         GTEST_SKIP() << "the kernel cannot populate memory";
     }
     EXPECT_GT(shm_probe_pool_memory(sender.iface), sparse + 256 * UCS_KIB);
