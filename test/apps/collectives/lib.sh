@@ -32,6 +32,9 @@ build_census() {
         -isystem "$stack/include" -L"$stack/lib" -Wl,-rpath,"$stack/lib" -loshmem -lmpi || exit
 }
 
+UCC_COMPONENTS=(--mca coll_ucc_enable 1 --mca coll_ucc_priority 100
+    --mca scoll_ucc_enable 1 --mca scoll_ucc_priority 100)
+
 # run_census mpi|shmem RANKS LAUNCHER_ARGUMENT...: leaves the output in census.out. Every call that
 # the program has made must show in libucc's counters, as one that fell back would not.
 run_census() {
@@ -39,7 +42,7 @@ run_census() {
     [ "$1" = mpi ] || launcher=oshrun
     build_census "$1"
     limited "$PREFIX/bin/laneway-run" "$LANEWAY_OPENMPI5/bin/$launcher" -np "$2" --oversubscribe \
-        --bind-to none -x UCC_COUNTERS=y "${@:3}" "$WORKDIR/$1_census" >census.out 2>&1 ||
+        --bind-to none "${UCC_COMPONENTS[@]}" -x UCC_COUNTERS=y "${@:3}" "$WORKDIR/$1_census" >census.out 2>&1 ||
         die "the job failed: $(grep -v '^called' census.out | head -n 5)"
 
     # OpenSHMEM runs collectives of its own besides.
