@@ -122,6 +122,7 @@ include src/ucc/coll/sources.am
 include src/ucc/device/sources.am
 include src/ucc/call/sources.am
 include src/ucc/setup/sources.am
+include src/mpi/sources.am
 include src/tools/run/sources.am
 include src/tools/info/sources.am
 include src/tools/perftest/sources.am

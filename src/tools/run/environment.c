@@ -19,7 +19,8 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#define MAX_NAMES 3
+#define MAX_NAMES       3
+#define MPI_COLLECTIVES "LANEWAY_MPI_COLLECTIVES"
 
 typedef struct {
     const char *value;
@@ -35,16 +36,24 @@ static const setting_t mpi_settings[] = {
      {"OMPI_MCA_opal_common_ucx_devices", "OMPI_MCA_pml_ucx_devices", "OMPI_MCA_osc_ucx_devices"}},
     /*
      * Debian excludes osc/ucx, which is worth having between nodes. Within a node osc/rdma is
-     * faster and takes more attachments, so osc/ucx ranks below it.
+     * faster and takes more attachments, so osc/ucx ranks below it, until mpi/open_mpi.c finds
+     * this very value in a job of several nodes.
      */
     {"^pt2pt", {"OMPI_MCA_osc"}},
     {"11", {"OMPI_MCA_osc_ucx_priority"}},
 };
 
-static const char *const libraries[] = {"libucs.so.0", "libucm.so.0", "libuct.so.0", "libucp.so.0",
-                                        "libucc.so.1"};
+static const char *const libraries[] = {"libucs.so.0", "libucm.so.0", "libuct.so.0",
+                                        "libucp.so.0", "libucc.so.1", "liblaneway_mpi.so"};
 
 static bool print_only;
+
+static bool variable_is(const char *name, const char *value)
+{
+    const char *found = getenv(name);
+
+    return found != NULL && strcmp(found, value) == 0;
+}
 
 static void assign(const char *name, const char *value)
 {
@@ -129,15 +138,24 @@ static void allow_sanitizer(void)
     }
 }
 
-static void set_exec_agent(const char *self)
+/* An agent that an outer laneway-run has set is no choice of the user's, and gains the option. */
+static void set_exec_agent(const char *self, bool mpi_collectives)
 {
-    char *agent = join(self, " ", "--rank");
+    char *plain = join(self, " ", "--rank");
+    char *agent = join(plain, mpi_collectives ? " --mpi-collectives" : "", "");
     const setting_t settings[] = {
         {agent, {"OMPI_MCA_orte_fork_agent"}},
         {agent, {"PRTE_MCA_odls_base_exec_agent", "OMPI_MCA_odls_base_exec_agent"}},
     };
+
+    for (size_t i = 0; i < COUNT(settings) && mpi_collectives; i++) {
+        if (variable_is(settings[i].names[0], plain)) {
+            unsetenv(settings[i].names[0]);
+        }
+    }
     apply(settings, COUNT(settings));
     free(agent);
+    free(plain);
 }
 
 /* The folder above the one that holds this program. */
@@ -179,9 +197,12 @@ bool set_environment(const run_options_t *options)
     char *prefix = install_prefix(self);
     bool is_first = set_preload(prefix);
     allow_sanitizer();
+    if (options->mpi_collectives && !variable_is(MPI_COLLECTIVES, "y")) {
+        assign(MPI_COLLECTIVES, "y");
+    }
     if (!options->rank) {
         apply(mpi_settings, COUNT(mpi_settings));
-        set_exec_agent(self);
+        set_exec_agent(self, options->mpi_collectives || variable_is(MPI_COLLECTIVES, "y"));
     }
     free(prefix);
     free(self);

@@ -15,6 +15,7 @@ static const char usage[] =
     "Runs COMMAND, such as mpirun, mpiexec, oshrun or srun, so that its ranks use Laneway.\n"
     "Settings that are already made are kept.\n"
     "\n"
+    "  --mpi-collectives  leave collectives to the MPI\n"
     "  --print            show the settings as shell assignments and run nothing\n"
     "  --rank             set only the preload; Open MPI starts each rank this way\n"
     "  --version          show Laneway's version\n"
@@ -63,7 +64,8 @@ static int finish_output(void)
 
 int main(int argc, char **argv)
 {
-    static const struct option known[] = {{"print", no_argument, NULL, 'p'},
+    static const struct option known[] = {{"mpi-collectives", no_argument, NULL, 'm'},
+                                          {"print", no_argument, NULL, 'p'},
                                           {"rank", no_argument, NULL, 'r'},
                                           {"version", no_argument, NULL, 'v'},
                                           {"help", no_argument, NULL, 'h'},
@@ -72,6 +74,9 @@ int main(int argc, char **argv)
 
     for (int option; (option = getopt_long(argc, argv, "+h", known, NULL)) != -1;) {
         switch (option) {
+        case 'm':
+            options.mpi_collectives = true;
+            break;
         case 'p':
             options.print = true;
             break;

@@ -19,6 +19,7 @@ enum {
 typedef struct {
     bool print; /* show the settings instead of making them */
     bool rank;  /* Open MPI has started this program in place of a rank */
+    bool mpi_collectives;
 } run_options_t;
 
 /* ---- common.c ---- */

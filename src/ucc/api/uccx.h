@@ -8,6 +8,28 @@
 
 BEGIN_C_DECLS
 
+/**
+ * Pairs for UCC_OP_MAXLOC and UCC_OP_MINLOC: a value, and its location directly after it, with no
+ * padding. Of equal values, the one with the lowest location is taken.
+ */
+#define UCCX_DT_INT16_INT32     UCC_PREDEFINED_DT(32)
+#define UCCX_DT_INT32_INT32     UCC_PREDEFINED_DT(33)
+#define UCCX_DT_INT64_INT32     UCC_PREDEFINED_DT(34)
+#define UCCX_DT_FLOAT32_INT32   UCC_PREDEFINED_DT(35)
+#define UCCX_DT_FLOAT64_INT32   UCC_PREDEFINED_DT(36)
+#define UCCX_DT_FLOAT128_INT32  UCC_PREDEFINED_DT(37)
+#define UCCX_DT_FLOAT32_FLOAT32 UCC_PREDEFINED_DT(38)
+#define UCCX_DT_FLOAT64_FLOAT64 UCC_PREDEFINED_DT(39)
+
+/**
+ * Runs a collective to its end, for a caller that does not progress the context otherwise. While
+ * it waits, it calls @a idle, if that is given, with no lock held.
+ *
+ * UCC_ERR_NOT_SUPPORTED means that nothing was done. Any other error breaks the team.
+ */
+ucc_status_t uccx_collective_run(const ucc_coll_args_t *args, ucc_team_h team,
+                                 void (*idle)(void *arg), void *arg);
+
 /** What a context has done since it was created. New members are only ever appended. */
 typedef struct uccx_counters {
     uint64_t regions_mapped; /**< Exports, attachments, segments, and buffers on first use. */

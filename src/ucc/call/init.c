@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* ucc_collective_init(): from a call to a task with a plan. */
+#include <ucc/api/uccx.h>
 #include <ucc/call/args.h>
 #include <ucc/coll/onesided/handles.h>
 #include <ucc/coll/tune.h>
@@ -149,5 +150,21 @@ ucc_status_t ucc_collective_init_and_post(ucc_coll_args_t *args, ucc_coll_req_h 
     if (status == UCC_OK && (status = ucc_collective_post(*request)) != UCC_OK) {
         ucc_collective_finalize(*request);
     }
+    return status;
+}
+
+ucc_status_t uccx_collective_run(const ucc_coll_args_t *args, ucc_team_h team,
+                                 void (*idle)(void *arg), void *arg)
+{
+    ucc_coll_req_h request;
+    ucc_status_t status = ucc_collective_init_and_post((ucc_coll_args_t *)args, &request, team);
+    if (status != UCC_OK) {
+        return status;
+    }
+    while ((status = ucc_collective_test(request)) == UCC_INPROGRESS) {
+        idle(arg);
+        ucc_context_progress(team->context);
+    }
+    ucc_collective_finalize(request);
     return status;
 }

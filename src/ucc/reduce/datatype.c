@@ -8,11 +8,12 @@
 #include <stdlib.h>
 
 /* clang-format off */
-const uint8_t ucc_dt_sizes[UCC_DT_PREDEFINED_LAST] = {
+const uint8_t ucc_dt_sizes[UCC_DT_INDICES] = {
     1, 2, 4, 8, 16,
     1, 2, 4, 8, 16,
     2, 4, 8, 2, sizeof(long double),
     8, 16, 2 * sizeof(long double),
+    [UCC_DT_INDEX(UCCX_DT_INT16_INT32)] = 6, 8, 12, 8, 12, sizeof(long double) + 4, 8, 16,
 };
 /* clang-format on */
 

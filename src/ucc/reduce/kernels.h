@@ -15,7 +15,7 @@ extern const ucc_kernels_t ucc_kernels_avx2;
 extern const ucc_kernels_t ucc_kernels_avx512;
 #endif
 
-/* What vectors cannot do: 128-bit datatypes, and products of complex numbers. */
+/* What vectors cannot do: 128-bit datatypes, pairs, and products of complex numbers. */
 extern const ucc_kernels_t ucc_kernels_scalar;
 
 #define OP_sum(x, y)  ((x) + (y))

@@ -4,13 +4,18 @@
 #ifndef UCC_REDUCE_REDUCE_H
 #define UCC_REDUCE_REDUCE_H
 
-#include <ucc/api/ucc.h>
+#include <ucc/api/uccx.h>
 
 #include <ucs/sys/compiler_def.h>
 
 #include <stdbool.h>
 
 BEGIN_C_DECLS
+
+#define UCC_DT_INDEX(datatype) ((datatype) >> UCC_DATATYPE_SHIFT)
+
+/* UCC's predefined datatypes, a gap, and the pairs. */
+#define UCC_DT_INDICES (UCC_DT_INDEX(UCCX_DT_FLOAT64_FLOAT64) + 1)
 
 struct ucc_dt_generic {
     ucc_generic_dt_ops_t ops;
@@ -22,7 +27,7 @@ typedef void (*ucc_kernel_t)(void *dst, const void *a, const void *b, size_t len
 
 /* By datatype and operation; NULL where this instruction set has nothing to add. */
 typedef struct {
-    ucc_kernel_t kernel[UCC_DT_PREDEFINED_LAST][UCC_OP_LAST];
+    ucc_kernel_t kernel[UCC_DT_INDICES][UCC_OP_LAST];
 } ucc_kernels_t;
 
 typedef enum {
@@ -41,9 +46,7 @@ enum {
     UCC_REDUCE_MANY_BLOCK = 4096
 };
 
-#define UCC_DT_INDEX(datatype) ((datatype) >> UCC_DATATYPE_SHIFT)
-
-extern const uint8_t ucc_dt_sizes[UCC_DT_PREDEFINED_LAST];
+extern const uint8_t ucc_dt_sizes[UCC_DT_INDICES];
 
 /* NULL for a predefined datatype. */
 static inline ucc_dt_generic_t *ucc_dt_generic(ucc_datatype_t datatype)
@@ -58,7 +61,7 @@ static inline size_t ucc_dt_size(ucc_datatype_t datatype)
 {
     if (ucs_likely((datatype & UCC_DATATYPE_CLASS_MASK) == UCC_DATATYPE_PREDEFINED)) {
         uint64_t index = UCC_DT_INDEX(datatype);
-        return index < UCC_DT_PREDEFINED_LAST ? ucc_dt_sizes[index] : 0;
+        return index < UCC_DT_INDICES ? ucc_dt_sizes[index] : 0;
     }
 
     const ucc_dt_generic_t *generic = ucc_dt_generic(datatype);

@@ -41,6 +41,29 @@ static inline void clear_padding(void *element, size_t size)
         }                                                                           \
     }
 
+#define LOCATION_KERNEL(op, beats, name, type, place_type)                                  \
+    static void op##_##name(void *dst, const void *a, const void *b, size_t length)         \
+    {                                                                                       \
+        typedef struct __attribute__((packed)) {                                            \
+            type value;                                                                     \
+            place_type place;                                                               \
+        } pair_t;                                                                           \
+        for (size_t i = 0; i < length; i += sizeof(pair_t)) {                               \
+            pair_t x;                                                                       \
+            pair_t y;                                                                       \
+            memcpy(&x, (const char *)a + i, sizeof(x));                                     \
+            memcpy(&y, (const char *)b + i, sizeof(y));                                     \
+            bool wins = y.value beats x.value || (y.value == x.value && y.place < x.place); \
+            memmove((char *)dst + i, (const char *)(wins ? b : a) + i, sizeof(pair_t));     \
+        }                                                                                   \
+    }
+
+#define LOCATION_KERNELS(name, type, place_type)       \
+    LOCATION_KERNEL(maxloc, >, name, type, place_type) \
+    LOCATION_KERNEL(minloc, <, name, type, place_type)
+
+#define LOCATION_ROW(name) [UCC_OP_MAXLOC] = maxloc_##name, [UCC_OP_MINLOC] = minloc_##name
+
 #define DIVIDER(name, type, quotient)                               \
     static void divide_##name(char *data, size_t length, int32_t n) \
     {                                                               \
@@ -60,6 +83,14 @@ REAL_KERNELS(SCALAR_KERNEL, f128, long double)
 SCALAR_KERNEL(prod, c32, float _Complex)
 SCALAR_KERNEL(prod, c64, double _Complex)
 SCALAR_KERNEL(prod, c128, long double _Complex)
+LOCATION_KERNELS(i16_i32, int16_t, int32_t)
+LOCATION_KERNELS(i32_i32, int32_t, int32_t)
+LOCATION_KERNELS(i64_i32, int64_t, int32_t)
+LOCATION_KERNELS(f32_i32, float, int32_t)
+LOCATION_KERNELS(f64_i32, double, int32_t)
+LOCATION_KERNELS(f128_i32, long double, int32_t)
+LOCATION_KERNELS(f32_f32, float, float)
+LOCATION_KERNELS(f64_f64, double, double)
 
 const ucc_kernels_t ucc_kernels_scalar = {{
     [UCC_DT_INDEX(UCC_DT_INT128)]           = {INTEGER_ROW(u128, i128, u128)},
@@ -68,6 +99,14 @@ const ucc_kernels_t ucc_kernels_scalar = {{
     [UCC_DT_INDEX(UCC_DT_FLOAT32_COMPLEX)]  = {[UCC_OP_PROD] = prod_c32},
     [UCC_DT_INDEX(UCC_DT_FLOAT64_COMPLEX)]  = {[UCC_OP_PROD] = prod_c64},
     [UCC_DT_INDEX(UCC_DT_FLOAT128_COMPLEX)] = {[UCC_OP_SUM] = sum_f128, [UCC_OP_PROD] = prod_c128},
+    [UCC_DT_INDEX(UCCX_DT_INT16_INT32)]     = {LOCATION_ROW(i16_i32)},
+    [UCC_DT_INDEX(UCCX_DT_INT32_INT32)]     = {LOCATION_ROW(i32_i32)},
+    [UCC_DT_INDEX(UCCX_DT_INT64_INT32)]     = {LOCATION_ROW(i64_i32)},
+    [UCC_DT_INDEX(UCCX_DT_FLOAT32_INT32)]   = {LOCATION_ROW(f32_i32)},
+    [UCC_DT_INDEX(UCCX_DT_FLOAT64_INT32)]   = {LOCATION_ROW(f64_i32)},
+    [UCC_DT_INDEX(UCCX_DT_FLOAT128_INT32)]  = {LOCATION_ROW(f128_i32)},
+    [UCC_DT_INDEX(UCCX_DT_FLOAT32_FLOAT32)] = {LOCATION_ROW(f32_f32)},
+    [UCC_DT_INDEX(UCCX_DT_FLOAT64_FLOAT64)] = {LOCATION_ROW(f64_f64)},
 }};
 
 DIVIDER(i8, int8_t, x / n)

@@ -5,9 +5,6 @@
 
 #include <stdlib.h>
 
-/* No predefined datatype holds a value and its location. */
-#define LIB_REDUCTIONS (UCC_MASK(UCC_OP_LAST) & ~(UCC_BIT(UCC_OP_MAXLOC) | UCC_BIT(UCC_OP_MINLOC)))
-
 void ucc_get_version(unsigned *major_version, unsigned *minor_version, unsigned *release_number)
 {
     *major_version = UCC_API_MAJOR;
@@ -79,7 +76,7 @@ ucc_status_t ucc_lib_get_attr(ucc_lib_h lib, ucc_lib_attr_t *attr)
         attr->coll_types = UCC_MASK(UCC_COLL_KINDS);
     }
     if (attr->mask & UCC_LIB_ATTR_FIELD_REDUCTION_TYPES) {
-        attr->reduction_types = LIB_REDUCTIONS;
+        attr->reduction_types = UCC_MASK(UCC_OP_LAST);
     }
     if (attr->mask & UCC_LIB_ATTR_FIELD_SYNC_TYPE) {
         attr->sync_type = lib->sync_type;

@@ -1,0 +1,196 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * Finding out whether all ranks have the layer. A collective cannot ask that, because a rank that
+ * lacks the layer would not join it. So messages go along the edges of a binary tree:
+ *
+ *   hello   both ways. A neighbour that has sent none by the deadline counts as missing.
+ *   up      the flags of the sender's subtree, or 0 if it misses a neighbour
+ *   down    the result
+ *
+ * A rank waits without limit only for a neighbour whose hello it has. One that it has given up on
+ * may merely be late, so that gets its messages too, and the receives from it stay posted.
+ */
+#include <mpi/layer.h>
+
+#include <ucs/log/log.h>
+#include <ucs/sys/clock.h>
+
+#include <sched.h>
+
+enum {
+    CHILDREN = 2,
+    PUBLIC_TAG = 32749 /* where the MPI has no private one; every MPI allows it */
+};
+
+/* Ranks leave MPI_Init nearly together, unless many of them share a core. */
+#define PATIENCE_SECONDS(ranks) (5 + ((ranks) < 1600 ? (ranks) / 16.0 : 100))
+
+typedef struct {
+    int value;
+    bool pending;
+    mpi_handle_t request;
+} message_t;
+
+typedef struct {
+    int rank; /* -1 if there is none */
+    bool answered;
+    message_t hello_in, flags_in, hello_out, flags_out;
+} neighbour_t;
+
+/* The parent comes last. MPI may use these buffers until it ends. */
+static neighbour_t neighbours[CHILDREN + 1];
+static int tag;
+
+static void post_receive(message_t *message, int rank)
+{
+    message->pending = pmpi.Irecv(&message->value, 1, mpi_library.abi.int_type, rank, tag,
+                                  mpi_library.abi.comm_world, &message->request) == MPI_SUCCESS;
+}
+
+static void post_send(message_t *message, int rank, int value)
+{
+    message->value = value;
+    message->pending = pmpi.Isend(&message->value, 1, mpi_library.abi.int_type, rank, tag,
+                                  mpi_library.abi.comm_world, &message->request) == MPI_SUCCESS;
+}
+
+static bool await(message_t *message, double deadline)
+{
+    while (message->pending) {
+        /* The clock comes first, so that a rank which was stopped still sees what has come. */
+        bool is_late = ucs_clock_seconds() > deadline;
+        int done = 0;
+        if (pmpi.Test(&message->request, &done, mpi_library.abi.status_ignore) != MPI_SUCCESS ||
+            done) {
+            message->pending = false;
+        } else if (is_late) {
+            return false;
+        } else {
+            sched_yield();
+        }
+    }
+    return true;
+}
+
+static void greet(int rank, int size)
+{
+    double deadline = ucs_clock_seconds() + PATIENCE_SECONDS(size);
+
+    for (int i = 0; i <= CHILDREN; i++) {
+        neighbour_t *neighbour = &neighbours[i];
+        int64_t other = i < CHILDREN ? (int64_t)rank * CHILDREN + 1 + i
+                        : rank != 0  ? (rank - 1) / CHILDREN
+                                     : size;
+        neighbour->rank = other < size ? (int)other : -1;
+        if (neighbour->rank >= 0) {
+            post_receive(&neighbour->hello_in, neighbour->rank);
+            post_receive(&neighbour->flags_in, neighbour->rank);
+            post_send(&neighbour->hello_out, neighbour->rank, 0);
+        }
+    }
+    for (int i = 0; i <= CHILDREN; i++) {
+        neighbours[i].answered =
+            neighbours[i].rank >= 0 && await(&neighbours[i].hello_in, deadline);
+    }
+}
+
+/* A missing neighbour says 0. */
+static int hear(neighbour_t *neighbour)
+{
+    return neighbour->answered && await(&neighbour->flags_in, __builtin_inf())
+               ? neighbour->flags_in.value
+               : 0;
+}
+
+static int exchange(int flags)
+{
+    neighbour_t *parent = &neighbours[CHILDREN];
+
+    for (int i = 0; i < CHILDREN; i++) {
+        flags &= neighbours[i].rank >= 0 ? hear(&neighbours[i]) : -1;
+    }
+    if (parent->rank >= 0) {
+        post_send(&parent->flags_out, parent->rank, parent->answered ? flags : 0);
+        flags = hear(parent);
+    }
+    for (int i = 0; i < CHILDREN; i++) {
+        if (neighbours[i].rank >= 0) {
+            post_send(&neighbours[i].flags_out, neighbours[i].rank, flags);
+        }
+    }
+    for (int i = 0; i <= CHILDREN; i++) {
+        if (neighbours[i].answered) {
+            await(&neighbours[i].hello_out, __builtin_inf());
+            await(&neighbours[i].flags_out, __builtin_inf());
+        }
+    }
+    return flags;
+}
+
+/* Of the neighbours of one missing rank, one speaks: its parent, or else rank 1. */
+static void report_missing(int rank)
+{
+    for (int i = 0; i <= CHILDREN; i++) {
+        if (neighbours[i].rank >= 0 && !neighbours[i].answered && (i < CHILDREN || rank == 1)) {
+            ucs_warn("rank %d does not have Laneway's MPI layer, so collectives stay with the MPI; "
+                     "start such a job with laneway-run --mpi-collectives",
+                     neighbours[i].rank);
+            return;
+        }
+    }
+}
+
+/* A build of the MPI may check arguments whatever its switch says. */
+static void choose_tag(void)
+{
+    const mpi_abi_t *abi = &mpi_library.abi;
+    message_t trial = {0};
+
+    tag = abi->private_tag;
+    if (abi->checks_arguments != NULL) {
+        post_receive(&trial, abi->proc_null);
+    }
+    tag = trial.pending ? tag : PUBLIC_TAG;
+    await(&trial, __builtin_inf());
+}
+
+unsigned mpi_agree(unsigned flags)
+{
+    bool unused = false;
+    bool *checks = mpi_library.abi.checks_arguments ?: &unused;
+    bool checked = *checks;
+    int rank;
+    int size;
+
+    pmpi.Comm_rank(mpi_library.abi.comm_world, &rank);
+    pmpi.Comm_size(mpi_library.abi.comm_world, &size);
+    *checks = false;
+    choose_tag();
+    greet(rank, size);
+    flags = (unsigned)exchange((int)flags);
+    *checks = checked;
+    report_missing(rank);
+    return flags;
+}
+
+static void abandon(message_t *message, bool is_receive)
+{
+    if (await(message, 0)) {
+        return;
+    }
+    if (is_receive) {
+        pmpi.Cancel(&message->request);
+    }
+    pmpi.Request_free(&message->request);
+}
+
+void mpi_agree_cleanup(void)
+{
+    for (int i = 0; i <= CHILDREN; i++) {
+        abandon(&neighbours[i].hello_in, true);
+        abandon(&neighbours[i].flags_in, true);
+        abandon(&neighbours[i].hello_out, false);
+        abandon(&neighbours[i].flags_out, false);
+    }
+}

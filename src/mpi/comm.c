@@ -1,0 +1,217 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Communicators and their teams (comm.h). */
+#include <mpi/comm.h>
+
+#include <ucs/log/log.h>
+#include <ucs/sys/machine.h>
+#include <ucs/sys/math.h>
+
+#include <limits.h>
+#include <stdlib.h>
+
+/* Each collective earns one credit, and one more for each share of this size. */
+enum {
+    TEAM_PRICE = 64,
+    CREDIT_BYTES = 32 * UCS_KIB
+};
+
+static int keyval;
+static mpi_comm_t world;
+static mpi_comm_t left_with_mpi = {.with_mpi = true};
+
+int mpi_attr_copy_nothing(mpi_handle_t comm, int key, void *extra, void *value, void *copy,
+                          int *copied)
+{
+    *copied = 0;
+    return MPI_SUCCESS;
+}
+
+static int comm_delete(mpi_handle_t handle, int key, void *value, void *extra)
+{
+    mpi_comm_t *comm = value;
+
+    if (comm->team != NULL && mpi_layer.active) {
+        ucc_team_destroy(comm->team);
+    }
+    if (comm != &left_with_mpi) {
+        free(comm);
+    }
+    return MPI_SUCCESS;
+}
+
+static void comm_init(mpi_comm_t *comm, mpi_handle_t handle, int size)
+{
+    int rank;
+
+    pmpi.Comm_rank(handle, &rank);
+    *comm = (mpi_comm_t){
+        .handle = handle, .with_mpi = size == 1, .size = (uint32_t)size, .rank = (uint32_t)rank};
+}
+
+void mpi_comms_init(void)
+{
+    int size;
+
+    pmpi.Comm_create_keyval(mpi_attr_copy_nothing, comm_delete, &keyval, NULL);
+    pmpi.Comm_size(mpi_library.abi.comm_world, &size);
+    comm_init(&world, mpi_library.abi.comm_world, size);
+    /* It lives as long as the job, and later teams share its team's memory. */
+    world.credit = TEAM_PRICE;
+}
+
+void mpi_comms_cleanup(void)
+{
+    world.team = NULL;
+}
+
+static UCS_F_NOINLINE mpi_comm_t *comm_attach(mpi_handle_t handle)
+{
+    mpi_comm_t *comm = &left_with_mpi;
+    int is_inter = 0;
+    int size = 0;
+
+    pmpi.Comm_test_inter(handle, &is_inter);
+    pmpi.Comm_size(handle, &size);
+    if (!is_inter && size > 1) {
+        comm = malloc(sizeof(*comm));
+        if (comm == NULL) {
+            /* Going on without it would leave this rank's count behind the others'. */
+            pmpi.Comm_call_errhandler(handle, mpi_library.abi.err_no_mem);
+            return &left_with_mpi;
+        }
+        comm_init(comm, handle, size);
+    }
+    pmpi.Comm_set_attr(handle, keyval, comm);
+    return comm;
+}
+
+mpi_comm_t *mpi_comm_find(mpi_handle_t handle)
+{
+    const mpi_abi_t *abi = &mpi_library.abi;
+    mpi_comm_t *comm = &world;
+    int found = 0;
+
+    if (handle != abi->comm_world) {
+        if (handle == 0 || handle == abi->comm_null || handle == abi->comm_self ||
+            pmpi.Comm_get_attr(handle, keyval, &comm, &found) != MPI_SUCCESS) {
+            return NULL;
+        }
+        comm = found ? comm : comm_attach(handle);
+    }
+    return comm->with_mpi ? NULL : comm;
+}
+
+/* ---- Making a team ---- */
+
+bool mpi_group_is_within_job(mpi_handle_t group)
+{
+    mpi_handle_t job = 0;
+    mpi_handle_t common = 0;
+    int size = 0;
+    int common_size = -1;
+
+    pmpi.Comm_group(mpi_library.abi.comm_world, &job);
+    pmpi.Group_size(group, &size);
+    pmpi.Group_intersection(group, job, &common);
+    pmpi.Group_size(common, &common_size);
+    if (common_size > 0) {
+        pmpi.Group_free(&common);
+    }
+    pmpi.Group_free(&job);
+    return common_size == size;
+}
+
+/* Other jobs have not agreed to the layer. Comparing groups can take quadratic time. */
+static bool comm_is_within_job(const mpi_comm_t *comm)
+{
+    mpi_handle_t group = 0;
+
+    if (!mpi_layer.met_other_jobs || comm == &world) {
+        return true;
+    }
+    pmpi.Comm_group(comm->handle, &group);
+    bool within = mpi_group_is_within_job(group);
+    pmpi.Group_free(&group);
+    return within;
+}
+
+static ucc_status_t oob_allgather(void *mine, void *all, size_t size, void *arg, void **request)
+{
+    mpi_handle_t bytes = mpi_library.abi.packed_type;
+    const mpi_comm_t *comm = arg;
+
+    *request = NULL;
+    return pmpi.Allgather(mine, (int)size, bytes, all, (int)size, bytes, comm->handle) ==
+                   MPI_SUCCESS
+               ? UCC_OK
+               : UCC_ERR_NO_MESSAGE;
+}
+
+static ucc_status_t oob_is_over(void *request)
+{
+    return UCC_OK;
+}
+
+static ucc_status_t team_connect(mpi_comm_t *comm, ucc_context_h context, uint64_t id)
+{
+    ucc_team_params_t params = {.mask = UCC_TEAM_PARAM_FIELD_OOB | UCC_TEAM_PARAM_FIELD_ID,
+                                .oob = {.allgather = oob_allgather,
+                                        .req_test = oob_is_over,
+                                        .req_free = oob_is_over,
+                                        .coll_info = comm,
+                                        .n_oob_eps = comm->size,
+                                        .oob_ep = comm->rank},
+                                .id = id};
+    ucc_status_t status = ucc_team_create_post(&context, 1, &params, &comm->team);
+
+    if (status == UCC_OK) {
+        while ((status = ucc_team_create_test(comm->team)) == UCC_INPROGRESS) {
+            mpi_progress(NULL);
+        }
+    }
+    return status;
+}
+
+/* A failure on any rank leaves the communicator with the MPI on all. */
+static bool team_create(mpi_comm_t *comm)
+{
+    ucc_context_h context = mpi_context_get();
+    /* The id keeps apart the teams that threads make for the same processes at the same time. */
+    uint64_t random = comm->rank == 0 ? ucs_machine_random() : 0;
+    int votes[] = {context == NULL, (int)(random & INT_MAX), (int)(random >> 32 & INT_MAX)};
+    int *failed = &votes[0];
+
+    if (mpi_maximise(comm->handle, votes, ucs_static_array_size(votes)) != MPI_SUCCESS || *failed) {
+        return false;
+    }
+    *failed = team_connect(comm, context, (uint64_t)votes[1] << 32 | (uint64_t)votes[2]) != UCC_OK;
+    if (mpi_maximise(comm->handle, failed, 1) == MPI_SUCCESS && !*failed) {
+        return true;
+    }
+    if (comm->team != NULL) {
+        ucc_team_destroy(comm->team);
+        comm->team = NULL;
+    }
+    return false;
+}
+
+bool mpi_comm_earn_team(mpi_comm_t *comm, size_t bytes)
+{
+    comm->credit += 1 + (unsigned)ucs_min(bytes / CREDIT_BYTES, TEAM_PRICE);
+    if (comm->credit < TEAM_PRICE) {
+        return false;
+    }
+
+    if (!comm_is_within_job(comm)) {
+        comm->with_mpi = true;
+    } else if (!team_create(comm)) {
+        comm->with_mpi = true;
+        if (comm->rank == 0) {
+            ucs_warn("libucc cannot make a team of %u ranks, so their communicator's collectives "
+                     "stay with the MPI",
+                     comm->size);
+        }
+    }
+    return !comm->with_mpi;
+}

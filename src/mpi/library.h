@@ -1,0 +1,196 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * The MPI library that the process has loaded: finding it, and calling it.
+ *
+ * The layer defines each call that it takes under both of its names. MPI_X goes on to a profiling
+ * tool, if one lies between the layer and the MPI, and the tool's PMPI_X comes back to the layer.
+ */
+#ifndef MPI_LIBRARY_H
+#define MPI_LIBRARY_H
+
+#include <mpi/abi.h>
+
+#include <ucs/sys/compiler_def.h>
+
+#include <stdatomic.h>
+
+/* clang-format off */
+#define MPI_FUNCTIONS(F) \
+    F(Allgather, (const void *, int, mpi_handle_t, void *, int, mpi_handle_t, mpi_handle_t)) \
+    F(Cancel, (mpi_handle_t *)) \
+    F(Comm_call_errhandler, (mpi_handle_t, int)) \
+    F(Comm_create_group, (mpi_handle_t, mpi_handle_t, int, mpi_handle_t *)) \
+    F(Comm_create_keyval, (mpi_copy_attr_t, mpi_delete_attr_t, int *, void *)) \
+    F(Comm_dup, (mpi_handle_t, mpi_handle_t *)) \
+    F(Comm_free, (mpi_handle_t *)) \
+    F(Comm_get_attr, (mpi_handle_t, int, void *, int *)) \
+    F(Comm_get_errhandler, (mpi_handle_t, mpi_handle_t *)) \
+    F(Comm_group, (mpi_handle_t, mpi_handle_t *)) \
+    F(Comm_rank, (mpi_handle_t, int *)) \
+    F(Comm_remote_size, (mpi_handle_t, int *)) \
+    F(Comm_set_attr, (mpi_handle_t, int, void *)) \
+    F(Comm_set_errhandler, (mpi_handle_t, mpi_handle_t)) \
+    F(Comm_set_info, (mpi_handle_t, mpi_handle_t)) \
+    F(Comm_size, (mpi_handle_t, int *)) \
+    F(Comm_test_inter, (mpi_handle_t, int *)) \
+    F(Errhandler_free, (mpi_handle_t *)) \
+    F(Grequest_complete, (mpi_handle_t)) \
+    F(Grequest_start, (int (*)(void *, void *), int (*)(void *), int (*)(void *, int), void *, \
+                       mpi_handle_t *)) \
+    F(Group_free, (mpi_handle_t *)) \
+    F(Group_intersection, (mpi_handle_t, mpi_handle_t, mpi_handle_t *)) \
+    F(Group_rank, (mpi_handle_t, int *)) \
+    F(Group_size, (mpi_handle_t, int *)) \
+    F(Group_translate_ranks, (mpi_handle_t, int, const int *, mpi_handle_t, int *)) \
+    F(Iallreduce, (const void *, void *, int, mpi_handle_t, mpi_handle_t, mpi_handle_t, \
+                   mpi_handle_t *)) \
+    F(Intercomm_create, (mpi_handle_t, int, mpi_handle_t, int, int, mpi_handle_t *)) \
+    F(Irecv, (void *, int, mpi_handle_t, int, int, mpi_handle_t, mpi_handle_t *)) \
+    F(Isend, (const void *, int, mpi_handle_t, int, int, mpi_handle_t, mpi_handle_t *)) \
+    F(Op_commutative, (mpi_handle_t, int *)) \
+    F(Pack, (const void *, int, mpi_handle_t, void *, int, int *, mpi_handle_t)) \
+    F(Query_thread, (int *)) \
+    F(Reduce_local, (const void *, void *, int, mpi_handle_t, mpi_handle_t)) \
+    F(Request_free, (mpi_handle_t *)) \
+    F(Sendrecv, (const void *, int, mpi_handle_t, int, int, void *, int, mpi_handle_t, int, int, \
+                 mpi_handle_t, void *)) \
+    F(Test, (mpi_handle_t *, int *, void *)) \
+    F(Type_commit, (mpi_handle_t *)) \
+    F(Type_contiguous, (int, mpi_handle_t, mpi_handle_t *)) \
+    F(Type_create_struct, (int, const int *, const int64_t *, const void *, mpi_handle_t *)) \
+    F(Type_free, (mpi_handle_t *)) \
+    F(Type_get_contents, (mpi_handle_t, int, int, int, int *, int64_t *, void *)) \
+    F(Type_get_envelope, (mpi_handle_t, int *, int *, int *, int *)) \
+    F(Type_get_extent_x, (mpi_handle_t, int64_t *, int64_t *)) \
+    F(Type_get_true_extent_x, (mpi_handle_t, int64_t *, int64_t *)) \
+    F(Type_size_x, (mpi_handle_t, int64_t *)) \
+    F(Unpack, (const void *, int, int *, void *, int, mpi_handle_t, mpi_handle_t)) \
+    F(Wait, (mpi_handle_t *, void *))
+/* clang-format on */
+
+typedef int (*mpi_copy_attr_t)(mpi_handle_t comm, int key, void *extra, void *value, void *copy,
+                               int *copied);
+typedef int (*mpi_delete_attr_t)(mpi_handle_t comm, int key, void *value, void *extra);
+
+#define MPI_FUNCTION_MEMBER(name, parameters) int(*name) parameters;
+
+/* The library's own PMPI_ functions, which neither the layer nor a tool sees. */
+typedef struct {
+    MPI_FUNCTIONS(MPI_FUNCTION_MEMBER)
+    /* NULL where the MPI has no large counts. */
+    int (*Type_get_envelope_c)(mpi_handle_t, int64_t *, int64_t *, int64_t *, int64_t *, int *);
+} mpi_functions_t;
+
+enum {
+    MPI_MAX_VERSION = 8192, /* MPICH's; no MPI has a longer one */
+    MPI_MAX_ARGS = 9
+};
+
+typedef struct {
+    void *handle; /* for dlsym(); NULL until a library is recognised */
+    void *base;
+    mpi_abi_t abi;
+    char version[MPI_MAX_VERSION];
+} mpi_library_t;
+
+extern mpi_library_t mpi_library;
+extern mpi_functions_t pmpi;
+
+/* Any MPI function. Arguments beyond those that it has do no harm. */
+typedef int (*mpi_function_t)(mpi_word_t, mpi_word_t, mpi_word_t, mpi_word_t, mpi_word_t,
+                              mpi_word_t, mpi_word_t, mpi_word_t, mpi_word_t);
+
+/* What lies behind the layer's two definitions of a call. */
+typedef struct {
+    const char *name;            /* with PMPI_ */
+    _Atomic mpi_function_t next; /* the MPI's; NULL until the link is resolved */
+    _Atomic mpi_function_t tool; /* where MPI_X goes instead, or NULL */
+} mpi_link_t;
+
+/* Returns the link's `next`, which fails with a message if nothing else defines the call. */
+mpi_function_t mpi_link_resolve(mpi_link_t *link);
+
+static inline mpi_function_t mpi_link_next(mpi_link_t *link)
+{
+    /* Acquire; pairs with the release in mpi_link_resolve(). */
+    mpi_function_t next = atomic_load_explicit(&link->next, memory_order_acquire);
+
+    return ucs_likely(next != NULL) ? next : mpi_link_resolve(link);
+}
+
+static inline int mpi_function_call(mpi_function_t function, const mpi_word_t *args)
+{
+    return function(args[0], args[1], args[2], args[3], args[4], args[5], args[6], args[7],
+                    args[8]);
+}
+
+/* Hands a call to the MPI. */
+static inline int mpi_link_forward(mpi_link_t *link, const mpi_word_t *args)
+{
+    return mpi_function_call(mpi_link_next(link), args);
+}
+
+/* Finds the MPI, and tells whether it is one that the layer knows. */
+bool mpi_library_open(void);
+
+typedef enum {
+    MPI_CALLER_PROGRAM, /* or its bindings, or a tool */
+    MPI_CALLER_MPI,
+    MPI_CALLER_FOREIGN /* code that was loaded with an MPI of its own, such as a serial stub */
+} mpi_caller_t;
+
+mpi_caller_t mpi_caller_classify(const void *code);
+
+/* Makes a call of foreign code as if the layer were not there. */
+int mpi_caller_bypass(const void *code, const char *name, const mpi_word_t *args);
+
+static inline mpi_handle_t mpi_handle(mpi_word_t word)
+{
+    return word & mpi_library.abi.handle_mask;
+}
+
+#define MPI_WORDS_1(type) type a0
+#define MPI_WORDS_2(type) MPI_WORDS_1(type), type a1
+#define MPI_WORDS_3(type) MPI_WORDS_2(type), type a2
+#define MPI_WORDS_4(type) MPI_WORDS_3(type), type a3
+#define MPI_WORDS_5(type) MPI_WORDS_4(type), type a4
+#define MPI_WORDS_6(type) MPI_WORDS_5(type), type a5
+#define MPI_WORDS_7(type) MPI_WORDS_6(type), type a6
+#define MPI_WORDS_8(type) MPI_WORDS_7(type), type a7
+#define MPI_WORDS_9(type) MPI_WORDS_8(type), type a8
+
+/* Takes a call that the program has made. It is the body of both of the call's definitions. */
+typedef int (*mpi_handler_t)(mpi_link_t *link, const mpi_word_t *args);
+
+static UCS_F_ALWAYS_INLINE int mpi_enter(mpi_link_t *link, bool by_pmpi, const mpi_word_t *args,
+                                         const void *code, mpi_handler_t handler)
+{
+    mpi_function_t next = mpi_link_next(link);
+    mpi_function_t tool = by_pmpi ? NULL : atomic_load_explicit(&link->tool, memory_order_relaxed);
+    mpi_caller_t caller = mpi_caller_classify(code);
+
+    if (ucs_likely(caller == MPI_CALLER_PROGRAM && tool == NULL)) {
+        return handler(link, args);
+    }
+    return caller == MPI_CALLER_FOREIGN ? mpi_caller_bypass(code, link->name + !by_pmpi, args)
+                                        : mpi_function_call(tool != NULL ? tool : next, args);
+}
+
+#define MPI_ENTRY(symbol, by_pmpi, link, arity, handler)                              \
+    int symbol(MPI_WORDS_##arity(mpi_word_t))                                         \
+    {                                                                                 \
+        const mpi_word_t args[MPI_MAX_ARGS] = {MPI_WORDS_##arity()};                  \
+        return mpi_enter(&link, by_pmpi, args, __builtin_return_address(0), handler); \
+    }
+
+/*
+ * Defines MPI_name and PMPI_name, of `arity` arguments. Those stay whole words, so that they reach
+ * an unknown MPI as they came.
+ */
+#define MPI_DEFINE(name, arity, handler)                         \
+    static mpi_link_t link_##name = {"PMPI_" #name, NULL, NULL}; \
+    MPI_ENTRY(PMPI_##name, true, link_##name, arity, handler)    \
+    MPI_ENTRY(MPI_##name, false, link_##name, arity, handler)
+
+#endif
