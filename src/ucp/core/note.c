@@ -22,6 +22,13 @@ static void note_done(uct_msg_t *msg, ucs_status_t status)
     ucs_pool_put(note->pool, note);
 }
 
+/* The notes that end an operation of the peer's. The others serve this side's, or none. */
+static bool note_is_reply(ucp_msg_id_t id)
+{
+    return id == UCP_MSG_DONE || id == UCP_MSG_RNDV_WRITTEN || id == UCP_MSG_RNDV_GONE ||
+           id == UCP_MSG_RMA_REPLY;
+}
+
 void ucp_peer_notify(ucp_peer_t *peer, ucp_msg_id_t id, const void *header, size_t length)
 {
     if (ucs_unlikely(ucp_peer_status(peer) != UCS_OK)) {
@@ -42,5 +49,7 @@ void ucp_peer_notify(ucp_peer_t *peer, ucp_msg_id_t id, const void *header, size
     ucs_copy(note->header, header, length);
     if (uct_chan_post(peer->chan, &note->msg) == UCS_OK) {
         ucs_pool_put(note->pool, note);
+    } else if (note_is_reply(id)) {
+        uct_chan_owe(peer->chan, &note->msg);
     }
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Creating, progressing, describing and destroying workers. */
+#include <ucp/api/ucpx.h>
 #include <ucp/cm/cm.h>
 #include <ucp/dt/memtype.h>
 #include <ucp/proto/land.h>
@@ -259,6 +260,14 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
         ucs_idle_note(now, worker->yield_after);
     }
     return count;
+}
+
+int ucpx_worker_owes_replies(ucp_worker_h worker)
+{
+    ucp_worker_lock(worker);
+    bool owes = worker->uct->owed != 0;
+    ucp_worker_unlock(worker);
+    return owes;
 }
 
 size_t ucp_worker_pack_address(const ucp_worker_t *worker, bool net_only, void *buffer)

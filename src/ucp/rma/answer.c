@@ -79,6 +79,7 @@ static void answer_keep_piece(ucp_peer_t *peer, uct_msg_t *msg)
     piece->msg.body = (const void *)((uintptr_t)piece->unsent - msg->sent);
     piece->msg.done = answer_piece_sent;
     ucs_list_replace(&msg->link, &piece->msg.link);
+    uct_chan_owe(peer->chan, &piece->msg);
     peer->rma.piece_waits = true;
 }
 

@@ -97,7 +97,7 @@ void uct_chan_close(uct_chan_t *chan)
 
     while (!ucs_list_is_empty(&chan->queue)) {
         uct_msg_t *msg = uct_chan_first(chan);
-        ucs_list_remove(&msg->link);
+        uct_chan_dequeue(chan, msg);
         msg->done(msg, chan->status);
     }
     chan->consumer->closed(chan->owner, chan->status,
@@ -120,7 +120,7 @@ void uctx_chan_detach(uct_chan_t *chan, uct_msg_t *msg)
     uct_msg_t *copy = malloc(sizeof(*copy) + msg->header_length + rest);
     if (copy == NULL) {
         uctx_chan_fail(chan, UCS_ERR_NO_MEMORY, "no memory to keep %zu unsent bytes", rest);
-        ucs_list_remove(&msg->link);
+        uct_chan_dequeue(chan, msg);
         return;
     }
 

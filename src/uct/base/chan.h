@@ -32,7 +32,9 @@ enum {
     /* May wait for the next progress even when there is room, to share a system call. */
     UCT_MSG_MAY_WAIT = 1 << 0,
     /* The application has yet to see it complete, so it may wait too if it is part of a burst. */
-    UCT_MSG_AWAITED = 1 << 1
+    UCT_MSG_AWAITED = 1 << 1,
+    /* See uct_chan_owe(). */
+    UCT_MSG_OWED = 1 << 2
 };
 
 /* An outgoing message. The channel owns it, and what it points to, while it is queued. */
@@ -215,6 +217,24 @@ static inline bool uct_chan_is_ready(uct_chan_t *chan)
     return chan->status == UCS_OK && ucs_list_is_empty(&chan->queue) && chan->ops->ready(chan);
 }
 
+/*
+ * Marks a queued message that the peer waits for, and that no pending operation of this side
+ * covers. The worker counts it until it, or its detached copy, leaves the queue.
+ */
+static inline void uct_chan_owe(uct_chan_t *chan, uct_msg_t *msg)
+{
+    msg->flags |= UCT_MSG_OWED;
+    chan->iface->worker->owed++;
+}
+
+static inline void uct_chan_dequeue(uct_chan_t *chan, uct_msg_t *msg)
+{
+    ucs_list_remove(&msg->link);
+    if (ucs_unlikely(msg->flags & UCT_MSG_OWED)) {
+        chan->iface->worker->owed--;
+    }
+}
+
 /* Takes a queued message back, and leaves a copy in its place. `done` is not called. */
 void uctx_chan_detach(uct_chan_t *chan, uct_msg_t *msg);
 
@@ -224,7 +244,7 @@ static inline void uct_chan_withdraw(uct_chan_t *chan, uct_msg_t *msg)
     if (msg->started) {
         uctx_chan_detach(chan, msg);
     } else {
-        ucs_list_remove(&msg->link);
+        uct_chan_dequeue(chan, msg);
     }
 }
 
@@ -256,7 +276,7 @@ static inline void uct_chan_sent(uct_chan_t *chan)
 {
     uct_msg_t *msg = uct_chan_first(chan);
 
-    ucs_list_remove(&msg->link);
+    uct_chan_dequeue(chan, msg);
     msg->done(msg, UCS_OK);
 }
 

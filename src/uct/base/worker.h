@@ -68,6 +68,7 @@ typedef struct {
     /* How many connections get their data through a watch. With any, the set is asked often. */
     unsigned data_watches;
     uint64_t round; /* counts the calls of progress */
+    size_t owed;    /* queued messages with UCT_MSG_OWED (chan.h) */
     int epoll_fd;
     ucs_list_t timers; /* by deadline */
     uct_watch_t timer_watch;

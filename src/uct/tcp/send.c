@@ -400,6 +400,7 @@ static ucs_status_t tcp_tx_send_short(uct_chan_t *base, uint8_t id, uint64_t hea
     }
 
     /* Only a kernel that is short of memory takes part of what it had room for. */
+    uct_chan_owe(base, &msg);
     uct_chan_withdraw(base, &msg);
     return msg.started ? UCS_OK : UCS_ERR_NO_RESOURCE;
 }
