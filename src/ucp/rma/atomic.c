@@ -5,6 +5,7 @@
  * are atomic with each other. keyed.h tells where an adapter takes over.
  */
 #include <ucp/rma/keyed.h>
+#include <ucp/rma/polling.h>
 
 #include <ucs/log/log.h>
 #include <ucs/sys/clock.h>
@@ -331,6 +332,9 @@ static UCS_F_NOINLINE ucs_status_ptr_t atomic_slowly(ucp_ep_t *ep, ucp_atomic_op
 
     ucp_worker_lock(worker);
     ucs_status_ptr_t result = atomic_locked(ep, opcode, buffer, count, address, rkey, param);
+    if ((param->op_attr_mask & UCP_OP_ATTR_FIELD_REPLY_BUFFER) && param->reply_buffer != NULL) {
+        result = ucp_poll_end(worker, result, param);
+    }
     ucp_worker_unlock(worker);
     return result;
 }
@@ -346,7 +350,8 @@ ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const vo
             !ep->worker->threaded && !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL) &&
             ucp_param_is_host(ep->worker, param) &&
             atomic_read(&atomic, opcode, buffer, count, remote_addr, param) == NULL &&
-            ucp_rma_is_mapped(ep, rkey, UCP_ACCESS_ATOMIC, remote_addr, atomic.size, &target))) {
+            ucp_rma_is_mapped(ep, rkey, UCP_ACCESS_ATOMIC, remote_addr, atomic.size, &target) &&
+            (atomic.result == NULL || !ucp_poll_is_due(ep->worker)))) {
         ucp_tally_add(&ep->counters.mapped, atomic.size);
         atomic_apply(&atomic, target);
         return NULL;

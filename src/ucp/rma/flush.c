@@ -8,6 +8,7 @@
  * It waits for an adapter first.
  */
 #include <ucp/rma/keyed.h>
+#include <ucp/rma/polling.h>
 
 void ucp_rma_fence_peer(ucp_peer_t *peer)
 {
@@ -139,7 +140,7 @@ ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
 
     flush_order_memory();
     ucp_worker_lock(worker);
-    ucs_status_ptr_t result = flush_ep(ep, param);
+    ucs_status_ptr_t result = ucp_poll_end_flush(worker, flush_ep(ep, param), param);
     ucp_worker_unlock(worker);
     return result;
 }
@@ -234,7 +235,7 @@ ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_par
 {
     flush_order_memory();
     ucp_worker_lock(worker);
-    ucs_status_ptr_t result = flush_worker(worker, param);
+    ucs_status_ptr_t result = ucp_poll_end_flush(worker, flush_worker(worker, param), param);
     ucp_worker_unlock(worker);
     return result;
 }

@@ -3,10 +3,12 @@
 /* Groups: a list's blocks, or the flushes of a worker's peers, behind one request. */
 #include <ucp/rma/access.h>
 
+#include <ucp/rma/polling.h>
 #include <ucp/rma/rma.h>
 
 void ucp_rma_worker_init(ucp_worker_t *worker)
 {
+    ucp_poll_restart(worker);
     ucs_list_init(&worker->rma.unfenced);
     ucs_list_init(&worker->rma.groups);
 }

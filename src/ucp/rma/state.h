@@ -41,7 +41,19 @@ typedef struct {
     uct_base_iface_t *bridges[UCP_MAX_TLS];
 } ucp_rma_context_t;
 
+/* See polling.h. */
 typedef struct {
+    int64_t calls_left;  /* in this interval */
+    uint64_t intervals;  /* seeds their lengths */
+    uint64_t round;      /* of the last progress that was noticed; the rest is since then */
+    ucp_request_t *last; /* the last deferred request, or NULL */
+    unsigned pending;    /* deferred requests */
+    unsigned backoff;    /* how often the interval has doubled */
+    bool overdue;        /* a whole interval has passed */
+} ucp_rma_polling_t;
+
+typedef struct {
+    ucp_rma_polling_t polling;
     ucs_list_t unfenced; /* peers that were sent an access since the last fence */
     ucs_list_t groups;   /* requests that wait for their parts */
     bool has_failures;   /* some endpoint may have a `failure` */

@@ -12,6 +12,7 @@
 #include <ucp/proto/train.h>
 #include <ucp/rma/device.h>
 #include <ucp/rma/keyed.h>
+#include <ucp/rma/polling.h>
 
 #include <ucs/log/log.h>
 
@@ -333,7 +334,8 @@ static UCS_F_ALWAYS_INLINE bool transfer_fast(ucp_ep_t *ep, void *buffer, size_t
 
     if (ucs_unlikely((param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL) ||
                      !ucp_param_is_contig(ep->worker, param, count, &length) ||
-                     !ucp_rma_is_mapped(ep, rkey, access, address, length, &remote))) {
+                     !ucp_rma_is_mapped(ep, rkey, access, address, length, &remote)) ||
+        (access == UCP_ACCESS_GET && ucp_poll_is_due(ep->worker))) {
         return false;
     }
 
@@ -356,11 +358,13 @@ static UCS_F_ALWAYS_INLINE ucs_status_ptr_t transfer_locked(ucp_ep_t *ep, void *
     ucs_status_ptr_t result = NULL;
 
     ucp_worker_lock(worker);
-    if (ucp_param_datatype(param) == ucp_dt_make_sgl()) {
-        result = ucp_rma_transfer_list(ep, access, buffer, count, param);
-    } else if (!worker->threaded ||
-               !transfer_fast(ep, buffer, count, address, rkey, param, access)) {
-        result = ucp_rma_transfer(ep, access, buffer, count, address, rkey, param);
+    if (!worker->threaded || !transfer_fast(ep, buffer, count, address, rkey, param, access)) {
+        result = ucp_param_datatype(param) == ucp_dt_make_sgl()
+                     ? ucp_rma_transfer_list(ep, access, buffer, count, param)
+                     : ucp_rma_transfer(ep, access, buffer, count, address, rkey, param);
+        if (access == UCP_ACCESS_GET) {
+            result = ucp_poll_end(worker, result, param);
+        }
     }
     ucp_worker_unlock(worker);
     return result;
