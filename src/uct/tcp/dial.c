@@ -9,6 +9,10 @@
  *
  * A call that has connected waits for its answer without limit, since answering takes the peer's
  * progress. Rails are called when the first large message goes, and join in as they are answered.
+ *
+ * The greeting takes the caller's progress, which may come hours after the connection, and the peer
+ * hangs up on a silent caller. So a call that is greeted late is never trusted, and is repeated
+ * without limit if it ends unanswered.
  */
 #include <uct/tcp/tcp.h>
 
@@ -21,6 +25,7 @@
 #include <string.h>
 
 static const double tcp_race_stagger_seconds = 0.1;
+static const double tcp_late_seconds = 1.0;
 
 static bool tcp_link_is_racing(const tcp_link_t *link)
 {
@@ -82,18 +87,20 @@ static int tcp_connect(tcp_chan_t *chan, const tcp_route_t *route)
     return fd;
 }
 
-static bool tcp_is_connected(int fd)
+/* 0 while it is connecting, and exactly POLLOUT once it is connected and until it is hung up on. */
+static int tcp_call_events(int fd)
 {
-    struct pollfd socket = {.fd = fd, .events = POLLOUT};
-    return poll(&socket, 1, 0) == 1 && socket.revents == POLLOUT;
+    struct pollfd socket = {.fd = fd, .events = POLLOUT | POLLRDHUP};
+    return poll(&socket, 1, 0) == 1 ? socket.revents : 0;
 }
 
 /* A new socket has room for the greeting. If it has broken, its reader finds out. */
 static void tcp_greet(tcp_link_t *link)
 {
     tcp_chan_t *chan = link->chan;
+    bool trusting = chan->dial.trusting && !link->greeted_late;
     tcp_greeting_t greeting = {.preamble = {TCP_MAGIC, TCP_VERSION},
-                               .trusting = chan->dial.trusting,
+                               .trusting = trusting,
                                .password = chan->dial.password,
                                .caller_id = chan->super.iface->id,
                                .caller_epoch = chan->epoch,
@@ -102,7 +109,7 @@ static void tcp_greet(tcp_link_t *link)
     send(link->fd, &greeting, sizeof(greeting), MSG_NOSIGNAL);
     link->state = TCP_LINK_GREETED;
     tcp_keepalive_audit(link);
-    if (chan->dial.trusting) {
+    if (trusting) {
         tcp_chan_settle(link);
     }
 }
@@ -124,7 +131,8 @@ static tcp_link_t *tcp_call(tcp_chan_t *chan, const tcp_route_t *route)
     }
 
     link->route = route;
-    if (tcp_is_connected(fd)) {
+    link->called_at = ucs_clock_seconds();
+    if (tcp_call_events(fd) == POLLOUT) {
         tcp_greet(link);
     }
     tcp_link_update(link);
@@ -183,7 +191,7 @@ static void tcp_dial_on_timer(uct_timer_t *timer)
 
     ucs_list_for_each_safe (element, &chan->links) {
         tcp_link_t *link = tcp_link_at(element);
-        if (link->state == TCP_LINK_CONNECTING && !tcp_is_connected(link->fd)) {
+        if (link->state == TCP_LINK_CONNECTING && tcp_call_events(link->fd) == 0) {
             tcp_note_failure(chan, link->route, UCS_ERR_UNREACHABLE,
                              "no reply within UCX_TCP_CONNECT_TIMEOUT (is there a firewall?)");
             tcp_link_destroy(link);
@@ -196,7 +204,8 @@ void tcp_dial_on_connect(tcp_link_t *link)
 {
     int error = ucs_socket_error(link->fd);
 
-    if (error == 0) {
+    link->greeted_late = ucs_clock_seconds() - link->called_at >= tcp_late_seconds;
+    if (error == 0 && tcp_call_events(link->fd) == POLLOUT) {
         tcp_greet(link);
         tcp_link_update(link);
     } else {
@@ -204,23 +213,37 @@ void tcp_dial_on_connect(tcp_link_t *link)
     }
 }
 
-/* A door hangs up on a caller that is slow to greet, as one is that makes no progress for long. */
+/* Replaces the link with a new call of the same route. */
+static void tcp_redial(tcp_link_t *link)
+{
+    tcp_chan_t *chan = link->chan;
+    const tcp_route_t *route = link->route;
+    unsigned redials = link->redials + !link->greeted_late;
+    bool rail = link->rail;
+
+    tcp_link_destroy(link);
+    link = tcp_call(chan, route);
+    if (link != NULL) {
+        link->redials = redials;
+        link->rail = rail;
+        tcp_race_wait(chan);
+    } else if (rail) {
+        tcp_chan_review(chan);
+    } else {
+        tcp_race_on(chan);
+    }
+}
+
 void tcp_dial_on_hangup(tcp_link_t *link, int error)
 {
     tcp_chan_t *chan = link->chan;
     const tcp_route_t *route = link->route;
-    unsigned redials = link->redials;
     bool hung_up = error == 0 || error == ECONNRESET || error == EPIPE;
+    bool wanted = tcp_link_is_racing(link) || (link->rail && !chan->lost);
 
-    if (hung_up && tcp_link_is_racing(link) && redials < tcp_iface_of(chan)->config->max_redials) {
-        tcp_link_destroy(link);
-        link = tcp_call(chan, route);
-        if (link != NULL) {
-            link->redials = redials + 1;
-            tcp_race_wait(chan);
-        } else {
-            tcp_race_on(chan);
-        }
+    if (hung_up && wanted &&
+        (link->greeted_late || link->redials < tcp_iface_of(chan)->config->max_redials)) {
+        tcp_redial(link);
         return;
     }
 

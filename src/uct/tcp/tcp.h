@@ -78,7 +78,9 @@ typedef struct {
     size_t stash_length;
 
     ucs_list_t audit; /* in iface->audited, or empty */
+    double called_at; /* in seconds, if this side called */
     unsigned redials;
+    bool greeted_late;    /* so the peer may have hung up for that reason alone */
     bool local;           /* within this network namespace */
     bool hot;             /* in iface->hot */
     bool active;          /* it has moved data since the last tick */

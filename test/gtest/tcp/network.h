@@ -13,6 +13,7 @@
 #include <linux/filter.h>
 #include <net/if.h>
 #include <netinet/tcp.h>
+#include <optional>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
@@ -191,6 +192,22 @@ class BlackHole
     tcp_place_t place() const
     {
         return listener_.place();
+    }
+
+    /* Lets the next call in, at its next attempt, and returns it. */
+    Socket admit() const
+    {
+        Socket plug(accept(listener_.fd(), nullptr, nullptr));
+        system_must(is_readable(listener_.fd(), 30000));
+        return Socket(accept(listener_.fd(), nullptr, nullptr));
+    }
+
+    /* Takes a call that has come since. */
+    std::optional<Socket> next() const
+    {
+        return is_readable(listener_.fd(), 0)
+                   ? std::optional(Socket(accept(listener_.fd(), nullptr, nullptr)))
+                   : std::nullopt;
     }
 
   private:

@@ -537,6 +537,47 @@ TEST_F(TcpHosts, APeerMayTakeLongToAnswer)
     exchange(in, out);
 }
 
+/*
+ * The call connects after a second, while its worker makes no progress, and is hung up on as a door
+ * does. With no retries allowed, the worker still calls again, and has sent nothing into the void.
+ */
+TEST_F(TcpHosts, ACallThatWasLeftUngreetedIsRepeatedHeavy)
+{
+    for (int host : {1, 2}) {
+        for (bool resets : {false, true}) {
+            BlackHole hole("192.0.2.9");
+            Node &node =
+                add_host(1, {{"TCP_MAX_CONN_RETRIES", "0"}, {"TCP_CONNECT_TIMEOUT", "1ms"}});
+            Link &out = node.link_to(behind({hole.place()}, add_host(host), false));
+            const Send &send = out.post(make_message(8, 8));
+            {
+                Socket first = hole.admit();
+                const linger abort = {resets, 0};
+                setsockopt(first.fd(), SOL_SOCKET, SO_LINGER, &abort, sizeof(abort));
+            }
+
+            std::list<Socket> again;
+            ASSERT_TRUE(wait(node, [&] {
+                if (std::optional<Socket> call = hole.next()) {
+                    again.push_back(std::move(*call));
+                }
+                return !again.empty() || out.chan == nullptr;
+            }));
+            ASSERT_NE(out.chan, nullptr) << out.reason;
+
+            /* Within a host, the message follows the greeting at once. */
+            size_t expected =
+                sizeof(tcp_greeting_t) + (host == 1 ? 2 * sizeof(tcp_frame_t) + 16 : 0);
+            std::string words;
+            EXPECT_TRUE(wait(
+                node, [&] { return !again.front().read_into(words) || words.size() >= expected; }));
+            EXPECT_EQ(words.size(), expected);
+            EXPECT_EQ(send.status, host == 1 ? UCS_OK : UCS_INPROGRESS);
+            node.close();
+        }
+    }
+}
+
 TEST_F(TcpHosts, AWrongAnswerIsExplained)
 {
     EXPECT_THAT(reason_after("SSH-2.0-OpenSSH\r\n"), HasSubstr("another program"));
