@@ -45,7 +45,22 @@ typedef struct {
     uint32_t flags;
 } ucp_am_handler_t;
 
+/* See turn.h. */
 typedef struct {
+    bool enabled;
+    uint64_t round;          /* the last progress that delivered a message */
+    const ucp_peer_t *owner; /* whose turn that was; it may have been freed since */
+    ucs_list_t waiting;      /* peers with held messages, the longest waiting first */
+    uct_task_t task;         /* scheduled exactly while there are some */
+} ucp_am_turns_t;
+
+typedef struct {
+    ucs_list_t held; /* descriptors, oldest first */
+    ucs_list_t link; /* in `waiting`, while there are some */
+} ucp_am_peer_t;
+
+typedef struct {
+    ucp_am_turns_t turns;
     ucp_am_handler_t *handlers; /* by id */
     size_t handler_count;
     size_t alignment; /* of the data that handlers get */
@@ -55,6 +70,11 @@ typedef struct {
 ucs_status_t ucp_am_worker_init(ucp_am_worker_t *am, const ucp_worker_params_t *params);
 
 void ucp_am_worker_cleanup(ucp_am_worker_t *am);
+
+void ucp_am_peer_init(ucp_peer_t *peer);
+
+/* Delivers the messages that wait for the peer's turn. They have to precede news of a close. */
+void ucp_am_deliver_held(ucp_peer_t *peer);
 
 /* Message handlers; `owner` is the peer. */
 void ucp_am_on_message(void *owner, const uct_arrival_t *arrival);

@@ -4,6 +4,7 @@
  * Handling active messages. A message that arrives in one piece is shown to its handler where it
  * lies. Any other goes to a descriptor first, which the handler may keep.
  */
+#include <ucp/am/turn.h>
 #include <ucp/proto/land.h>
 #include <ucp/proto/rndv.h>
 
@@ -33,6 +34,7 @@ ucs_status_t ucp_am_worker_init(ucp_am_worker_t *am, const ucp_worker_params_t *
 {
     bool aligned = params->field_mask & UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT;
 
+    ucp_am_turns_init(&am->turns);
     am->alignment = aligned && params->am_alignment != 0 ? params->am_alignment : 1;
     if (!ucs_is_power_of_two(am->alignment) || am->alignment > AM_MAX_ALIGNMENT) {
         ucs_error("am_alignment is a power of two up to 1 MiB, and not %zu", am->alignment);
@@ -71,6 +73,7 @@ static ucs_status_t am_set_handler(ucp_worker_t *worker, unsigned id, ucp_am_han
     ucp_worker_lock(worker);
     if (status == UCS_OK && (status = am_make_room(&worker->am, id)) == UCS_OK) {
         worker->am.handlers[id] = handler;
+        worker->am.turns.enabled |= handler.legacy_callback != NULL;
     }
     ucp_worker_unlock(worker);
     return status;
@@ -209,7 +212,7 @@ static void am_desc_give_up(ucp_desc_t *desc, ucs_status_t status)
     am_desc_consume(desc);
 }
 
-static void am_handle_desc(ucp_peer_t *peer, ucp_desc_t *desc)
+void ucp_am_deliver(ucp_peer_t *peer, ucp_desc_t *desc)
 {
     am_message_t message;
     ucs_status_t status = UCS_OK;
@@ -233,6 +236,15 @@ static void am_handle_desc(ucp_peer_t *peer, ucp_desc_t *desc)
     }
 }
 
+static void am_on_landed(ucp_peer_t *peer, ucp_desc_t *desc)
+{
+    if (ucp_am_take_turn(peer)) {
+        ucp_am_deliver(peer, desc);
+    } else {
+        ucp_am_hold(peer, desc);
+    }
+}
+
 void ucp_am_on_message(void *owner, const uct_arrival_t *arrival)
 {
     ucp_peer_t *peer = owner;
@@ -243,10 +255,11 @@ void ucp_am_on_message(void *owner, const uct_arrival_t *arrival)
         ucp_peer_reject(peer, "a damaged active message");
     } else if (message.offer == NULL && arrival->available == arrival->length &&
                ((uintptr_t)arrival->body & (alignment - 1)) == 0 &&
-               !(am_handler(peer->worker, message.wire.id).flags & UCP_AM_FLAG_PERSISTENT_DATA)) {
+               !(am_handler(peer->worker, message.wire.id).flags & UCP_AM_FLAG_PERSISTENT_DATA) &&
+               ucp_am_take_turn(peer)) {
         am_call(peer, &message, (void *)arrival->body, arrival->length, 0);
     } else {
-        ucp_land_in_desc(peer, arrival, alignment, am_handle_desc);
+        ucp_land_in_desc(peer, arrival, alignment, am_on_landed);
     }
 }
 

@@ -18,14 +18,26 @@ static void dispatch_reject(void *owner, const uct_arrival_t *arrival)
     ucp_peer_reject(owner, "a message of an unknown kind");
 }
 
+static void dispatch_closed(void *owner, ucs_status_t status, const char *reason)
+{
+    ucp_am_deliver_held(owner);
+    ucp_peer_on_closed(owner, status, reason);
+}
+
+static void dispatch_ep_closed(void *owner, const uct_arrival_t *arrival)
+{
+    ucp_am_deliver_held(owner);
+    ucp_ep_on_closed(owner, arrival);
+}
+
 const uct_chan_consumer_t ucp_peer_consumer = {
     .adopt = ucp_peer_adopt,
     .landed = ucp_land_on_landed,
-    .closed = ucp_peer_on_closed,
+    .closed = dispatch_closed,
     .message = {[UCP_MSG_HELLO] = ucp_peer_on_hello,
                 [UCP_MSG_GOODBYE] = ucp_peer_on_goodbye,
                 [UCP_MSG_MARKER] = dispatch_ignore,
-                [UCP_MSG_EP_CLOSED] = ucp_ep_on_closed,
+                [UCP_MSG_EP_CLOSED] = dispatch_ep_closed,
                 [UCP_MSG_TAG_EAGER] = ucp_tag_on_eager,
                 [UCP_MSG_TAG_SYNC] = ucp_tag_on_sync,
                 [UCP_MSG_TAG_OFFER] = ucp_tag_on_offer,

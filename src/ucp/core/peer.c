@@ -38,6 +38,7 @@ void *ucp_peer_adopt(void *worker, uct_chan_t *chan)
     ucs_list_init(&peer->eps);
     ucs_hash_init(&peer->awaiting);
     uct_task_init(&peer->greet_task, peer_run_greeting);
+    ucp_am_peer_init(peer);
     ucp_feed_init(peer);
     ucp_rma_peer_init(peer);
     ucs_list_append(&peer->worker->peers, &peer->link);

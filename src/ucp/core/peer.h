@@ -35,6 +35,7 @@ struct ucp_peer {
     uint64_t last_id;
     size_t unmatched; /* see tag/meter.h */
     ucp_landing_t landing;
+    ucp_am_peer_t am;
     ucp_rma_peer_t rma;
     ucp_rndv_peer_t rndv;
     ucs_status_t status; /* why the channel closed */
