@@ -23,12 +23,12 @@ BEGIN_C_DECLS
 
 /**
  * Runs a collective to its end, for a caller that does not progress the context otherwise. While
- * it waits, it calls @a idle, if that is given, with no lock held.
+ * it waits, it calls @a idle_call, if that is given, with no lock held.
  *
  * UCC_ERR_NOT_SUPPORTED means that nothing was done. Any other error breaks the team.
  */
 ucc_status_t uccx_collective_run(const ucc_coll_args_t *args, ucc_team_h team,
-                                 void (*idle)(void *arg), void *arg);
+                                 void (*idle_call)(void *arg), void *arg);
 
 /** What a context has done since it was created. New members are only ever appended. */
 typedef struct uccx_counters {

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* ucc_collective_init(): from a call to a task with a plan. */
-#include <ucc/api/uccx.h>
 #include <ucc/call/args.h>
 #include <ucc/coll/onesided/handles.h>
 #include <ucc/coll/tune.h>
@@ -88,6 +87,7 @@ static ucc_status_t collective_plan(ucc_task_t *task, const ucc_coll_args_t *arg
         ucc_registry[call.coll.kind].algs[alg]->plan(task, &call.coll);
     }
     ucc_call_end(task, &call);
+    task->signature = call.signature;
     task->args = NULL;
     task->counter = &task->context->posts[call.coll.kind][alg];
     if (ucs_unlikely(task->context->trace != UCC_TRACE_NONE)) {
@@ -150,21 +150,5 @@ ucc_status_t ucc_collective_init_and_post(ucc_coll_args_t *args, ucc_coll_req_h 
     if (status == UCC_OK && (status = ucc_collective_post(*request)) != UCC_OK) {
         ucc_collective_finalize(*request);
     }
-    return status;
-}
-
-ucc_status_t uccx_collective_run(const ucc_coll_args_t *args, ucc_team_h team,
-                                 void (*idle)(void *arg), void *arg)
-{
-    ucc_coll_req_h request;
-    ucc_status_t status = ucc_collective_init_and_post((ucc_coll_args_t *)args, &request, team);
-    if (status != UCC_OK) {
-        return status;
-    }
-    while ((status = ucc_collective_test(request)) == UCC_INPROGRESS) {
-        idle(arg);
-        ucc_context_progress(team->context);
-    }
-    ucc_collective_finalize(request);
     return status;
 }

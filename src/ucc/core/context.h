@@ -42,11 +42,13 @@ typedef struct {
 } ucc_peer_t;
 
 struct ucc_context {
-    bool threaded;     /* UCC_THREAD_MULTIPLE: every public call takes `lock` */
-    bool progressing;  /* progress does not nest */
-    bool calling_back; /* nor do callbacks, by way of posts */
+    bool threaded;           /* UCC_THREAD_MULTIPLE: every public call takes `lock` */
+    bool progressing;        /* progress does not nest */
+    bool calling_back;       /* nor do callbacks, by way of posts */
+    bool caller_is_open_mpi; /* its coll/ucc or scoll/ucc, which cannot recover from a failure */
     ucc_trace_t trace;
     unsigned idle_calls;
+    unsigned stalled_calls;
     ucs_list_t running; /* tasks, in the order of posting */
     ucs_pool_t tasks;
     struct ucc_chunk *spare; /* scratch memory that the next task can use */
@@ -69,6 +71,7 @@ struct ucc_context {
     ucs_list_t teams;
     ucs_hash_t teams_by_id;
     uint32_t last_team_id;
+    ucs_list_t shm_pools; /* the newest first */
     unsigned mcast_groups;
     bool mcast_failed; /* a team has found that multicast does not work */
     /* By the algorithm's place in the registry. The last counts those that needed none. */

@@ -13,10 +13,6 @@
 
 #include <string.h>
 
-enum {
-    MEMBER_AM_BROKEN = 0
-};
-
 typedef struct {
     uint32_t team_id;
     uint32_t rank;
@@ -62,6 +58,14 @@ static void forget_request(ucs_status_ptr_t result)
     }
 }
 
+void ucc_member_notify(ucc_member_t *member, unsigned id, const void *header, size_t length)
+{
+    ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                 .flags = UCP_AM_SEND_FLAG_COPY_HEADER};
+
+    forget_request(ucp_am_send_nbx(member->ep, id, header, length, NULL, 0, &param));
+}
+
 static void member_disconnect(ucc_member_t *member, uint32_t flags)
 {
     ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = flags};
@@ -92,12 +96,9 @@ static void member_tell_broken(ucc_member_t *member)
 {
     const ucc_team_t *team = member->team;
     member_notice_t notice = {member->team_id, team->all.rank, team->status};
-    ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                 .flags = UCP_AM_SEND_FLAG_COPY_HEADER};
 
     if (member->team_id != 0) {
-        forget_request(ucp_am_send_nbx(member->ep, MEMBER_AM_BROKEN, &notice, sizeof(notice), NULL,
-                                       0, &param));
+        ucc_member_notify(member, UCC_AM_BROKEN, &notice, sizeof(notice));
     }
     if (team->setup != NULL) {
         forget_request(ucp_tag_send_nbx(member->ep, NULL, 0, team->setup_tag | team->all.rank,
@@ -123,6 +124,9 @@ void ucc_team_break(ucc_team_t *team, ucc_status_t status)
 
 ucc_status_t ucc_team_refuse(const ucc_team_t *team)
 {
+    if (team->spans_jobs) {
+        return UCC_ERR_NOT_SUPPORTED;
+    }
     if (team->status < UCC_OK) {
         ucs_error("the team is broken by an earlier failure (%s), and can only be destroyed",
                   ucc_status_string(team->status));
@@ -130,6 +134,13 @@ ucc_status_t ucc_team_refuse(const ucc_team_t *team)
     }
     return ucc_invalid(team->status == UCC_OK ? "the caller is no member of this team"
                                               : "the team's creation has not ended");
+}
+
+ucc_team_t *ucc_team_find(ucc_context_t *context, uint32_t id)
+{
+    ucs_hash_node_t *node = ucs_hash_find(&context->teams_by_id, id);
+
+    return node != NULL ? ucs_container_of(node, ucc_team_t, by_id) : NULL;
 }
 
 static ucs_status_t team_on_broken(void *arg, const void *header, size_t header_length, void *data,
@@ -142,8 +153,7 @@ static ucs_status_t team_on_broken(void *arg, const void *header, size_t header_
         memcpy(&notice, header, sizeof(notice));
     }
 
-    ucs_hash_node_t *node = ucs_hash_find(&context->teams_by_id, notice.team_id);
-    ucc_team_t *team = node != NULL ? ucs_container_of(node, ucc_team_t, by_id) : NULL;
+    ucc_team_t *team = ucc_team_find(context, notice.team_id);
     if (team != NULL && team->status >= UCC_OK && notice.status < UCC_OK) {
         ucs_error("a team of %u is broken, since a collective has failed on its rank %u: %s",
                   team->all.size, notice.rank, ucc_status_string((ucc_status_t)notice.status));
@@ -152,14 +162,19 @@ static ucs_status_t team_on_broken(void *arg, const void *header, size_t header_
     return UCS_OK;
 }
 
-ucc_status_t ucc_teams_listen(ucc_context_t *context)
+ucc_status_t ucc_context_listen(ucc_context_t *context, unsigned id, ucp_am_recv_callback_t handler)
 {
     ucp_am_handler_param_t param = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
                                                   UCP_AM_HANDLER_PARAM_FIELD_CB |
                                                   UCP_AM_HANDLER_PARAM_FIELD_ARG,
-                                    .id = MEMBER_AM_BROKEN,
-                                    .cb = team_on_broken,
+                                    .id = id,
+                                    .cb = handler,
                                     .arg = context};
 
     return ucc_status_from_ucs(ucp_worker_set_am_recv_handler(context->worker, &param));
+}
+
+ucc_status_t ucc_teams_listen(ucc_context_t *context)
+{
+    return ucc_context_listen(context, UCC_AM_BROKEN, team_on_broken);
 }

@@ -72,6 +72,7 @@ ucc_status_t ucc_op_track(ucc_task_t *task, ucc_op_t *op, ucc_member_t *member,
     op->task = task;
     op->member = member;
     op->request = result;
+    op->was_queried = false;
     if (UCS_PTR_IS_PTR(result)) {
         ucs_list_append(&task->ops, &op->link);
         return UCC_OK;

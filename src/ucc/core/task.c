@@ -6,6 +6,13 @@
 #include <ucs/sys/clock.h>
 #include <ucs/sys/math.h>
 
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    TASK_STALL_PERIOD = 64 /* idle calls between looks at the clock */
+};
+
 /* What a member sent before it left may arrive later than the news that it has. */
 static const double task_loss_grace_seconds = 0.1;
 
@@ -24,6 +31,7 @@ ucc_task_t *ucc_task_new(ucc_team_t *team)
     task->ordered = true;
     task->planned = false;
     task->uses_segment = false;
+    task->signature = 0;
     task->context = team->context;
     task->team = team;
     task->first = NULL;
@@ -116,6 +124,19 @@ static UCS_F_ALWAYS_INLINE bool task_advance(ucc_task_t *task)
     return ucs_list_is_empty(&task->ops);
 }
 
+/*
+ * Open MPI takes a non-blocking collective for a success whatever its status. It runs a blocking
+ * one again by other means, on this rank alone and perhaps on overwritten data.
+ */
+static UCS_F_NOINLINE void task_end_job(ucc_status_t status)
+{
+    ucs_error("a collective has failed (%s), and Open MPI's UCC components would go on with wrong "
+              "data; ending the job",
+              ucc_status_string(status));
+    fflush(NULL);
+    _exit(EXIT_FAILURE);
+}
+
 /* Another thread may free the task once it has its status. */
 static UCS_F_ALWAYS_INLINE void task_end(ucc_task_t *task)
 {
@@ -123,6 +144,9 @@ static UCS_F_ALWAYS_INLINE void task_end(ucc_task_t *task)
     ucc_context_t *context = task->context;
     ucc_status_t status = task->error;
 
+    if (ucs_unlikely(status != UCC_OK) && context->caller_is_open_mpi && task->counter != NULL) {
+        task_end_job(status);
+    }
     if (task->uses_segment) {
         ucs_list_remove(&task->turn);
     }
@@ -149,7 +173,9 @@ void ucc_task_start(ucc_task_t *task)
         task->arena_planned = task->arena;
     }
     if (task->ordered) {
-        task->tag = ucc_tag_make(UCC_TAG_BY_POST, team->posts++);
+        task->number = team->posts++;
+        task->tag = ucc_tag_make(UCC_TAG_BY_POST, task->number);
+        team->signatures[task->number % UCC_TEAM_HISTORY] = task->signature;
     }
     if (task->uses_segment) {
         ucs_list_append(&team->turns, &task->turn);
@@ -160,6 +186,8 @@ void ucc_task_start(ucc_task_t *task)
     if (task->counter != NULL) {
         ++*task->counter;
     }
+    task->awaited = NULL;
+    task->query_interval = 0;
     task->step = task->first;
     task->added = NULL;
     task->tail = &task->added;
@@ -203,8 +231,14 @@ bool ucc_tasks_resume(ucc_context_t *context)
 
 void ucc_tasks_supervise(ucc_context_t *context)
 {
+    bool checks_stalls = ++context->stalled_calls % TASK_STALL_PERIOD == 0;
+
     ucs_list_for_each (link, &context->running) {
         ucc_task_t *task = ucs_container_of(link, ucc_task_t, link);
+        if (checks_stalls && task->ordered) {
+            ucc_task_check_stall(task);
+        }
+
         double lost_at = task->team->lost_at;
         if (ucs_unlikely(lost_at != 0) && ucs_clock_seconds() > lost_at + task_loss_grace_seconds) {
             ucc_task_cancel_ops(task, true);

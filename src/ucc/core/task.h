@@ -35,6 +35,7 @@ typedef struct {
     ucc_task_t *task;
     ucc_member_t *member;
     void *request;
+    bool was_queried;
 } ucc_op_t;
 
 typedef struct ucc_hook {
@@ -67,6 +68,11 @@ struct ucc_task {
     ucc_step_t *added; /* by the current step */
     ucc_step_t **tail;
     uint64_t tag;
+    uint64_t number;       /* among the team's ordered tasks */
+    uint64_t signature;    /* of its kind, root and size, which all members must give alike */
+    ucc_member_t *awaited; /* the last that it has waited for without an operation, or NULL */
+    double query_at;       /* these two are mismatch.c's */
+    double query_interval;
     ucs_list_t ops;
     ucs_list_t link; /* in context->running */
     ucs_list_t turn; /* in team->turns */
@@ -207,7 +213,16 @@ static inline void ucc_task_set_status(ucc_task_t *task, ucc_status_t status)
     __atomic_store_n(&task->super.status, status, __ATOMIC_RELEASE);
 }
 
-/* Gives up receives from lost members. Call it when the worker has nothing more to deliver. */
+/* Whether the member has said that it has ended this collective. */
+static inline bool ucc_member_has_finished(const ucc_member_t *member, const ucc_task_t *task)
+{
+    return member->finished == task->number + 1;
+}
+
+/* Asks, now and then, whether the members that an ordered task waits for agree with it. */
+void ucc_task_check_stall(ucc_task_t *task);
+
+/* Looks after stalled tasks. Call it when the worker has nothing more to deliver. */
 void ucc_tasks_supervise(ucc_context_t *context);
 
 /* Frees the task's chunks down to those of `mark`. */

@@ -14,6 +14,17 @@
 
 BEGIN_C_DECLS
 
+enum {
+    UCC_TEAM_HISTORY = 64
+};
+
+/* The active messages between members. */
+enum {
+    UCC_AM_BROKEN,
+    UCC_AM_QUERY,
+    UCC_AM_FINISHED
+};
+
 /* Some of a team's members, numbered from 0. */
 typedef struct {
     uint32_t size;
@@ -29,15 +40,18 @@ typedef struct {
     uint32_t team_id;   /* what its context calls the team */
     uint32_t node;      /* the rank of its node's leader in `leaders` */
     uint32_t node_rank; /* its rank within its node */
+    uint64_t finished;  /* one more than the number of a collective that it says it has ended */
     bool lost;          /* it has died, or has left in good order */
 } ucc_member_t;
 
 struct ucc_team {
     ucc_context_t *context;
-    ucc_status_t status;  /* UCC_INPROGRESS while it is set up; an error once it is broken */
-    bool posts_ordered;   /* all members post in the same order */
-    bool reposts_ordered; /* and that holds for persistent collectives too */
-    uint32_t posts;       /* these three number the tasks, for their tags */
+    ucc_status_t status;    /* UCC_INPROGRESS while it is set up; an error once it is broken */
+    bool posts_ordered;     /* all members post in the same order */
+    bool reposts_ordered;   /* and that holds for persistent collectives too */
+    bool failure_announced; /* uccx_collective_run() has taken the time for that */
+    bool spans_jobs;        /* it has no members, and declines every collective */
+    uint64_t posts;         /* these three number the tasks, for their tags */
     uint32_t inits;
     uint32_t splits;
     ucc_group_t all;
@@ -57,6 +71,7 @@ struct ucc_team {
     uint64_t setup_tag;           /* of its messages */
     ucc_team_attr_t attr;
     struct ucc_keyring *keyring;
+    uint64_t signatures[UCC_TEAM_HISTORY]; /* of the last ordered collectives, by number */
 };
 
 static inline uint32_t ucc_group_team_rank(const ucc_group_t *group, uint32_t rank)
@@ -93,6 +108,18 @@ ucc_status_t ucc_member_connect(ucc_member_t *member);
 /* Says that a collective cannot end because the member is lost, and returns the status for that. */
 ucc_status_t ucc_member_report_loss(const ucc_member_t *member);
 
+/* The same for a member that has called another collective, or has given another size. */
+ucc_status_t ucc_member_report_mismatch(const ucc_member_t *member);
+
+/* Sends an active message that is all header. The member must be connected. */
+void ucc_member_notify(ucc_member_t *member, unsigned id, const void *header, size_t length);
+
+ucc_status_t ucc_context_listen(ucc_context_t *context, unsigned id,
+                                ucp_am_recv_callback_t handler);
+
+/* NULL if the context has no team of this id. */
+ucc_team_t *ucc_team_find(ucc_context_t *context, uint32_t id);
+
 /* Does nothing to a team that is broken already. */
 void ucc_team_break(ucc_team_t *team, ucc_status_t status);
 
@@ -107,6 +134,9 @@ static inline ucc_status_t ucc_team_check_works(const ucc_team_t *team)
 
 /* Makes the context listen for other members' word that a team is broken. */
 ucc_status_t ucc_teams_listen(ucc_context_t *context);
+
+/* The same for their queries about a collective that has stalled. */
+ucc_status_t ucc_mismatch_listen(ucc_context_t *context);
 
 void ucc_team_disconnect(ucc_team_t *team);
 

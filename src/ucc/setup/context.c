@@ -9,11 +9,21 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     /* No algorithm uses a work buffer, but callers allocate as much as they are told. */
     CONTEXT_WORK_BUFFER_SIZE = 64
 };
+
+/* The MPI layer reads the same settings, but its context has no out-of-band channel. */
+static bool caller_is_open_mpi(const ucc_lib_t *lib, const ucc_context_params_t *params)
+{
+    const char *prefix = lib->config->env_prefix;
+
+    return (params->mask & UCC_CONTEXT_PARAM_FIELD_OOB) && prefix != NULL &&
+           (strcmp(prefix, "OMPI") == 0 || strcmp(prefix, "OSHMEM") == 0);
+}
 
 /* Sets up all that cannot fail, so that context_free() can follow any later step. */
 static void context_init(ucc_context_t *context, ucc_lib_t *lib, const ucc_context_params_t *params)
@@ -22,6 +32,7 @@ static void context_init(ucc_context_t *context, ucc_lib_t *lib, const ucc_conte
 
     context->lib = lib;
     context->threaded = lib->thread_mode == UCC_THREAD_MULTIPLE;
+    context->caller_is_open_mpi = caller_is_open_mpi(lib, params);
     context->trace = ucc_settings_trace(lib->config->settings);
     context->type = params->mask & UCC_CONTEXT_PARAM_FIELD_TYPE ? params->type : UCC_CONTEXT_SHARED;
     context->sync_type =
@@ -29,6 +40,7 @@ static void context_init(ucc_context_t *context, ucc_lib_t *lib, const ucc_conte
     ucs_list_init(&context->running);
     ucs_list_init(&context->peers);
     ucs_list_init(&context->teams);
+    ucs_list_init(&context->shm_pools);
     ucs_hash_init(&context->peers_by_id);
     ucs_hash_init(&context->teams_by_id);
     ucs_pool_init(&context->tasks, &(ucs_pool_params_t){.body_size = UCC_TASK_SIZE});
@@ -78,7 +90,10 @@ static ucc_status_t context_open_worker(ucc_context_t *context)
     if (status == UCS_OK) {
         status = ucp_worker_create(context->ucp, &worker_params, &context->worker);
     }
-    return status == UCS_OK ? ucc_teams_listen(context) : ucc_status_from_ucs(status);
+
+    ucc_status_t result =
+        status == UCS_OK ? ucc_teams_listen(context) : ucc_status_from_ucs(status);
+    return result == UCC_OK ? ucc_mismatch_listen(context) : result;
 }
 
 static ucc_status_t context_meet_world(ucc_context_t *context, const ucc_oob_coll_t *oob)

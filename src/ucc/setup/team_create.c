@@ -169,6 +169,42 @@ static ucc_status_t setup_from_map(setup_t *setup, const ucc_context_t *context,
     return status;
 }
 
+/*
+ * Open MPI maps each process to its rank in its own job. So the processes of a spawned job show as
+ * ranks that are out of range or taken twice.
+ */
+static bool map_spans_jobs(const ucc_context_t *context, const ucc_team_params_t *params)
+{
+    if (!context->caller_is_open_mpi || (params->mask & UCC_TEAM_PARAM_FIELD_OOB) ||
+        !(params->mask & UCC_TEAM_PARAM_FIELD_EP_MAP) || !map_is_usable(&params->ep_map)) {
+        return false;
+    }
+
+    bool *taken = calloc(context->world_size, sizeof(*taken));
+    bool spans = false;
+    for (uint32_t rank = 0; taken != NULL && rank < params->ep_map.ep_num && !spans; rank++) {
+        uint64_t place = map_lookup(params, rank);
+        spans = place >= context->world_size || taken[place];
+        taken[spans ? 0 : place] = true;
+    }
+    free(taken);
+    return spans;
+}
+
+/* Open MPI stops progressing all teams once one is refused. */
+static ucc_status_t team_create_declining(ucc_context_t *context, ucc_team_h *team_p)
+{
+    ucc_context_lock(context);
+    ucc_team_t *team = ucc_team_new(context);
+    if (team != NULL) {
+        team->spans_jobs = true;
+        team->status = UCC_OK;
+        *team_p = team;
+    }
+    ucc_context_unlock(context);
+    return team != NULL ? UCC_OK : ucc_no_memory("a team");
+}
+
 /* ---- The public calls ---- */
 
 static ucc_status_t params_find_size(const ucc_context_t *context, const ucc_team_params_t *params,
@@ -294,6 +330,10 @@ ucc_status_t ucc_team_create_post(ucc_context_h *contexts, uint32_t num_contexts
     }
 
     ucc_context_t *context = contexts[0];
+    if (map_spans_jobs(context, params)) {
+        return team_create_declining(context, team_p);
+    }
+
     ucc_team_t *team = NULL;
     uint64_t size = 0;
     ucc_status_t status = params_find_size(context, params, &size);

@@ -83,6 +83,15 @@ ucs_status_t ucpx_mem_set_vector_copy(ucp_context_h context, ucs_memory_type_t t
 ucs_status_t ucpx_dt_create_strided(size_t length, size_t stride, ucp_datatype_t *datatype_p);
 
 enum {
+    /**
+     * For ucp_mem_map() with UCP_MEM_MAP_ALLOCATE: the memory is only for ucp_rkey_ptr() on this
+     * node. No device registers it, so its pages come on first use. Where no transport can share
+     * memory, the call fails with UCS_ERR_UNSUPPORTED and no message.
+     */
+    UCPX_MEM_MAP_NODE_ONLY = UCS_BIT(16)
+};
+
+enum {
     /** For ucp_memh_pack(): no message comes with UCS_ERR_UNSUPPORTED from an export. */
     UCPX_MEMH_PACK_FLAG_QUIET = UCS_BIT(16)
 };

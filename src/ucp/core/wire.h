@@ -16,7 +16,7 @@
 #endif
 
 enum {
-    UCP_WIRE_VERSION = 3
+    UCP_WIRE_VERSION = 4
 };
 
 typedef enum {

@@ -122,6 +122,9 @@ static ucs_status_t mem_allocate(ucp_region_t *region, const mem_wish_t *wish)
         }
     }
 
+    if (wish->flags & UCPX_MEM_MAP_NODE_ONLY) {
+        return UCS_ERR_UNSUPPORTED;
+    }
     /* A device's domain has told why it failed. */
     if (wish->type != UCS_MEMORY_TYPE_HOST) {
         return UCS_ERR_NO_MEMORY;
@@ -181,7 +184,9 @@ static ucs_status_t mem_open(ucp_region_t *region, const ucp_mem_map_params_t *p
             (status = mem_allocate(region, &wish)) != UCS_OK) {
             return status;
         }
-        mem_register(region, &wish);
+        if (!(wish.flags & UCPX_MEM_MAP_NODE_ONLY)) {
+            mem_register(region, &wish);
+        }
     }
     region->address = (uintptr_t)region->local;
     if (wish.type != UCS_MEMORY_TYPE_HOST) {

@@ -95,6 +95,7 @@ struct JobOptions {
     bool has_channel = true;
     ucc_thread_mode_t thread_mode = UCC_THREAD_SINGLE;
     std::function<void(unsigned rank, ucc_context_params_t &)> adjust = nullptr;
+    const char *env_prefix = nullptr;
 };
 
 using Team = std::vector<ucc_team_h>;         /* by rank */
@@ -130,10 +131,13 @@ class Job
         const ScopedEnv yield("UCX_YIELD_AFTER",
                               options.thread_mode == UCC_THREAD_SINGLE ? "inf" : "3us");
         ucc_lib_params_t params = {};
+        ucc_lib_config_h config = nullptr;
 
         params.mask = UCC_LIB_PARAM_FIELD_THREAD_MODE;
         params.thread_mode = options.thread_mode;
-        EXPECT_EQ(ucc_init(&params, nullptr, &lib), UCC_OK);
+        EXPECT_EQ(ucc_lib_config_read(options.env_prefix, nullptr, &config), UCC_OK);
+        EXPECT_EQ(ucc_init(&params, config, &lib), UCC_OK);
+        ucc_lib_config_release(config);
         in_parallel(options.size, [&](unsigned rank) { create_context(options, rank); });
     }
 

@@ -72,6 +72,7 @@ static ucc_status_t mcast_run_await(ucc_task_t *task, ucc_step_t *super)
     const mcast_post_t *post = ucs_derived_of(super, mcast_await_t)->post;
 
     if (!ucc_op_is_over(&post->op)) {
+        task->awaited = ucc_group_member(task->team, &task->team->leaders, post->root);
         return UCC_INPROGRESS;
     }
     if (post->is_last) {

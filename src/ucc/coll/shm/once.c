@@ -13,7 +13,7 @@ typedef struct {
     const char *src;
     char *dst;
     size_t block;
-    bool in_header;
+    size_t in_header; /* the length there, or STAMP_IN_RING */
     bool posted;
 } once_t;
 
@@ -29,12 +29,6 @@ static inline char *once_dst(const once_t *once, uint32_t writer)
                                once->rounds.flow & FLOW_FROM_ROOT ? 0 : writer * once->block);
 }
 
-static inline char *once_slot(const once_t *once, uint32_t writer, ucc_header_t *header)
-{
-    return once->in_header ? header->data
-                           : rounds_slot(once->rounds.segment, writer, once->rounds.start);
-}
-
 static inline bool once_post(once_t *once)
 {
     ucc_rounds_t *rounds = &once->rounds;
@@ -46,7 +40,9 @@ static inline bool once_post(once_t *once)
         }
 
         ucc_header_t *header = rounds_header(rounds->segment, rank, rounds->start);
-        char *cell = once_slot(once, rank, header);
+        bool in_ring = once->in_header == STAMP_IN_RING;
+        char *slot = in_ring ? rounds_open_slot(rounds, rounds->start) : header->data;
+        char *cell = slot;
         if (rounds->flow & FLOW_PERSONAL) {
             for (uint32_t i = 1; i < rounds->group->size; i++, cell += rounds->stride) {
                 rounds_fill(rounds, cell, once_src(once, ucc_group_after(rounds->group, rank, i)),
@@ -55,7 +51,11 @@ static inline bool once_post(once_t *once)
         } else {
             rounds_fill(rounds, cell, once->src, once->block);
         }
-        rounds_stamp(header, rounds->start + STAMP_POSTED);
+        if (in_ring) {
+            rounds_post_slot(rounds, header, rounds->start, slot);
+        } else {
+            rounds_stamp(rounds, header, rounds->start + STAMP_POSTED, once->in_header);
+        }
     }
     if (rounds_keep_own(rounds) && once_dst(once, rank) != once_src(once, rank)) {
         ucs_copy(once_dst(once, rank), once_src(once, rank), once->block);
@@ -69,9 +69,14 @@ static UCS_F_ALWAYS_INLINE const char *once_find(once_t *once, uint32_t writer)
     ucc_rounds_t *rounds = &once->rounds;
     ucc_header_t *header = rounds_header(rounds->segment, writer, rounds->start);
 
-    return rounds_is_stamped(rounds, writer, header, rounds->start + STAMP_POSTED)
-               ? once_slot(once, writer, header) + rounds_cell(rounds, writer, rounds->group->rank)
-               : NULL;
+    if (!rounds_is_stamped(rounds, writer, header, rounds->start + STAMP_POSTED, once->in_header)) {
+        return NULL;
+    }
+
+    const char *slot = once->in_header == STAMP_IN_RING
+                           ? rounds_slot(rounds->segment, writer, header)
+                           : header->data;
+    return slot + rounds_cell(rounds, writer, rounds->group->rank);
 }
 
 static inline bool once_take(ucc_task_t *task, once_t *once)
@@ -117,10 +122,7 @@ static ucc_status_t once_run(ucc_task_t *task, ucc_step_t *super)
         }
     }
 
-    /* Owning the next header already saves the next post a trip between the cores. */
-    rounds_mark(rounds, rounds->segment->position);
-    ucs_prefetch_for_write(
-        rounds_header(rounds->segment, rounds->group->rank, rounds->segment->position));
+    rounds_end(rounds);
     return UCC_OK;
 }
 
@@ -138,7 +140,7 @@ void ucc_shm_plan_once(ucc_task_t *task, const ucc_coll_t *coll, uint8_t flow, s
         once->src = coll->src.base;
         once->dst = coll->dst.base;
         once->block = block;
-        once->in_header = length <= UCC_SEGMENT_INLINE;
+        once->in_header = length <= UCC_SEGMENT_INLINE ? length : STAMP_IN_RING;
         once->posted = false;
     }
 }

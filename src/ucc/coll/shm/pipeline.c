@@ -38,7 +38,9 @@ static uint64_t position_of(const pipeline_t *pipeline, size_t round)
 static char *cell_of(const ucc_rounds_t *rounds, uint32_t writer, uint32_t reader,
                      uint64_t position)
 {
-    return rounds_slot(rounds->segment, writer, position) + rounds_cell(rounds, writer, reader);
+    const ucc_header_t *header = rounds_header(rounds->segment, writer, position);
+
+    return rounds_slot(rounds->segment, writer, header) + rounds_cell(rounds, writer, reader);
 }
 
 static ucc_buffer_t src_piece(const pipeline_t *pipeline, uint32_t reader, size_t round)
@@ -56,12 +58,12 @@ static ucc_buffer_t dst_piece(const pipeline_t *pipeline, uint32_t writer, size_
 static bool is_stamped(ucc_rounds_t *rounds, uint32_t writer, uint64_t position, unsigned level)
 {
     return rounds_is_stamped(rounds, writer, rounds_header(rounds->segment, writer, position),
-                             position + level);
+                             position + level, STAMP_IN_RING);
 }
 
-static void stamp(const ucc_rounds_t *rounds, uint64_t position, unsigned level)
+static ucc_header_t *own_header(const ucc_rounds_t *rounds, uint64_t position)
 {
-    rounds_stamp(rounds_header(rounds->segment, rounds->group->rank, position), position + level);
+    return rounds_header(rounds->segment, rounds->group->rank, position);
 }
 
 static void deliver(const pipeline_t *pipeline, uint32_t writer, size_t round, const char *data)
@@ -91,12 +93,14 @@ static bool pipeline_post(pipeline_t *pipeline)
         if (!rounds_have_room(rounds, position)) {
             return false;
         }
+
+        char *slot = rounds_open_slot(rounds, position);
         for (uint32_t i = 1; i <= rounds_cells(rounds->group, rounds->flow & FLOW_PERSONAL); i++) {
             uint32_t reader = ucc_group_after(rounds->group, rank, i);
             ucc_buffer_t piece = src_piece(pipeline, reader, round);
-            rounds_fill(rounds, cell_of(rounds, rank, reader, position), piece.base, piece.length);
+            rounds_fill(rounds, slot + rounds_cell(rounds, rank, reader), piece.base, piece.length);
         }
-        stamp(rounds, position, STAMP_POSTED);
+        rounds_post_slot(rounds, own_header(rounds, position), position, slot);
     }
     if (rounds_keep_own(rounds)) {
         deliver(pipeline, rank, round, src_piece(pipeline, rank, round).base);
@@ -141,7 +145,7 @@ static bool pipeline_slice(ucc_task_t *task, pipeline_t *pipeline)
         return false;
     }
 
-    stamp(rounds, position, STAMP_SLICED);
+    rounds_stamp(rounds, own_header(rounds, position), position + STAMP_SLICED, STAMP_IN_RING);
     if (rounds->reads) {
         deliver(pipeline, rank, pipeline->sliced, cell);
     }
@@ -213,7 +217,7 @@ static ucc_status_t pipeline_run(ucc_task_t *task, ucc_step_t *super)
             status = UCC_INPROGRESS;
         } else if (pipeline_advance(task, pipeline)) {
             work += pipeline->rounds.slot;
-            tries = 0;
+            pipeline->rounds.stalls = tries = 0;
         } else {
             status = ucc_rounds_wait(task, &pipeline->rounds, tries++);
         }

@@ -4,9 +4,10 @@
 #include <ucc/coll/shm/rounds.h>
 
 enum {
-    ROUNDS_SPINS = 32,  /* about a microsecond; a longer call would keep UCP from yielding */
-    ROUNDS_YIELDS = 16, /* in one call, with nothing gained */
-    ROUNDS_STALLS = 256 /* calls in vain, before a rank starts to watch for deaths */
+    ROUNDS_SPINS = 32,    /* about a microsecond; a longer call would keep UCP from yielding */
+    ROUNDS_YIELDS = 16,   /* in one call, with nothing gained */
+    ROUNDS_LINGERING = 4, /* calls in vain that spin or yield; a longer wait is the caller's */
+    ROUNDS_STALLS = 256   /* calls in vain, before a rank starts to watch for deaths */
 };
 
 bool ucc_rounds_raise_floor(ucc_rounds_t *rounds, uint64_t wanted)
@@ -49,12 +50,12 @@ static bool has_come(const ucc_rounds_t *rounds)
  */
 static bool linger(const ucc_task_t *task, const ucc_rounds_t *rounds, unsigned tries)
 {
-    if (task->callback.cb != NULL) {
+    if (task->callback.cb != NULL || rounds->stalls >= ROUNDS_LINGERING) {
         return false;
     }
     if (rounds->segment->crowded) {
-        return (task->flags & UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY) && !task->context->threaded &&
-               tries < ROUNDS_YIELDS && sched_yield() == 0;
+        return rounds->stalls == 0 && (task->flags & UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY) &&
+               !task->context->threaded && tries < ROUNDS_YIELDS && sched_yield() == 0;
     }
     for (unsigned spin = 0; spin < ROUNDS_SPINS && !has_come(rounds); spin++) {
 #ifdef __x86_64__
@@ -71,15 +72,24 @@ ucc_status_t ucc_rounds_wait(ucc_task_t *task, ucc_rounds_t *rounds, unsigned tr
     if (ucs_unlikely(task->error != UCC_OK)) {
         return task->error;
     }
+
+    ucc_member_t *member = ucc_group_member(task->team, rounds->group, rounds->awaited);
+    if (ucs_unlikely(rounds->clashes)) {
+        return ucc_member_report_mismatch(member);
+    }
     if (linger(task, rounds, tries)) {
         return UCC_OK;
     }
 
-    /* A lost member writes nothing more, and the attempt has seen all that it wrote. */
-    ucc_member_t *member = ucc_group_member(task->team, rounds->group, rounds->awaited);
+    /* A member that is lost or has finished writes nothing more, and the attempt has seen the rest.
+     */
+    if (ucs_unlikely(ucc_member_has_finished(member, task))) {
+        return ucc_member_report_mismatch(member);
+    }
     if (ucs_unlikely(member->lost)) {
         return ucc_member_report_loss(member);
     }
+    task->awaited = member;
 
     /* Only an endpoint tells of a death, and most pairs of ranks never need one. */
     ucc_status_t status = ++rounds->stalls >= ROUNDS_STALLS ? ucc_member_connect(member) : UCC_OK;

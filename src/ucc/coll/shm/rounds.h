@@ -4,12 +4,19 @@
 #ifndef UCC_COLL_SHM_ROUNDS_H
 #define UCC_COLL_SHM_ROUNDS_H
 
-#include <ucc/coll/shm/segment.h>
+#include <ucc/coll/shm/pool.h>
 
-/* Stamps, above the position of their round. */
+/*
+ * A stamp is the sum of its round's position, a level, and a check. The check has the low bits of
+ * the collective's number, and the length of the data in the header. With that, and the signature
+ * where the data is in the ring, a reader sees whether the writer has given the same size.
+ */
 enum {
-    STAMP_POSTED = 1,
-    STAMP_SLICED = 2
+    STAMP_IN_RING = 63, /* in place of a length */
+    STAMP_NUMBER_SHIFT = 6,
+    STAMP_NUMBER_MASK = 7,
+    STAMP_POSTED = 1 << 9,
+    STAMP_SLICED = 1 << 10
 };
 
 /* Who writes and who reads. Without the first two, everybody does both. */
@@ -36,7 +43,10 @@ typedef struct {
     size_t slot;   /* what a round takes of the ring; a power of two */
     /* The state of a run. */
     uint64_t start;
-    uint32_t seen; /* the writers that the oldest round no longer waits for */
+    uint64_t signature;
+    unsigned number; /* its part of a stamp */
+    bool clashes;    /* `awaited` runs another collective */
+    uint32_t seen;   /* the writers that the oldest round no longer waits for */
     unsigned stalls;
     uint32_t awaited;                /* the rank that has held the run up last, */
     const _Atomic uint64_t *watched; /* its word, */
@@ -46,6 +56,15 @@ typedef struct {
 /* Both take the longest block that one rank has for another. The first needs equal ones. */
 void ucc_shm_plan_once(ucc_task_t *task, const ucc_coll_t *coll, uint8_t flow, size_t block);
 void ucc_shm_plan_pipeline(ucc_task_t *task, const ucc_coll_t *coll, uint8_t flow, size_t block);
+
+/* A step that is added while its task runs has no turn at the segment, unless the task has. */
+static inline bool ucc_shm_can_run(const ucc_task_t *task, const ucc_coll_t *coll)
+{
+    const ucc_segment_t *segment = coll->group->segment;
+
+    return segment != NULL && task->ordered && (!task->planned || task->uses_segment) &&
+           (coll->reducer == NULL || coll->reducer->element <= segment->max_element);
+}
 
 bool ucc_rounds_raise_floor(ucc_rounds_t *rounds, uint64_t wanted);
 void ucc_rounds_measure_distance(ucc_rounds_t *rounds);
@@ -95,7 +114,7 @@ static inline void rounds_init(ucc_rounds_t *rounds, ucc_task_t *task, const ucc
 
 static inline ucc_box_t *rounds_box(const ucc_segment_t *segment, uint32_t rank)
 {
-    return (ucc_box_t *)(segment->base + rank * segment->box_size);
+    return segment->parts[rank].box;
 }
 
 static inline ucc_header_t *rounds_header(const ucc_segment_t *segment, uint32_t rank,
@@ -105,10 +124,11 @@ static inline ucc_header_t *rounds_header(const ucc_segment_t *segment, uint32_t
                 ->headers[(position & (segment->ring_size - 1)) / UCC_SEGMENT_UNIT];
 }
 
-static inline char *rounds_slot(const ucc_segment_t *segment, uint32_t rank, uint64_t position)
+/* The slot of a header that has been stamped. */
+static inline char *rounds_slot(const ucc_segment_t *segment, uint32_t rank,
+                                const ucc_header_t *header)
 {
-    return (char *)rounds_box(segment, rank) + segment->ring_offset +
-           (position & (segment->ring_size - 1));
+    return segment->parts[rank].rings + header->ring_offset;
 }
 
 /* A writer's cells are for the ranks after it, in order. The one for itself comes last. */
@@ -134,6 +154,9 @@ static inline bool rounds_begin(const ucc_task_t *task, ucc_rounds_t *rounds, si
         return false;
     }
     rounds->start = ucs_align_up(segment->position, rounds->slot);
+    rounds->signature = task->signature;
+    rounds->number = (task->number & STAMP_NUMBER_MASK) << STAMP_NUMBER_SHIFT;
+    rounds->clashes = false;
     rounds->seen = 0;
     rounds->stalls = 0;
     segment->position = rounds->start + count * rounds->slot;
@@ -171,17 +194,54 @@ static UCS_F_ALWAYS_INLINE void rounds_fill(ucc_rounds_t *rounds, char *cell, co
     }
 }
 
-static inline void rounds_stamp(ucc_header_t *header, uint64_t stamp)
+/* This rank's slot in a round for which it has room. */
+static inline char *rounds_open_slot(const ucc_rounds_t *rounds, uint64_t position)
+{
+    ucc_segment_t *segment = rounds->segment;
+
+    if (ucs_unlikely(segment->ring == NULL)) {
+        ucc_pool_lend_ring(segment);
+    }
+    segment->ring_end = position + rounds->slot;
+    return segment->ring + (position & (segment->ring_size - 1));
+}
+
+/* `length` is that of the data in the header, or STAMP_IN_RING. */
+static inline void rounds_stamp(const ucc_rounds_t *rounds, ucc_header_t *header, uint64_t stamp,
+                                size_t length)
 {
     /* Release; pairs with the acquire in rounds_is_stamped(). */
-    atomic_store_explicit(&header->stamp, stamp, memory_order_release);
+    atomic_store_explicit(&header->stamp, stamp + rounds->number + length, memory_order_release);
+}
+
+/* The header is written last, since readers poll its line. */
+static inline void rounds_post_slot(const ucc_rounds_t *rounds, ucc_header_t *header,
+                                    uint64_t position, const char *slot)
+{
+    header->signature = rounds->signature;
+    header->ring_offset = (size_t)(slot - rounds->segment->parts[rounds->group->rank].rings);
+    rounds_stamp(rounds, header, position + STAMP_POSTED, STAMP_IN_RING);
+}
+
+static inline bool rounds_clash(ucc_rounds_t *rounds, uint32_t writer)
+{
+    rounds->awaited = writer;
+    rounds->clashes = true;
+    return false;
 }
 
 static inline bool rounds_is_stamped(ucc_rounds_t *rounds, uint32_t writer,
-                                     const ucc_header_t *header, uint64_t stamp)
+                                     const ucc_header_t *header, uint64_t stamp, size_t length)
 {
-    return atomic_load_explicit(&header->stamp, memory_order_acquire) >= stamp ||
-           rounds_hold_up(rounds, writer, &header->stamp, stamp);
+    const uint64_t levels = STAMP_POSTED | STAMP_SLICED;
+    uint64_t found = atomic_load_explicit(&header->stamp, memory_order_acquire);
+
+    if (found < stamp) {
+        return rounds_hold_up(rounds, writer, &header->stamp, stamp);
+    }
+    return ucs_likely((found & ~levels) == (stamp & ~levels) + rounds->number + length &&
+                      (length != STAMP_IN_RING || header->signature == rounds->signature)) ||
+           rounds_clash(rounds, writer);
 }
 
 /* A reader that copies takes this many writers, in the order of rounds_writer(). */
@@ -218,6 +278,14 @@ static inline void rounds_mark(const ucc_rounds_t *rounds, uint64_t position)
     /* Release; pairs with the acquire in ucc_rounds_raise_floor(). */
     atomic_store_explicit(&rounds_box(segment, rounds->group->rank)->mark, position,
                           memory_order_release);
+}
+
+/* Ends a step of one round. Owning the next header saves the next post a trip between the cores. */
+static inline void rounds_end(const ucc_rounds_t *rounds)
+{
+    rounds_mark(rounds, rounds->segment->position);
+    ucs_prefetch_for_write(
+        rounds_header(rounds->segment, rounds->group->rank, rounds->segment->position));
 }
 
 #endif

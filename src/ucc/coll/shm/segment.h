@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The memory that a team's members on one node share.
+ * A team's share of the memory of a node.
  *
- * Each rank has a box, which only it writes: a ring of data, a header for each unit of the ring,
- * and a mark. All ranks go through the same rounds, and a round has the same position in every box.
- * Positions only grow.
+ * Each rank has a box, which only it writes: a header for each unit of a ring, and a mark. The ring
+ * itself is on loan from the pool (pool.h). All ranks go through the same rounds, and a round has
+ * the same position in every box. Positions only grow.
  *
  * A rank that writes in a round fills its slot and then stamps the header with the position. Data
  * that fits goes in the header itself, so that a reader waits for one cache line only. A rank moves
@@ -27,31 +27,45 @@
 #define UCC_SEGMENT_INLINE (UCS_CACHE_LINE - sizeof(uint64_t))
 
 typedef struct {
-    char data[UCC_SEGMENT_INLINE];
+    union {
+        char data[UCC_SEGMENT_INLINE];
+        struct {
+            uint64_t signature; /* the writer's task's */
+            size_t ring_offset; /* among the writer's rings */
+        };
+    };
     _Atomic uint64_t stamp;
 } ucc_header_t;
 
 typedef struct {
     _Atomic uint64_t mark;
+    _Atomic uint32_t users; /* members that have not left the team; all of them write this */
     ucc_header_t headers[] UCS_V_ALIGNED(2 * UCS_CACHE_LINE);
 } ucc_box_t;
 
+/* Where a member's memory is. */
+typedef struct {
+    ucc_box_t *box;
+    char *rings;
+} ucc_segment_part_t;
+
 struct ucc_segment {
-    char *base;
-    size_t box_size;
-    size_t ring_offset; /* in a box */
-    size_t ring_size;   /* a power of two */
+    size_t ring_size; /* a power of two */
     size_t usual_slot;
-    size_t max_element;      /* that a reduction can have */
-    uint64_t position;       /* where the next collective's rounds start */
-    uint64_t floor;          /* no rank's mark is below this */
-    bool crowded;            /* as the leader sees it, so that all agree */
-    ucs_distance_t distance; /* of the readers */
-    uint32_t gauged_rank;    /* the one that stands for them all */
-    uint64_t gauged_mark;    /* its mark, as last read */
-    ucp_mem_h memh;          /* the leader's */
-    ucp_rkey_h rkey;         /* the others' */
-    const char *sources[];   /* room for the operands of a reduction */
+    size_t max_element;        /* that a reduction can have */
+    uint64_t position;         /* where the next collective's rounds start */
+    uint64_t floor;            /* no rank's mark is below this */
+    char *ring;                /* this rank's; NULL while it has none */
+    uint64_t ring_end;         /* the position after the last slot that it has filled there */
+    bool crowded;              /* as the leader sees it, so that all agree */
+    ucs_distance_t distance;   /* of the readers */
+    uint32_t gauged_rank;      /* the one that stands for them all */
+    uint64_t gauged_mark;      /* its mark, as last read */
+    struct ucc_shm_pool *pool; /* NULL until this rank has a box */
+    unsigned box;
+    uint32_t size;        /* 0 until the members have agreed on the pool */
+    const char **sources; /* room for the operands of a reduction */
+    ucc_segment_part_t parts[];
 };
 
 extern const ucc_module_t ucc_segment_module;
@@ -61,5 +75,9 @@ extern const ucc_alg_t ucc_shm;
 
 /* For allreduce and reduce: each rank reduces a slice, and the result is read from them. */
 extern const ucc_alg_t ucc_shm_sliced;
+
+/* For alltoallv, gatherv and scatterv: short blocks go through the boxes, and others as messages.
+ */
+extern const ucc_alg_t ucc_shm_vector;
 
 #endif

@@ -24,18 +24,9 @@ static const uint8_t flows[UCC_COLL_KINDS] = {
     [UCC_COLL_SCATTER] = FLOW_FROM_ROOT | FLOW_PERSONAL,
 };
 
-/* A step that is added while its task runs has no turn at the segment, unless the task has. */
-static inline bool can_run(const ucc_task_t *task, const ucc_coll_t *coll)
-{
-    const ucc_segment_t *segment = coll->group->segment;
-
-    return segment != NULL && task->ordered && (!task->planned || task->uses_segment) &&
-           (coll->reducer == NULL || coll->reducer->element <= segment->max_element);
-}
-
 static ucc_fit_t fit_direct(const ucc_task_t *task, const ucc_coll_t *coll)
 {
-    return can_run(task, coll) ? UCC_FIT_BEST : UCC_FIT_NONE;
+    return ucc_shm_can_run(task, coll) ? UCC_FIT_BEST : UCC_FIT_NONE;
 }
 
 static void plan_direct(ucc_task_t *task, const ucc_coll_t *coll)
@@ -58,7 +49,7 @@ const ucc_alg_t ucc_shm = {"shm", fit_direct, plan_direct};
 
 static ucc_fit_t fit_sliced(const ucc_task_t *task, const ucc_coll_t *coll)
 {
-    if (!can_run(task, coll)) {
+    if (!ucc_shm_can_run(task, coll)) {
         return UCC_FIT_NONE;
     }
     if (coll->group->size == 2) {

@@ -1,0 +1,333 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The pools of a context (pool.h). */
+#include <ucc/coll/shm/pool.h>
+
+#include <ucp/api/ucpx.h>
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum {
+    POOL_FIRST_BOXES = 8, /* each further pool of a process has twice as many */
+    POOL_MAX_BOXES = 64,
+    POOL_KEPT_RINGS = 2 /* so many teams can take turns without passing a ring on */
+};
+
+#define POOL_MAX_LENGTH (4096 * UCS_MIB) /* of address space */
+#define POOL_NO_PLACE   UINT32_MAX
+
+typedef struct {
+    ucc_segment_t *segment; /* NULL once this process has left the team */
+    uint64_t position;      /* where that team had got to by then */
+} pool_box_t;
+
+struct ucc_shm_pool {
+    ucs_list_t link;
+    uint64_t id;
+    unsigned teams;
+    char *base;
+    size_t box_size;
+    size_t ring_size;
+    size_t part_size;
+    unsigned box_count;
+    unsigned boxes_used; /* the others are untouched, like the other rings */
+    unsigned rings_used;
+    unsigned next_ring; /* the first to be asked for */
+    pool_box_t boxes[POOL_MAX_BOXES];
+    uint8_t borrowers[POOL_MAX_BOXES]; /* by ring: a box, or POOL_MAX_BOXES */
+    ucp_mem_h memh;                    /* the maker's */
+    ucp_rkey_h rkey;                   /* the others' */
+    uint32_t place;                    /* this process's */
+    uint32_t size;
+    const ucc_peer_t *peers[];
+};
+
+static ucc_box_t *pool_box(const ucc_shm_pool_t *pool, uint32_t place, size_t box)
+{
+    return (ucc_box_t *)(pool->base + place * pool->part_size + box * pool->box_size);
+}
+
+static char *pool_rings(const ucc_shm_pool_t *pool, uint32_t place)
+{
+    return (char *)pool_box(pool, place, pool->box_count);
+}
+
+static uint32_t pool_place_of(const ucc_shm_pool_t *pool, ucc_team_t *team, uint32_t node_rank)
+{
+    const ucc_peer_t *peer = ucc_group_member(team, &team->node, node_rank)->peer;
+
+    for (uint32_t i = 0; i < pool->size; i++) {
+        uint32_t place = (node_rank + i) % pool->size;
+        if (pool->peers[place] == peer) {
+            return place;
+        }
+    }
+    return POOL_NO_PLACE;
+}
+
+/* ---- Boxes ---- */
+
+static bool pool_box_is_free(const ucc_shm_pool_t *pool, unsigned box)
+{
+    /* Acquire; pairs with the release in ucc_pool_leave(). */
+    return pool->boxes[box].segment == NULL &&
+           atomic_load_explicit(&pool_box(pool, pool->place, box)->users, memory_order_acquire) ==
+               0;
+}
+
+static bool pool_take_box(ucc_shm_pool_t *pool, ucc_team_t *team)
+{
+    ucc_segment_t *segment = team->node.segment;
+    unsigned box = 0;
+
+    while (box < pool->boxes_used && !pool_box_is_free(pool, box)) {
+        box++;
+    }
+    if (box == pool->box_count) {
+        return false;
+    }
+
+    for (unsigned ring = 0; ring < pool->rings_used; ring++) {
+        pool->borrowers[ring] =
+            pool->borrowers[ring] == box ? POOL_MAX_BOXES : pool->borrowers[ring];
+    }
+    /* The others hear of the box by a message, which orders this before their leaving. */
+    atomic_store_explicit(&pool_box(pool, pool->place, box)->users, team->node.size,
+                          memory_order_relaxed);
+    pool->boxes_used += box == pool->boxes_used;
+    pool->boxes[box].segment = segment;
+    pool->teams++;
+    segment->pool = pool;
+    segment->box = box;
+    segment->position = pool->boxes[box].position;
+    return true;
+}
+
+ucc_pool_claim_t ucc_pool_claim(ucc_team_t *team)
+{
+    const ucc_segment_t *segment = team->node.segment;
+
+    ucs_list_for_each (link, &team->context->shm_pools) {
+        ucc_shm_pool_t *pool = ucs_container_of(link, ucc_shm_pool_t, link);
+        uint32_t covered = 0;
+        while (covered < team->node.size && pool_place_of(pool, team, covered) != POOL_NO_PLACE) {
+            covered++;
+        }
+        if (covered == team->node.size && pool_take_box(pool, team)) {
+            return (ucc_pool_claim_t){
+                .pool = pool->id, .position = segment->position, .box = segment->box};
+        }
+    }
+    return (ucc_pool_claim_t){0};
+}
+
+void ucc_pool_join(ucc_team_t *team, const ucc_pool_claim_t *claims)
+{
+    ucc_segment_t *segment = team->node.segment;
+    const ucc_shm_pool_t *pool = segment->pool;
+
+    segment->size = team->node.size;
+    for (uint32_t rank = 0; rank < segment->size; rank++) {
+        uint32_t place = pool_place_of(pool, team, rank);
+        ucc_pool_claim_t claim = claims != NULL ? claims[rank] : (ucc_pool_claim_t){0};
+        segment->parts[rank] = (ucc_segment_part_t){
+            pool_box(pool, place, claim.box % pool->box_count), pool_rings(pool, place)};
+        segment->position = ucs_max(segment->position, claim.position);
+    }
+    segment->floor = segment->position;
+}
+
+/* ---- Pools ---- */
+
+static ucc_shm_pool_t *pool_new(ucc_team_t *team)
+{
+    ucc_shm_pool_t *pool = calloc(1, sizeof(*pool) + team->node.size * sizeof(ucc_peer_t *));
+    if (pool == NULL) {
+        return NULL;
+    }
+
+    /* Boxes are whole pages, which the first touch puts near their owners. */
+    pool->ring_size = team->context->settings->shm_size;
+    pool->box_size =
+        ucs_align_up(sizeof(ucc_box_t) + pool->ring_size / UCC_SEGMENT_UNIT * sizeof(ucc_header_t),
+                     ucs_machine_page_size());
+    pool->place = team->node.rank;
+    pool->size = team->node.size;
+    for (uint32_t place = 0; place < pool->size; place++) {
+        pool->peers[place] = ucc_group_member(team, &team->node, place)->peer;
+    }
+    ucs_list_init(&pool->link);
+    return pool;
+}
+
+static size_t pool_set_boxes(ucc_shm_pool_t *pool, size_t boxes)
+{
+    pool->box_count = (unsigned)boxes;
+    pool->part_size = boxes * (pool->box_size + pool->ring_size);
+    return pool->size * pool->part_size;
+}
+
+static void pool_free(ucc_shm_pool_t *pool, ucc_context_t *context)
+{
+    if (pool->rkey != NULL) {
+        ucp_rkey_destroy(pool->rkey);
+    }
+    if (pool->memh != NULL) {
+        ucp_mem_unmap(context->ucp, pool->memh);
+    }
+    ucs_list_remove(&pool->link);
+    free(pool);
+}
+
+static void pool_open(ucc_shm_pool_t *pool, ucc_team_t *team, uint64_t id, void *base)
+{
+    if (base == NULL) {
+        pool_free(pool, team->context);
+        return;
+    }
+
+    pool->id = id;
+    pool->base = base;
+    /* A core dump would allocate every page. */
+    madvise(base, pool->size * pool->part_size, MADV_DONTDUMP);
+    ucs_list_append(team->context->shm_pools.next, &pool->link);
+    pool_take_box(pool, team);
+}
+
+static bool pool_allocate(ucc_shm_pool_t *pool, ucc_context_t *context, size_t boxes)
+{
+    ucp_mem_map_params_t params = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+        .length = pool_set_boxes(pool, boxes),
+        .flags = UCP_MEM_MAP_ALLOCATE | UCP_MEM_MAP_NONBLOCK | UCPX_MEM_MAP_NODE_ONLY};
+
+    return ucp_mem_map(context->ucp, &params, &pool->memh) == UCS_OK;
+}
+
+static void pool_describe(const ucc_shm_pool_t *pool, ucc_pool_offer_t *offer)
+{
+    ucp_mem_attr_t attr = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
+    size_t key_size;
+    void *key;
+
+    if (ucp_mem_query(pool->memh, &attr) != UCS_OK ||
+        ucp_memh_pack(pool->memh, &(ucp_memh_pack_params_t){0}, &key, &key_size) != UCS_OK) {
+        return;
+    }
+    if (key_size <= sizeof(offer->key)) {
+        memcpy(offer->key, key, key_size);
+        offer->id = ucs_machine_random() | 1;
+        offer->address = (uintptr_t)attr.address;
+        offer->boxes = pool->box_count;
+    }
+    ucp_memh_buffer_release(key, &(ucp_memh_buffer_release_params_t){0});
+}
+
+void ucc_pool_create(ucc_team_t *team, ucc_pool_offer_t *offer)
+{
+    ucc_shm_pool_t *pool = pool_new(team);
+    if (pool == NULL) {
+        return;
+    }
+
+    size_t boxes = POOL_FIRST_BOXES;
+    ucs_list_for_each (link, &team->context->shm_pools) {
+        boxes = ucs_min(2 * boxes, POOL_MAX_BOXES);
+    }
+    boxes = ucs_max(ucs_min(boxes, POOL_MAX_LENGTH / pool_set_boxes(pool, 1)), 1);
+
+    /* A limit on address space or on the size of files may still allow this team's share. */
+    if (pool_allocate(pool, team->context, boxes) || pool_allocate(pool, team->context, 1)) {
+        pool_describe(pool, offer);
+    }
+    pool_open(pool, team, offer->id, (void *)offer->address);
+}
+
+void ucc_pool_attach(ucc_team_t *team, const ucc_pool_offer_t *offer)
+{
+    ucc_member_t *leader = ucc_group_member(team, &team->node, 0);
+    ucc_shm_pool_t *pool = offer->boxes - 1 < POOL_MAX_BOXES ? pool_new(team) : NULL;
+    void *base = NULL;
+
+    if (pool == NULL) {
+        return;
+    }
+    pool_set_boxes(pool, offer->boxes);
+    if (ucc_member_connect(leader) == UCC_OK &&
+        ucp_ep_rkey_unpack(leader->ep, offer->key, &pool->rkey) == UCS_OK) {
+        ucp_rkey_ptr(pool->rkey, offer->address, &base);
+    }
+    pool_open(pool, team, offer->id, base);
+}
+
+/* Slower members may still be reading the box and its ring, which stay taken until they leave. */
+void ucc_pool_leave(ucc_team_t *team, bool unused)
+{
+    ucc_segment_t *segment = team->node.segment;
+    ucc_shm_pool_t *pool = segment->pool;
+
+    if (pool == NULL) {
+        return;
+    }
+    for (uint32_t rank = 0; rank < segment->size; rank++) {
+        /* Release; pairs with the acquire in pool_box_is_free(). */
+        atomic_fetch_sub_explicit(&segment->parts[rank].box->users, 1, memory_order_release);
+    }
+    if (unused) {
+        atomic_store_explicit(&pool_box(pool, pool->place, segment->box)->users, 0,
+                              memory_order_relaxed);
+    }
+    pool->boxes[segment->box] = (pool_box_t){NULL, segment->position};
+    segment->pool = NULL;
+    if (--pool->teams == 0) {
+        pool_free(pool, team->context);
+    }
+}
+
+/* ---- Rings ---- */
+
+static bool segment_has_readers(const ucc_segment_t *segment)
+{
+    for (uint32_t rank = 0; rank < segment->size; rank++) {
+        /* Acquire; pairs with the release in rounds_mark(). */
+        if (atomic_load_explicit(&segment->parts[rank].box->mark, memory_order_acquire) <
+            segment->ring_end) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool pool_recall_ring(ucc_shm_pool_t *pool, unsigned ring, bool from_live_team)
+{
+    unsigned box = pool->borrowers[ring];
+    if (box == POOL_MAX_BOXES || pool_box_is_free(pool, box)) {
+        return true;
+    }
+
+    ucc_segment_t *borrower = pool->boxes[box].segment;
+    if (borrower == NULL || !from_live_team || segment_has_readers(borrower)) {
+        return false;
+    }
+    borrower->ring = NULL;
+    return true;
+}
+
+/* Each box has at most one ring, and this one has none, so there is always one to be had. */
+void ucc_pool_lend_ring(ucc_segment_t *segment)
+{
+    ucc_shm_pool_t *pool = segment->pool;
+    unsigned used = pool->rings_used;
+    unsigned ring = used;
+
+    for (unsigned i = 0; i < used && ring == used; i++) {
+        unsigned candidate = (pool->next_ring + i) % used;
+        ring = pool_recall_ring(pool, candidate, used >= POOL_KEPT_RINGS) ? candidate : used;
+    }
+    pool->rings_used += ring == used;
+    pool->next_ring = ring + 1;
+    pool->borrowers[ring] = (uint8_t)segment->box;
+    segment->ring = pool_rings(pool, pool->place) + ring * pool->ring_size;
+}

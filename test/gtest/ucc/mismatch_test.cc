@@ -1,0 +1,170 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Ranks that give different sizes get an error, and ranks that are merely late do not. */
+#include <ucc/checks.h>
+
+using namespace ucc_test;
+using testing::Each;
+using testing::HasSubstr;
+
+namespace
+{
+
+/* Makes the running tasks query the others at their next check, and lets that happen. */
+void hasten_queries(const Job &job)
+{
+    for (ucc_context_h context : job.contexts) {
+        ucs_list_for_each (link, &context->running) {
+            ucs_container_of(link, ucc_task_t, link)->query_at = 0;
+        }
+    }
+    for (unsigned i = 0; i < 100; i++) {
+        job.progress();
+    }
+}
+
+class UccMismatch : public testing::TestWithParam<const char *>
+{
+  protected:
+    static constexpr unsigned SIZE = 3;
+    static constexpr size_t MOST = 1 << 17;
+
+    Job job_{{SIZE, "sm,self", GetParam()}};
+    std::vector<int32_t> src_ = std::vector<int32_t>(SIZE * SIZE * MOST, 1);
+    std::vector<int32_t> dst_ = std::vector<int32_t>(SIZE * SIZE * MOST);
+    uint32_t counts_[SIZE][2][SIZE] = {};
+    uint32_t starts_[SIZE] = {0, MOST, 2 * MOST};
+
+    ucc_coll_buffer_info_v_t blocks(int32_t *data, uint32_t *counts)
+    {
+        return {data, reinterpret_cast<ucc_count_t *>(counts),
+                reinterpret_cast<ucc_aint_t *>(starts_), UCC_DT_INT32, UCC_MEMORY_TYPE_HOST};
+    }
+
+    /* Arguments that are right if all ranks give the same count. */
+    ucc_coll_args_t args(ucc_coll_type_t type, unsigned rank, size_t count)
+    {
+        const bool src_blocks = type & (UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_SCATTER);
+        const bool dst_blocks =
+            type & (UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_GATHER);
+        int32_t *src = &src_[rank * SIZE * MOST];
+        int32_t *dst = &dst_[rank * SIZE * MOST];
+        ucc_coll_args_t result = args_of(type);
+
+        result.src.info = ints(src, src_blocks ? SIZE * count : count);
+        result.dst.info = ints(dst, dst_blocks ? SIZE * count : count);
+        std::fill_n(counts_[rank][0], SIZE, count);
+        std::fill_n(counts_[rank][1], SIZE, count);
+        if (type & (UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_SCATTERV)) {
+            result.src.info_v = blocks(src, counts_[rank][0]);
+        }
+        if (type & (UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_GATHERV | UCC_COLL_TYPE_ALLGATHERV)) {
+            result.dst.info_v = blocks(dst, counts_[rank][1]);
+        }
+        return result;
+    }
+
+    /* Returns the lowest status. No request may hang. */
+    ucc_status_t run(const std::function<ucc_coll_args_t(unsigned)> &args_of_rank)
+    {
+        const Team team = job_.world();
+        const Requests requests = init(team, args_of_rank);
+
+        post(requests);
+        job_.progress_until([&] {
+            hasten_queries(job_);
+            return std::none_of(requests.begin(), requests.end(), [](ucc_coll_req_h request) {
+                return status_of(request) == UCC_INPROGRESS;
+            });
+        });
+
+        const ucc_status_t status = job_.await(requests);
+        finalize(requests);
+        destroy(team);
+        return status;
+    }
+
+    void check(size_t usual, size_t odd)
+    {
+        for (const ucc_coll_type_t type :
+             {UCC_COLL_TYPE_ALLREDUCE, UCC_COLL_TYPE_BCAST, UCC_COLL_TYPE_REDUCE,
+              UCC_COLL_TYPE_ALLGATHER, UCC_COLL_TYPE_ALLGATHERV, UCC_COLL_TYPE_ALLTOALL,
+              UCC_COLL_TYPE_ALLTOALLV, UCC_COLL_TYPE_GATHER, UCC_COLL_TYPE_GATHERV,
+              UCC_COLL_TYPE_SCATTER, UCC_COLL_TYPE_SCATTERV}) {
+            const bool from_root =
+                type & (UCC_COLL_TYPE_BCAST | UCC_COLL_TYPE_SCATTER | UCC_COLL_TYPE_SCATTERV);
+            /* A rank that expects nothing waits for nobody, so the empty one is a sender. */
+            const unsigned odd_rank = odd == 0 && from_root ? 0 : 2;
+            const LogCapture log;
+
+            EXPECT_EQ(run([&](unsigned rank) {
+                          return args(type, rank, rank == odd_rank ? odd : usual);
+                      }),
+                      UCC_ERR_INVALID_PARAM)
+                << uccx_collective_name(type) << " of " << usual << " and " << odd;
+        }
+    }
+};
+
+TEST_P(UccMismatch, BetweenSmallSizes)
+{
+    check(1, 2);
+    check(100, 99);
+    check(1, 100);
+}
+
+TEST_P(UccMismatch, BetweenAlgorithmsHeavy)
+{
+    check(1, MOST);
+    check(MOST, 100);
+    check(MOST, MOST - 1);
+}
+
+TEST_P(UccMismatch, WithAnEmptyRank)
+{
+    check(1, 0);
+    check(1000, 0);
+}
+
+TEST_P(UccMismatch, InTheBlocksOfAnEqualSum)
+{
+    const LogCapture log;
+
+    EXPECT_EQ(run([&](unsigned rank) {
+                  const ucc_coll_args_t result = args(UCC_COLL_TYPE_ALLGATHERV, rank, 20);
+                  counts_[rank][1][0] += rank == 2;
+                  counts_[rank][1][1] -= rank == 2;
+                  return result;
+              }),
+              UCC_ERR_INVALID_PARAM);
+    EXPECT_THAT(log.text(), HasSubstr("disagree"));
+}
+
+TEST_P(UccMismatch, IsNotFoundInALateRank)
+{
+    const Team team = job_.world();
+    const LogCapture log;
+
+    for (const ucc_coll_type_t type : {UCC_COLL_TYPE_ALLREDUCE, UCC_COLL_TYPE_BCAST,
+                                       UCC_COLL_TYPE_GATHERV, UCC_COLL_TYPE_ALLTOALLV}) {
+        for (const size_t count : {1, 20000}) {
+            for (unsigned late = 0; late < SIZE; late++) {
+                const Requests requests =
+                    init(team, [&](unsigned rank) { return args(type, rank, count); });
+                for (unsigned i = 1; i <= SIZE; i++) {
+                    post({requests[(late + i) % SIZE]});
+                    hasten_queries(job_);
+                    hasten_queries(job_);
+                }
+                EXPECT_EQ(job_.await(requests), UCC_OK);
+                finalize(requests);
+            }
+        }
+    }
+    EXPECT_EQ(log.text(), "");
+}
+
+INSTANTIATE_TEST_SUITE_P(, UccMismatch, testing::Values("aaa", "abc", "aba"),
+                         [](const auto &info) { return std::string(info.param); });
+
+} // namespace
