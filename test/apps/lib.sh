@@ -110,20 +110,89 @@ compile_ucp() {
     compile cc "$@" -isystem "$PREFIX/include" -L"$PREFIX/lib" -Wl,-rpath,"$PREFIX/lib" -lucp -lucs
 }
 
-# In what follows, MPI is openmpi or mpich: the suffix that Debian gives to each one's commands.
+# In what follows, MPI is one of these. The first two are Debian's, by the suffix of their commands.
+# The others lie in LANEWAY_OPENMPI5 and LANEWAY_MPICH5, the prefixes that buildlib/conda-mpi prints.
+# shellcheck disable=SC2034 # The tests use it.
+readonly ALL_MPIS=(openmpi mpich openmpi5 mpich5)
+
+# mpi_prefix openmpi5|mpich5
+mpi_prefix() {
+    local variable=LANEWAY_${1^^}
+    echo "${!variable-}"
+}
+
 have_mpi() {
-    have "mpicc.$1" && have "mpirun.$1"
+    case $1 in
+    *5) [ -n "$(mpi_prefix "$1")" ] ;;
+    *) have "mpicc.$1" && have "mpirun.$1" ;;
+    esac
 }
 
-# compile_mpi MPI PROGRAM SOURCE...: builds an ordinary MPI program, which knows nothing of PREFIX.
-compile_mpi() {
+# have_mpi_or_skip MPI NAME: reports NAME as skipped, and fails, if that MPI is absent.
+have_mpi_or_skip() {
+    have_mpi "$1" && return
+    case $1 in
+    *5) skip "$2" "LANEWAY_${1^^} is not set; buildlib/conda-mpi needs micromamba to install $1" ;;
+    *) skip "$2" "mpicc.$1 or mpirun.$1 is not installed" ;;
+    esac
+    return 1
+}
+
+# with_conda_mpi MPI COMPILER ARGUMENT...: conda-forge's wrappers would call compilers of its own.
+with_conda_mpi() {
+    local stack
+    stack=$(mpi_prefix "$1")
+    "${@:2}" -I"$stack/include" -L"$stack/lib" -Wl,-rpath,"$stack/lib" -lmpi
+}
+
+# mpi_cc MPI ARGUMENT..., mpi_fortran MPI ARGUMENT...: that MPI's compilers.
+mpi_cc() {
     # GCC takes MPICH's MPI_STATUSES_IGNORE for an empty array.
-    compile "mpicc.$1" "${@:2}" -Wno-stringop-overflow
+    local arguments=("${COMPILE_FLAGS[@]}" -Wno-stringop-overflow "${@:2}")
+    case $1 in
+    *5) with_conda_mpi "$1" cc "${arguments[@]}" ;;
+    *) "mpicc.$1" "${arguments[@]}" ;;
+    esac
 }
 
-# mpi_run MPI RANKS ARGUMENT...: runs an MPI program on Laneway, under the time limit.
+mpi_fortran() {
+    case $1 in
+    openmpi5)
+        with_conda_mpi "$1" gfortran "${@:2}" -lmpi_usempif08 -lmpi_usempi_ignore_tkr -lmpi_mpifh
+        ;;
+    mpich5) with_conda_mpi "$1" gfortran "${@:2}" -lmpifort ;;
+    *) "mpifort.$1" "${@:2}" ;;
+    esac
+}
+
+# compile_mpi MPI PROGRAM SOURCE...: builds an ordinary MPI program, which knows nothing of PREFIX,
+# or fails the whole test.
+compile_mpi() {
+    if ! mpi_cc "$1" -o "$WORKDIR/$2" "${@:3}" >&2; then
+        fail "compile/$2" "the compiler of $1 failed"
+        finish
+    fi
+}
+
+# mpi_launch MPI RANKS ARGUMENT...: runs an MPI program under the time limit. The launcher's command
+# line begins with the caller's array `launch_through`.
+mpi_launch() {
+    local launcher=("mpirun.$1")
+    [[ $1 != *5 ]] || launcher=("$(mpi_prefix "$1")/bin/mpirun")
+    [ "$1" != openmpi5 ] || launcher+=(--oversubscribe --bind-to none)
+    limited "${launch_through[@]}" "${launcher[@]}" -np "$2" "${@:3}"
+}
+
+# mpi_run MPI RANKS ARGUMENT...: runs an MPI program on Laneway.
 mpi_run() {
-    limited "$PREFIX/bin/laneway-run" "mpirun.$1" -np "$2" "${@:3}"
+    local launch_through=("$PREFIX/bin/laneway-run")
+    mpi_launch "$@"
+}
+
+# plain_mpi_run MPI RANKS ARGUMENT...: runs it on the MPI as it comes.
+plain_mpi_run() {
+    local launch_through=()
+    mpi_launch "$@"
 }
 
 # compile_mpi_tests MPI: builds the test programs in mpi/ as WORKDIR/mpi_tests.MPI.
