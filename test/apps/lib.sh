@@ -111,7 +111,7 @@ compile_ucp() {
 }
 
 # In what follows, MPI is one of these. The first two are Debian's, by the suffix of their commands.
-# The others lie in LANEWAY_OPENMPI5 and LANEWAY_MPICH5, the prefixes that buildlib/conda-mpi prints.
+# The others lie in LANEWAY_OPENMPI5 and LANEWAY_MPICH5, which buildlib/conda-mpi provides.
 # shellcheck disable=SC2034 # The tests use it.
 readonly ALL_MPIS=(openmpi mpich openmpi5 mpich5)
 

@@ -37,7 +37,8 @@ expect_at_least() {
 expect_exactly() {
     local kind
     for kind in "${@:2}"; do
-        [ "$(counted "$kind")" = "$1" ] || die "libucc ran $kind $(counted "$kind") times, and not $1"
+        [ "$(counted "$kind")" = "$1" ] ||
+            die "libucc ran $kind $(counted "$kind") times, and not $1"
     done
 }
 

@@ -34,26 +34,13 @@ struct element {
     } parts[2];
 };
 
-#define ONE(type, group, number, c_type)  \
-    {                                     \
-#type, type, group,               \
-        {                                 \
-            {                             \
-                number, sizeof(c_type), 0 \
-            }                             \
-        }                                 \
-    }
-#define TWO(type, group, number, first, second_number, second)                      \
-    {                                                                               \
-#type, type, group,                                                         \
-        {                                                                           \
-            {number, sizeof(first), 0},                                             \
-            {                                                                       \
-                second_number, sizeof(second),                                      \
-                    sizeof(first) > sizeof(second) ? sizeof(first) : sizeof(second) \
-            }                                                                       \
-        }                                                                           \
-    }
+/* clang-format off */
+#define ONE(type, group, number, c_type) {#type, type, group, {{number, sizeof(c_type), 0}}}
+#define TWO(type, group, number, first, second_number, second) \
+    {#type, type, group, \
+     {{number, sizeof(first), 0}, {second_number, sizeof(second), OFFSET_AFTER(first, second)}}}
+#define OFFSET_AFTER(first, second) offsetof(struct { first one; second two; }, two)
+/* clang-format on */
 
 static const struct element elements[] = {
     ONE(MPI_SIGNED_CHAR, C_INTEGER, SIGNED, char),

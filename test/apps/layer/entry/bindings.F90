@@ -1,5 +1,5 @@
 ! SPDX-License-Identifier: BSD-3-Clause
-! The calls of calls.c, through the binding that -DBINDING_mpif, -DBINDING_mpi or -DBINDING_f08 names.
+! The calls of calls.c, in Fortran. Define BINDING_mpif, BINDING_mpi or BINDING_f08.
 program bindings
 #if defined(BINDING_f08)
     use mpi_f08
