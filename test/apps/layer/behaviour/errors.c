@@ -25,6 +25,8 @@ static MPI_Comm counting_duplicate(void)
     MPI_Comm_set_errhandler(comm, handler);
     MPI_Errhandler_free(&handler);
     handler_calls = 0;
+    /* One rank's error may fail a collective that another is still in, so all leave those first. */
+    MPI_Barrier(MPI_COMM_WORLD);
     return comm;
 }
 
