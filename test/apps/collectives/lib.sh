@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # shellcheck shell=bash
-# What collectives.test and hosts.test share. LANEWAY_OPENMPI5 is the prefix that buildlib/openmpi5
+# What collectives.test and hosts.test share. LANEWAY_OPENMPI5 is the prefix that buildlib/conda-mpi
 # prints; without it, the cases that need coll/ucc or OpenSHMEM are skipped.
 
 # need_perftest: ucc_perftest is built only where there is an MPI, and runs only under that one.
@@ -27,7 +27,7 @@ expect_ran() {
 # build_census mpi|shmem: builds WORKDIR/NAME_census on Open MPI 5, which knows nothing of PREFIX.
 build_census() {
     local stack=${LANEWAY_OPENMPI5-}
-    [ -n "$stack" ] || cannot "there is no Open MPI 5; buildlib/openmpi5 needs micromamba for that"
+    [ -n "$stack" ] || cannot "there is no Open MPI 5; buildlib/conda-mpi needs micromamba for that"
     [ -x "$1_census" ] || cc "${COMPILE_FLAGS[@]}" -o "$1_census" "$APPS_DIR/collectives/$1_census.c" \
         -isystem "$stack/include" -L"$stack/lib" -Wl,-rpath,"$stack/lib" -loshmem -lmpi || exit
 }
