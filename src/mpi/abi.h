@@ -113,10 +113,18 @@ typedef struct {
      */
     int private_tag;
     bool *checks_arguments;
+    /* Or else partitioned messages, which no other kind of receive matches, are known to work. */
+    bool has_partitioned;
     /* These may be NULL. The first runs before the MPI starts, and the second after. */
     void (*prepare)(bool for_session);
     const char *(*find_obstacle)(void); /* a reason to leave collectives to the MPI, or NULL */
-    bool emulates_from_group;           /* see from_group.c */
+    /*
+     * Has the MPI's progress call mpi_requests_progress() for as long as that has work, and ends
+     * this for good. The first is NULL if the MPI has no way to.
+     */
+    void (*hook_progress)(void);
+    void (*unhook_progress)(void);
+    bool emulates_from_group; /* see from_group.c */
 } mpi_abi_t;
 
 /* Each fills in `abi` if the library, with this MPI_Get_library_version(), has its interface. */

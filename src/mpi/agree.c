@@ -10,6 +10,9 @@
  *
  * A rank waits without limit only for a neighbour whose hello it has. One that it has given up on
  * may merely be late, so that gets its messages too, and the receives from it stay posted.
+ *
+ * A rank without the layer never receives its two messages. Where the MPI allows it, they are of a
+ * kind that the program's own receives cannot match.
  */
 #include <mpi/layer.h>
 
@@ -44,15 +47,34 @@ static int tag;
 
 static void post_receive(message_t *message, int rank)
 {
-    message->pending = pmpi.Irecv(&message->value, 1, mpi_library.abi.int_type, rank, tag,
-                                  mpi_library.abi.comm_world, &message->request) == MPI_SUCCESS;
+    const mpi_abi_t *abi = &mpi_library.abi;
+    int error = abi->has_partitioned
+                    ? pmpi.Precv_init(&message->value, 1, 1, abi->int_type, rank, tag,
+                                      abi->comm_world, abi->info_null, &message->request)
+                    : pmpi.Irecv(&message->value, 1, abi->int_type, rank, tag, abi->comm_world,
+                                 &message->request);
+
+    message->pending = error == MPI_SUCCESS;
+    if (message->pending && abi->has_partitioned) {
+        pmpi.Start(&message->request);
+    }
 }
 
 static void post_send(message_t *message, int rank, int value)
 {
+    const mpi_abi_t *abi = &mpi_library.abi;
+
     message->value = value;
-    message->pending = pmpi.Isend(&message->value, 1, mpi_library.abi.int_type, rank, tag,
-                                  mpi_library.abi.comm_world, &message->request) == MPI_SUCCESS;
+    int error = abi->has_partitioned
+                    ? pmpi.Psend_init(&message->value, 1, 1, abi->int_type, rank, tag,
+                                      abi->comm_world, abi->info_null, &message->request)
+                    : pmpi.Isend(&message->value, 1, abi->int_type, rank, tag, abi->comm_world,
+                                 &message->request);
+    message->pending = error == MPI_SUCCESS;
+    if (message->pending && abi->has_partitioned) {
+        pmpi.Start(&message->request);
+        pmpi.Pready(0, message->request);
+    }
 }
 
 static bool await(message_t *message, double deadline)
@@ -64,6 +86,9 @@ static bool await(message_t *message, double deadline)
         if (pmpi.Test(&message->request, &done, mpi_library.abi.status_ignore) != MPI_SUCCESS ||
             done) {
             message->pending = false;
+            if (mpi_library.abi.has_partitioned) {
+                pmpi.Request_free(&message->request);
+            }
         } else if (is_late) {
             return false;
         } else {
@@ -174,9 +199,10 @@ unsigned mpi_agree(unsigned flags)
     return flags;
 }
 
+/* A partitioned request can be neither cancelled nor freed before it ends. */
 static void abandon(message_t *message, bool is_receive)
 {
-    if (await(message, 0)) {
+    if (await(message, 0) || mpi_library.abi.has_partitioned) {
         return;
     }
     if (is_receive) {

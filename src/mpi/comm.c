@@ -17,7 +17,7 @@ enum {
 };
 
 static int keyval;
-static mpi_comm_t world;
+mpi_comm_t mpi_world;
 static mpi_comm_t left_with_mpi = {.with_mpi = true};
 
 int mpi_attr_copy_nothing(mpi_handle_t comm, int key, void *extra, void *value, void *copy,
@@ -27,15 +27,41 @@ int mpi_attr_copy_nothing(mpi_handle_t comm, int key, void *extra, void *value, 
     return MPI_SUCCESS;
 }
 
+int mpi_error_of(ucc_status_t status)
+{
+    const mpi_abi_t *abi = &mpi_library.abi;
+
+    return status == UCC_ERR_INVALID_PARAM ? abi->err_truncate
+           : status == UCC_ERR_NO_MEMORY   ? abi->err_no_mem
+                                           : abi->err_other;
+}
+
+int mpi_comm_raise(const mpi_comm_t *comm, ucc_status_t status)
+{
+    if (comm->handle != 0) {
+        pmpi.Comm_call_errhandler(comm->handle, mpi_error_of(status));
+    }
+    return mpi_error_of(status);
+}
+
+void mpi_comm_release(mpi_comm_t *comm)
+{
+    if (--comm->references != 0) {
+        return;
+    }
+    if (comm->team != NULL && mpi_layer.active) {
+        ucc_team_destroy(comm->team);
+    }
+    free(comm);
+}
+
 static int comm_delete(mpi_handle_t handle, int key, void *value, void *extra)
 {
     mpi_comm_t *comm = value;
 
-    if (comm->team != NULL && mpi_layer.active) {
-        ucc_team_destroy(comm->team);
-    }
     if (comm != &left_with_mpi) {
-        free(comm);
+        comm->handle = 0;
+        mpi_comm_release(comm);
     }
     return MPI_SUCCESS;
 }
@@ -45,8 +71,11 @@ static void comm_init(mpi_comm_t *comm, mpi_handle_t handle, int size)
     int rank;
 
     pmpi.Comm_rank(handle, &rank);
-    *comm = (mpi_comm_t){
-        .handle = handle, .with_mpi = size == 1, .size = (uint32_t)size, .rank = (uint32_t)rank};
+    *comm = (mpi_comm_t){.handle = handle,
+                         .with_mpi = size == 1,
+                         .references = 1,
+                         .size = (uint32_t)size,
+                         .rank = (uint32_t)rank};
 }
 
 void mpi_comms_init(void)
@@ -55,14 +84,14 @@ void mpi_comms_init(void)
 
     pmpi.Comm_create_keyval(mpi_attr_copy_nothing, comm_delete, &keyval, NULL);
     pmpi.Comm_size(mpi_library.abi.comm_world, &size);
-    comm_init(&world, mpi_library.abi.comm_world, size);
+    comm_init(&mpi_world, mpi_library.abi.comm_world, size);
     /* It lives as long as the job, and later teams share its team's memory. */
-    world.credit = TEAM_PRICE;
+    mpi_world.credit = TEAM_PRICE;
 }
 
 void mpi_comms_cleanup(void)
 {
-    world.team = NULL;
+    mpi_world.team = NULL;
 }
 
 static UCS_F_NOINLINE mpi_comm_t *comm_attach(mpi_handle_t handle)
@@ -86,20 +115,17 @@ static UCS_F_NOINLINE mpi_comm_t *comm_attach(mpi_handle_t handle)
     return comm;
 }
 
-mpi_comm_t *mpi_comm_find(mpi_handle_t handle)
+mpi_comm_t *mpi_comm_look_up(mpi_handle_t handle)
 {
     const mpi_abi_t *abi = &mpi_library.abi;
-    mpi_comm_t *comm = &world;
+    mpi_comm_t *comm = NULL;
     int found = 0;
 
-    if (handle != abi->comm_world) {
-        if (handle == 0 || handle == abi->comm_null || handle == abi->comm_self ||
-            pmpi.Comm_get_attr(handle, keyval, &comm, &found) != MPI_SUCCESS) {
-            return NULL;
-        }
-        comm = found ? comm : comm_attach(handle);
+    if (handle == 0 || handle == abi->comm_null || handle == abi->comm_self ||
+        pmpi.Comm_get_attr(handle, keyval, &comm, &found) != MPI_SUCCESS) {
+        return &left_with_mpi;
     }
-    return comm->with_mpi ? NULL : comm;
+    return found ? comm : comm_attach(handle);
 }
 
 /* ---- Making a team ---- */
@@ -127,7 +153,7 @@ static bool comm_is_within_job(const mpi_comm_t *comm)
 {
     mpi_handle_t group = 0;
 
-    if (!mpi_layer.met_other_jobs || comm == &world) {
+    if (!mpi_layer.met_other_jobs || comm == &mpi_world) {
         return true;
     }
     pmpi.Comm_group(comm->handle, &group);

@@ -45,6 +45,11 @@ void mpi_context_progress(void)
     }
 }
 
+bool mpi_context_is_idle(void)
+{
+    return context == NULL || uccx_context_is_idle(context);
+}
+
 void mpi_context_cleanup(void)
 {
     if (context != NULL) {

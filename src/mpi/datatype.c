@@ -6,13 +6,11 @@
 #include <string.h>
 
 enum {
-    NAMED_BITS = 8,
-    NAMED_SLOTS = 1 << NAMED_BITS,
     MAX_STRUCT_MEMBERS = 16,
     MAX_DEPTH = 8
 };
 
-static mpi_type_t named[NAMED_SLOTS];
+mpi_type_t mpi_named_types[1 << MPI_NAMED_BITS];
 
 static const struct {
     mpi_class_t class;
@@ -48,18 +46,7 @@ static const struct {
     {MPI_CLASS_REAL_REAL, 16, UCCX_DT_FLOAT64_FLOAT64},
 };
 
-/* The handle's entry, or the empty one that it would take. */
-static inline mpi_type_t *named_slot(mpi_handle_t handle)
-{
-    size_t index = handle * UINT64_C(0x9e3779b97f4a7c15) >> (64 - NAMED_BITS);
-
-    while (named[index].handle != handle && named[index].handle != 0) {
-        index = (index + 1) % NAMED_SLOTS;
-    }
-    return &named[index];
-}
-
-static bool type_query(mpi_handle_t handle, mpi_type_t *type)
+bool mpi_type_query(mpi_handle_t handle, mpi_type_t *type)
 {
     int64_t lb;
 
@@ -77,7 +64,7 @@ void mpi_types_init(void)
     for (const mpi_named_type_t *entry = abi->types; entry < abi->types + abi->type_count;
          entry++) {
         mpi_type_t type;
-        if (!type_query(entry->handle, &type) || type.size == 0) {
+        if (!mpi_type_query(entry->handle, &type) || type.size == 0) {
             continue;
         }
         type.is_named = true;
@@ -87,18 +74,8 @@ void mpi_types_init(void)
                 type.ucc = equivalents[i].ucc;
             }
         }
-        *named_slot(type.handle) = type;
+        *mpi_named_slot(type.handle) = type;
     }
-}
-
-const mpi_type_t *mpi_type_describe(mpi_handle_t handle, mpi_type_t *room)
-{
-    const mpi_type_t *type = named_slot(handle);
-
-    if (ucs_likely(type->is_named)) {
-        return type;
-    }
-    return type_query(handle, room) ? room : NULL;
 }
 
 /* ---- Looking into a derived datatype ---- */

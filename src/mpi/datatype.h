@@ -22,8 +22,36 @@ typedef struct {
 /* Asks the MPI about its predefined datatypes. It refuses those that its build lacks. */
 void mpi_types_init(void);
 
+/* Asks the MPI. False for a null handle. */
+bool mpi_type_query(mpi_handle_t handle, mpi_type_t *type);
+
+enum {
+    MPI_NAMED_BITS = 9
+};
+
+extern mpi_type_t mpi_named_types[1 << MPI_NAMED_BITS];
+
+/* The handle's entry in that hash table, or the empty one that it would take. */
+static inline mpi_type_t *mpi_named_slot(mpi_handle_t handle)
+{
+    size_t index = handle * UINT64_C(0x9e3779b97f4a7c15) >> (64 - MPI_NAMED_BITS);
+
+    while (mpi_named_types[index].handle != handle && mpi_named_types[index].handle != 0) {
+        index = (index + 1) % ucs_static_array_size(mpi_named_types);
+    }
+    return &mpi_named_types[index];
+}
+
 /* Returns a predefined datatype, or fills in `room` and returns that. NULL for a null handle. */
-const mpi_type_t *mpi_type_describe(mpi_handle_t handle, mpi_type_t *room);
+static inline const mpi_type_t *mpi_type_describe(mpi_handle_t handle, mpi_type_t *room)
+{
+    const mpi_type_t *type = mpi_named_slot(handle);
+
+    if (ucs_likely(type->is_named)) {
+        return type;
+    }
+    return mpi_type_query(handle, room) ? room : NULL;
+}
 
 /* Whether an element lies in memory just as it is packed. False where that is hard to tell. */
 bool mpi_type_is_plain(const mpi_type_t *type);

@@ -46,6 +46,9 @@ static int layer_stop(mpi_handle_t comm, int key, void *value, void *extra)
         /* Past this point no rank waits in libucc, or needs another to answer there. */
         mpi_maximise(mpi_library.abi.comm_world, &(int){0}, 1);
         mpi_layer.active = false;
+        if (mpi_library.abi.unhook_progress != NULL) {
+            mpi_library.abi.unhook_progress();
+        }
         mpi_comms_cleanup();
         mpi_context_cleanup();
         mpi_progress_cleanup();

@@ -34,11 +34,25 @@ void mpi_agree_cleanup(void);
 void mpi_progress_init(void);
 void mpi_progress_cleanup(void);
 
+/* A generalized request, whose two callbacks take `state`. */
+int mpi_request_start(int (*query)(void *state, void *status), int (*release)(void *state),
+                      void *state, mpi_handle_t *request);
+
 /* Runs the MPI's own progress once. */
 void mpi_progress(void *unused);
 
 /* The maximum of each value over a communicator. libucc's progress goes on meanwhile. */
 int mpi_maximise(mpi_handle_t comm, int *values, int count);
+
+/* ---- requests.c ---- */
+
+typedef enum {
+    MPI_REQUESTS_IDLE, /* nothing needs progress until the next non-blocking call */
+    MPI_REQUESTS_WAITING,
+    MPI_REQUESTS_COMPLETED
+} mpi_requests_state_t;
+
+mpi_requests_state_t mpi_requests_progress(void);
 
 /* ---- context.c ---- */
 
@@ -47,6 +61,8 @@ ucc_context_h mpi_context_get(void);
 
 /* Does nothing while there is no context. */
 void mpi_context_progress(void);
+
+bool mpi_context_is_idle(void);
 
 void mpi_context_cleanup(void);
 

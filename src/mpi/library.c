@@ -97,20 +97,30 @@ mpi_function_t mpi_link_resolve(mpi_link_t *link)
 
 #define MPI_FUNCTION_PLACE(name, parameters) {"PMPI_" #name, (void **)&pmpi.name},
 
+typedef struct {
+    const char *name;
+    void **place;
+} binding_t;
+
+/* Tells whether the library has them all. */
+static bool bind_list(void *library, const binding_t *list, size_t count)
+{
+    bool complete = true;
+
+    for (size_t i = 0; i < count; i++) {
+        *list[i].place = dlsym(library, list[i].name);
+        complete &= *list[i].place != NULL;
+    }
+    return complete;
+}
+
 static bool bind_functions(void *library)
 {
-    static const struct {
-        const char *name;
-        void **place;
-    } functions[] = { MPI_FUNCTIONS(MPI_FUNCTION_PLACE) };
+    static const binding_t needed[] = { MPI_FUNCTIONS(MPI_FUNCTION_PLACE) };
+    static const binding_t newer[] = { MPI_4_FUNCTIONS(MPI_FUNCTION_PLACE) };
 
-    for (size_t i = 0; i < ucs_static_array_size(functions); i++) {
-        if ((*functions[i].place = dlsym(library, functions[i].name)) == NULL) {
-            return false;
-        }
-    }
-    pmpi.Type_get_envelope_c = dlsym(library, "PMPI_Type_get_envelope_c");
-    return true;
+    bind_list(library, newer, ucs_static_array_size(newer));
+    return bind_list(library, needed, ucs_static_array_size(needed));
 }
 
 static void recognise(void)

@@ -55,6 +55,9 @@
     F(Request_free, (mpi_handle_t *)) \
     F(Sendrecv, (const void *, int, mpi_handle_t, int, int, void *, int, mpi_handle_t, int, int, \
                  mpi_handle_t, void *)) \
+    F(Start, (mpi_handle_t *)) \
+    F(Status_set_cancelled, (void *, int)) \
+    F(Status_set_elements, (void *, mpi_handle_t, int)) \
     F(Test, (mpi_handle_t *, int *, void *)) \
     F(Type_commit, (mpi_handle_t *)) \
     F(Type_contiguous, (int, mpi_handle_t, mpi_handle_t *)) \
@@ -67,6 +70,15 @@
     F(Type_size_x, (mpi_handle_t, int64_t *)) \
     F(Unpack, (const void *, int, int *, void *, int, mpi_handle_t, mpi_handle_t)) \
     F(Wait, (mpi_handle_t *, void *))
+
+/* These are NULL where the MPI is older. */
+#define MPI_4_FUNCTIONS(F) \
+    F(Pready, (int, mpi_handle_t)) \
+    F(Precv_init, (void *, int, int64_t, mpi_handle_t, int, int, mpi_handle_t, mpi_handle_t, \
+                   mpi_handle_t *)) \
+    F(Psend_init, (void *, int, int64_t, mpi_handle_t, int, int, mpi_handle_t, mpi_handle_t, \
+                   mpi_handle_t *)) \
+    F(Type_get_envelope_c, (mpi_handle_t, int64_t *, int64_t *, int64_t *, int64_t *, int *))
 /* clang-format on */
 
 typedef int (*mpi_copy_attr_t)(mpi_handle_t comm, int key, void *extra, void *value, void *copy,
@@ -78,8 +90,7 @@ typedef int (*mpi_delete_attr_t)(mpi_handle_t comm, int key, void *value, void *
 /* The library's own PMPI_ functions, which neither the layer nor a tool sees. */
 typedef struct {
     MPI_FUNCTIONS(MPI_FUNCTION_MEMBER)
-    /* NULL where the MPI has no large counts. */
-    int (*Type_get_envelope_c)(mpi_handle_t, int64_t *, int64_t *, int64_t *, int64_t *, int *);
+    MPI_4_FUNCTIONS(MPI_FUNCTION_MEMBER)
 } mpi_functions_t;
 
 enum {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* MPICH and the libraries that share its interface, whose handles are fixed integers. */
-#include <mpi/library.h>
+#include <mpi/layer.h>
 
 #include <ucs/sys/compiler_def.h>
 
@@ -54,7 +54,8 @@ static const uint32_t type_handles[][MOST_IN_CLASS] = {
 /* The operations are numbered in the order of mpi_op_t. */
 enum {
     HANDLE_OP_MAX = 0x58000001,
-    HANDLE_OP_NULL = 0x18000000
+    HANDLE_OP_NULL = 0x18000000,
+    HANDLE_STREAM_NULL = 0x3c000000
 };
 
 /* A build without the ucx network module refuses to start if it is asked for. */
@@ -70,8 +71,26 @@ static void prepare(bool for_session)
     }
 
     const char *device = strstr(mpi_library.version, "ch4:");
-    if (device != NULL && memmem(device, strcspn(device, " \n"), "ucx", strlen("ucx")) != NULL) {
+    if (device != NULL && memmem(device, strcspn(device, "\n"), "ucx", strlen("ucx")) != NULL) {
         setenv(names[0], "ucx", 0);
+    }
+}
+
+/* MPIX_Async_start(), since version 4.3. It polls a function until that returns 1. */
+static int (*async_start)(int (*poll)(void *), void *state, int stream);
+static bool is_hooked;
+
+static int on_progress(void *task)
+{
+    is_hooked = mpi_requests_progress() != MPI_REQUESTS_IDLE;
+    return !is_hooked;
+}
+
+static void hook_progress(void)
+{
+    if (!is_hooked) {
+        is_hooked = true;
+        async_start(on_progress, NULL, HANDLE_STREAM_NULL);
     }
 }
 
@@ -103,7 +122,12 @@ bool mpi_abi_mpich(mpi_abi_t *abi, void *library, const char *version)
                        .err_truncate = 14,
                        .err_no_mem = 34,
                        .err_other = 15,
+                       .has_partitioned =
+                           strncmp(version, "MPICH Version", strlen("MPICH Version")) == 0 &&
+                           pmpi.Psend_init != NULL,
                        .prepare = prepare};
+    async_start = dlsym(library, "PMPIX_Async_start");
+    abi->hook_progress = async_start != NULL ? hook_progress : NULL;
     for (mpi_op_t op = 0; op < MPI_OP_COUNT; op++) {
         abi->ops[op] = op == MPI_OP_NULL ? HANDLE_OP_NULL : HANDLE_OP_MAX + op;
     }

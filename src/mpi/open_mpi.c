@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Open MPI 4 and 5, whose handles are the addresses of exported objects. */
-#include <mpi/library.h>
+#include <mpi/layer.h>
 
 #include <ucs/sys/compiler_def.h>
 
@@ -90,6 +90,31 @@ static const char *find_obstacle(void)
     return tolerates_faults != NULL && *tolerates_faults ? "fault tolerance is on" : NULL;
 }
 
+static int (*progress_register)(int (*callback)(void));
+static int (*progress_unregister)(int (*callback)(void));
+static bool is_hooked;
+
+/* Returns how many things it did. */
+static int on_progress(void)
+{
+    return mpi_requests_progress() == MPI_REQUESTS_COMPLETED;
+}
+
+static void hook_progress(void)
+{
+    if (!is_hooked) {
+        is_hooked = true;
+        progress_register(on_progress);
+    }
+}
+
+static void unhook_progress(void)
+{
+    if (is_hooked) {
+        progress_unregister(on_progress);
+    }
+}
+
 bool mpi_abi_open_mpi(mpi_abi_t *abi, void *library, const char *version)
 {
     bool is_5 = strncmp(version, "Open MPI v5.", strlen("Open MPI v5.")) == 0;
@@ -123,6 +148,12 @@ bool mpi_abi_open_mpi(mpi_abi_t *abi, void *library, const char *version)
                        .checks_arguments = find_object(library, "ompi_mpi_param_check"),
                        .prepare = is_5 ? prepare_version_5 : NULL,
                        .find_obstacle = find_obstacle};
+    progress_register = dlsym(library, "opal_progress_register");
+    progress_unregister = dlsym(library, "opal_progress_unregister");
+    if (progress_register != NULL && progress_unregister != NULL) {
+        abi->hook_progress = hook_progress;
+        abi->unhook_progress = unhook_progress;
+    }
     for (mpi_op_t op = 0; op < MPI_OP_COUNT; op++) {
         abi->ops[op] = find_handle(library, op_names[op]);
     }

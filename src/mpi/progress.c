@@ -23,14 +23,20 @@ static int endless_free(void *state)
     return MPI_SUCCESS;
 }
 
-static int endless_cancel(void *state, int complete)
+static int ignore_cancel(void *state, int complete)
 {
     return MPI_SUCCESS;
 }
 
+int mpi_request_start(int (*query)(void *state, void *status), int (*release)(void *state),
+                      void *state, mpi_handle_t *request)
+{
+    return pmpi.Grequest_start(query, release, ignore_cancel, state, request);
+}
+
 void mpi_progress_init(void)
 {
-    pmpi.Grequest_start(endless_query, endless_free, endless_cancel, NULL, &endless);
+    mpi_request_start(endless_query, endless_free, NULL, &endless);
 }
 
 void mpi_progress_cleanup(void)

@@ -22,6 +22,12 @@ BEGIN_C_DECLS
 #define UCCX_DT_FLOAT64_FLOAT64 UCC_PREDEFINED_DT(39)
 
 /**
+ * For a collective's `flags`, on all members or none: communicate even where there are no bytes to
+ * move, so that a member which gives none, and should have given some, causes an error.
+ */
+#define UCCX_COLL_ARGS_FLAG_CHECK_EMPTY UCC_BIT(48)
+
+/**
  * Runs a collective to its end, for a caller that does not progress the context otherwise. While
  * it waits, it calls @a idle_call, if that is given, with no lock held.
  *
@@ -29,6 +35,9 @@ BEGIN_C_DECLS
  */
 ucc_status_t uccx_collective_run(const ucc_coll_args_t *args, ucc_team_h team,
                                  void (*idle_call)(void *arg), void *arg);
+
+/** Non-zero if no collective runs on the context, and no other process waits for its progress. */
+int uccx_context_is_idle(ucc_context_h context);
 
 /** What a context has done since it was created. New members are only ever appended. */
 typedef struct uccx_counters {

@@ -294,18 +294,6 @@ static size_t common_size(const ucc_coll_t *coll)
     }
 }
 
-/* Ranks may agree on the sum of the blocks, but not on each. */
-static uint64_t blocks_signature(const ucc_coll_t *coll)
-{
-    const ucc_span_t *spans = coll->kind == UCC_COLL_ALLGATHERV ? coll->dst.spans : coll->src.spans;
-    uint64_t signature = coll->size;
-
-    for (uint32_t rank = 0; spans != NULL && rank < coll->group->size; rank++) {
-        signature = ucs_hash_mix(signature) + spans[rank].length;
-    }
-    return signature;
-}
-
 static ucc_status_t read_data(ucc_task_t *task, ucc_call_t *call, const form_t *form)
 {
     ucc_coll_t *coll = &call->coll;
@@ -330,7 +318,6 @@ static ucc_status_t read_data(ucc_task_t *task, ucc_call_t *call, const form_t *
     if (!(form->flags & FORM_SIZE_UNKNOWN)) {
         coll->size = common_size(coll);
         call->empty = coll->size == 0;
-        call->signature ^= blocks_signature(coll);
     }
     if (ucs_unlikely(task->team->has_devices)) {
         call->device =
@@ -355,6 +342,7 @@ static inline ucc_status_t read_call(ucc_task_t *task, ucc_call_t *call, ucc_col
     coll->src = ucc_buffer_whole(NULL, 0);
     coll->dst = ucc_buffer_whole(NULL, 0);
     coll->reducer = NULL;
+    coll->checks_empty = task->flags & UCCX_COLL_ARGS_FLAG_CHECK_EMPTY;
     call->empty = false;
     task->averages = false;
     call->result.packed = false;
@@ -367,7 +355,6 @@ static inline ucc_status_t read_call(ucc_task_t *task, ucc_call_t *call, ucc_col
     if (status == UCC_OK && (form->flags & FORM_ROOTED)) {
         status = read_root(task->args->root, coll);
     }
-    call->signature = (uint64_t)kind << 60 | (uint64_t)coll->root << 40;
     return status == UCC_OK && form->src != SHAPE_NONE ? read_data(task, call, form) : status;
 }
 

@@ -10,7 +10,6 @@
 typedef struct {
     ucc_coll_t coll;
     bool empty;            /* every rank knows that there is nothing to move */
-    uint64_t signature;    /* of what all ranks must give alike */
     ucc_side_t result;     /* `packed` is false if this rank has none */
     ucc_buffer_t staged;   /* the packed copy of that */
     ucc_staging_t *device; /* NULL unless device memory needs steps after the algorithm */

@@ -81,13 +81,16 @@ static ucc_status_t collective_plan(ucc_task_t *task, const ucc_coll_args_t *arg
         return status;
     }
 
-    if (alg == UCC_ALG_LOCAL) {
+    ucc_coll_sign(&call.coll);
+    task->signature = call.coll.signature;
+    if (call.empty && call.coll.checks_empty) {
+        ucc_plan_empty(task, &call.coll);
+    } else if (alg == UCC_ALG_LOCAL) {
         ucc_plan_local(task, &call.coll);
     } else if (ucs_likely(call.device == NULL) || !call.device->replaces_plan) {
         ucc_registry[call.coll.kind].algs[alg]->plan(task, &call.coll);
     }
     ucc_call_end(task, &call);
-    task->signature = call.signature;
     task->args = NULL;
     task->counter = &task->context->posts[call.coll.kind][alg];
     if (ucs_unlikely(task->context->trace != UCC_TRACE_NONE)) {

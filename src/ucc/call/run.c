@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* uccx_collective_run(): a collective from start to end, for a caller with its own progress. */
-#include <ucc/api/uccx.h>
-#include <ucc/core/task.h>
+#include <ucc/call/ordinary.h>
+#include <ucc/coll/shm/segment.h>
 
 #include <ucp/api/ucpx.h>
 
@@ -58,26 +58,18 @@ static void run_drain(ucc_context_t *context, double seconds, const idle_t *idle
     }
 }
 
-ucc_status_t uccx_collective_run(const ucc_coll_args_t *args, ucc_team_h team,
-                                 void (*idle_call)(void *arg), void *arg)
+/* Takes over a request that has been posted, or has failed to be with `status`. */
+static UCS_F_NOINLINE ucc_status_t run_to_end(ucc_team_t *team, ucc_coll_req_h request,
+                                              ucc_status_t status, const idle_t *idle)
 {
-    const idle_t idle = {idle_call, arg};
-    ucc_coll_req_h request;
-
-    if (ucs_unlikely(args == NULL || team == NULL || team->setup != NULL ||
-                     (args->mask & UCC_COLL_ARGS_FIELD_CB))) {
-        return ucc_invalid("%s needs arguments with no callback, and a team that is ready",
-                           __func__);
-    }
-
     ucc_context_t *context = team->context;
-    ucc_status_t status = ucc_collective_init_and_post((ucc_coll_args_t *)args, &request, team);
-    if (ucs_likely(status == UCC_OK)) {
-        status = run_wait(request, team, &idle);
+
+    if (status == UCC_OK) {
+        status = run_wait(request, team, idle);
         ucc_collective_finalize(request);
     }
-    if (ucs_likely(status == UCC_OK || status == UCC_ERR_NOT_SUPPORTED)) {
-        run_drain(context, 0, &idle);
+    if (status == UCC_OK || status == UCC_ERR_NOT_SUPPORTED) {
+        run_drain(context, 0, idle);
         return status;
     }
 
@@ -87,6 +79,104 @@ ucc_status_t uccx_collective_run(const ucc_coll_args_t *args, ucc_team_h team,
     team->failure_announced = true;
     ucc_team_break(team, status);
     ucc_context_unlock(context);
-    run_drain(context, is_news ? RUN_FAILURE_SECONDS : 0, &idle);
+    run_drain(context, is_news ? RUN_FAILURE_SECONDS : 0, idle);
     return status;
+}
+
+static inline uint64_t *shm_counter(ucc_context_t *context, ucc_coll_kind_t kind)
+{
+    const ucc_alg_t *const *algs = ucc_registry[kind].algs;
+    unsigned index = 0;
+
+    while (algs[index] != &ucc_shm && algs[index] != &ucc_shm_vector) {
+        index++;
+    }
+    return &context->posts[kind][index];
+}
+
+/* Returns as ucc_shm_try() does, but has started the task. */
+static UCS_F_ALWAYS_INLINE ucc_status_t try_kind(ucc_team_t *team, const ucc_coll_args_t *args,
+                                                 ucc_coll_kind_t kind, ucc_ordinary_room_t *room,
+                                                 ucc_task_t **task_p)
+{
+    ucc_coll_t coll;
+
+    if (!ucc_ordinary_read(team, args, kind, &coll, room)) {
+        return UCC_ERR_NOT_SUPPORTED;
+    }
+    ucc_coll_sign(&coll);
+
+    ucc_status_t status = ucc_shm_try(team, &coll, task_p);
+    if (ucs_likely(status == UCC_OK)) {
+        ucc_team_count_post(team, coll.signature);
+        ++*shm_counter(team->context, kind);
+    } else if (*task_p != NULL) {
+        (*task_p)->counter = shm_counter(team->context, kind);
+        ucc_task_start(*task_p);
+    }
+    return status;
+}
+
+#define TRY_KIND(name)                                                \
+    case UCC_COLL_TYPE_##name:                                        \
+        status = try_kind(team, args, UCC_COLL_##name, room, task_p); \
+        break
+
+/* Each kind gets a copy, from which the tests of it are gone. */
+static inline ucc_status_t run_without_task(ucc_team_t *team, const ucc_coll_args_t *args,
+                                            ucc_ordinary_room_t *room, ucc_task_t **task_p)
+{
+    const ucc_context_t *context = team->context;
+    ucc_status_t status = UCC_ERR_NOT_SUPPORTED;
+
+    if (team->all.segment == NULL || team->status != UCC_OK || team->has_devices ||
+        !ucs_list_is_empty(&team->turns) || context->tune != NULL ||
+        context->trace != UCC_TRACE_NONE) {
+        return status;
+    }
+    switch (args->coll_type) {
+        TRY_KIND(ALLGATHER);
+        TRY_KIND(ALLREDUCE);
+        TRY_KIND(ALLTOALL);
+        TRY_KIND(ALLTOALLV);
+        TRY_KIND(BARRIER);
+        TRY_KIND(BCAST);
+        TRY_KIND(GATHER);
+        TRY_KIND(GATHERV);
+        TRY_KIND(REDUCE);
+        TRY_KIND(REDUCE_SCATTER);
+        TRY_KIND(SCATTER);
+        TRY_KIND(SCATTERV);
+    default:
+        break;
+    }
+    return status;
+}
+
+ucc_status_t uccx_collective_run(const ucc_coll_args_t *args, ucc_team_h team,
+                                 void (*idle_call)(void *arg), void *arg)
+{
+    ucc_ordinary_room_t room;
+    ucc_task_t *task = NULL;
+
+    if (ucs_unlikely(args == NULL || team == NULL || team->setup != NULL ||
+                     (args->mask & UCC_COLL_ARGS_FIELD_CB))) {
+        return ucc_invalid("%s needs arguments with no callback, and a team that is ready",
+                           __func__);
+    }
+
+    ucc_context_lock(team->context);
+    ucc_status_t status = run_without_task(team, args, &room, &task);
+    ucc_context_unlock(team->context);
+    if (ucs_likely(status == UCC_OK)) {
+        return UCC_OK;
+    }
+
+    ucc_coll_req_h request = task != NULL ? &task->super : NULL;
+    if (status == UCC_ERR_NOT_SUPPORTED) {
+        status = ucc_collective_init_and_post((ucc_coll_args_t *)args, &request, team);
+    } else {
+        status = task != NULL ? UCC_OK : UCC_ERR_NO_MEMORY;
+    }
+    return run_to_end(team, request, status, &(idle_t){idle_call, arg});
 }

@@ -50,6 +50,8 @@ typedef struct {
     ucc_buffer_t src;
     ucc_buffer_t dst;
     const ucc_reducer_t *reducer; /* NULL if it reduces nothing */
+    uint64_t signature;           /* see ucc_coll_sign(); 0 in a part of a collective */
+    bool checks_empty;            /* UCCX_COLL_ARGS_FLAG_CHECK_EMPTY */
 } ucc_coll_t;
 
 typedef enum {
@@ -133,6 +135,21 @@ static inline ucc_buffer_t ucc_buffer_scratch(ucc_task_t *task, size_t length)
     return ucc_buffer_whole(ucc_task_alloc(task, length), length);
 }
 
+/* Sets the signature, of what all ranks must give alike. */
+static inline void ucc_coll_sign(ucc_coll_t *coll)
+{
+    const ucc_span_t *spans = coll->kind == UCC_COLL_ALLGATHERV        ? coll->dst.spans
+                              : coll->kind == UCC_COLL_REDUCE_SCATTERV ? coll->src.spans
+                                                                       : NULL;
+    uint64_t sizes = coll->size;
+
+    /* Ranks may agree on the sum of the blocks, but not on each. */
+    for (uint32_t rank = 0; spans != NULL && rank < coll->group->size; rank++) {
+        sizes = ucs_hash_mix(sizes) + spans[rank].length;
+    }
+    coll->signature = ((uint64_t)coll->kind << 60 | (uint64_t)coll->root << 40) ^ sizes;
+}
+
 /* The place in the registry of the algorithm that is best for it. The group has several ranks. */
 unsigned ucc_coll_choose(const ucc_task_t *task, const ucc_coll_t *coll);
 
@@ -142,7 +159,10 @@ void ucc_plan_local(ucc_task_t *task, const ucc_coll_t *coll);
 /* Plans a collective as a part of a task, with the best algorithm. A group of one only copies. */
 void ucc_plan_coll(ucc_task_t *task, const ucc_coll_t *coll);
 
-/* Short forms of that. `all` has room for `length` bytes from each rank. */
+/* Plans an empty collective as one with no data, which meets whatever the others send instead. */
+void ucc_plan_empty(ucc_task_t *task, const ucc_coll_t *coll);
+
+/* Short forms of ucc_plan_coll(). `all` has room for `length` bytes from each rank. */
 void ucc_plan_barrier(ucc_task_t *task, const ucc_group_t *group);
 void ucc_plan_bcast(ucc_task_t *task, const ucc_group_t *group, uint32_t root, void *buffer,
                     size_t length);

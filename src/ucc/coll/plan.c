@@ -38,6 +38,18 @@ void ucc_plan_coll(ucc_task_t *task, const ucc_coll_t *coll)
     }
 }
 
+void ucc_plan_empty(ucc_task_t *task, const ucc_coll_t *coll)
+{
+    ucc_coll_t empty = {.kind = UCC_COLL_BARRIER, .root = coll->root, .group = coll->group};
+
+    if (coll->kind == UCC_COLL_BCAST || coll->kind == UCC_COLL_SCATTER) {
+        empty.kind = UCC_COLL_FANOUT;
+    } else if (coll->kind == UCC_COLL_REDUCE || coll->kind == UCC_COLL_GATHER) {
+        empty.kind = UCC_COLL_FANIN;
+    }
+    ucc_plan_coll(task, &empty);
+}
+
 void ucc_plan_barrier(ucc_task_t *task, const ucc_group_t *group)
 {
     ucc_plan_coll(task, &(ucc_coll_t){.kind = UCC_COLL_BARRIER, .group = group});

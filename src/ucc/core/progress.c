@@ -3,6 +3,8 @@
 /* A context's progress. */
 #include <ucc/core/task.h>
 
+#include <ucp/api/ucpx.h>
+
 enum {
     /* MPI calls progress all the time, so with nothing running few calls go on to the worker. */
     CONTEXT_IDLE_CALLS = 16
@@ -41,4 +43,13 @@ ucc_status_t ucc_context_progress(ucc_context_h context)
     }
     ucc_context_unlock(context);
     return UCC_OK;
+}
+
+int uccx_context_is_idle(ucc_context_h context)
+{
+    ucc_context_lock(context);
+    bool is_idle =
+        ucs_list_is_empty(&context->running) && !ucpx_worker_owes_replies(context->worker);
+    ucc_context_unlock(context);
+    return is_idle;
 }

@@ -173,9 +173,8 @@ void ucc_task_start(ucc_task_t *task)
         task->arena_planned = task->arena;
     }
     if (task->ordered) {
-        task->number = team->posts++;
+        task->number = ucc_team_count_post(team, task->signature);
         task->tag = ucc_tag_make(UCC_TAG_BY_POST, task->number);
-        team->signatures[task->number % UCC_TEAM_HISTORY] = task->signature;
     }
     if (task->uses_segment) {
         ucs_list_append(&team->turns, &task->turn);

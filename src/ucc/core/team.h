@@ -102,6 +102,13 @@ static inline bool ucc_team_has_levels(const ucc_team_t *team)
     return team->leaders.size > 1 && team->leaders.size < team->all.size;
 }
 
+/* Gives the next ordered collective its number. */
+static inline uint64_t ucc_team_count_post(ucc_team_t *team, uint64_t signature)
+{
+    team->signatures[team->posts % UCC_TEAM_HISTORY] = signature;
+    return team->posts++;
+}
+
 /* Makes member->ep, if there is none. From then on, the member's death sets member->lost. */
 ucc_status_t ucc_member_connect(ucc_member_t *member);
 

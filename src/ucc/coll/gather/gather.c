@@ -9,13 +9,16 @@ enum {
 };
 
 /* Moves data between this rank and one that is nearer to the root, or further from it. */
-static void plan_transfer(ucc_task_t *task, const ucc_group_t *group, bool sends, uint32_t rank,
+static void plan_transfer(ucc_task_t *task, const ucc_coll_t *coll, bool sends, uint32_t rank,
                           char *data, size_t length)
 {
-    if (length != 0 && sends) {
-        ucc_plan_send(task, group, rank, data, length);
-    } else if (length != 0) {
-        ucc_plan_recv(task, group, rank, data, length);
+    if (length == 0 && !coll->checks_empty) {
+        return;
+    }
+    if (sends) {
+        ucc_plan_send(task, coll->group, rank, data, length);
+    } else {
+        ucc_plan_recv(task, coll->group, rank, data, length);
     }
 }
 
@@ -33,14 +36,14 @@ static void plan_linear(ucc_task_t *task, const ucc_coll_t *coll, bool gathers)
     const ucc_buffer_t *blocks = gathers ? &coll->dst : &coll->src;
 
     if (group->rank != coll->root) {
-        plan_transfer(task, group, gathers, coll->root, own->base, own->length);
+        plan_transfer(task, coll, gathers, coll->root, own->base, own->length);
         ucc_plan_wait(task);
         return;
     }
 
     for (uint32_t distance = 1; distance < group->size; distance++) {
         uint32_t rank = ucc_group_after(group, group->rank, distance);
-        plan_transfer(task, group, !gathers, rank, ucc_block(blocks, rank),
+        plan_transfer(task, coll, !gathers, rank, ucc_block(blocks, rank),
                       ucc_block_length(blocks, rank));
         if (distance % UCC_PEER_WINDOW == 0) {
             ucc_plan_wait(task);
@@ -86,7 +89,7 @@ static void plan_children(ucc_task_t *task, const ucc_coll_t *coll, const subtre
 {
     for (uint32_t i = subtree->tree.count; i-- > 0;) {
         const ucc_branch_t *child = &subtree->tree.children[i];
-        plan_transfer(task, coll->group, !gathers, child->rank,
+        plan_transfer(task, coll, !gathers, child->rank,
                       subtree->held + child->distance * subtree->block,
                       child->size * subtree->block);
     }
@@ -104,7 +107,7 @@ static void plan_parent(ucc_task_t *task, const ucc_coll_t *coll, const subtree_
         plan_move(task, gathers, subtree->held, blocks + before, length - before);
         plan_move(task, gathers, subtree->held + length - before, blocks, before);
     } else {
-        plan_transfer(task, coll->group, gathers, subtree->tree.parent, subtree->held, length);
+        plan_transfer(task, coll, gathers, subtree->tree.parent, subtree->held, length);
         ucc_plan_wait(task);
     }
 }

@@ -69,17 +69,15 @@ static UCS_F_ALWAYS_INLINE const char *once_find(once_t *once, uint32_t writer)
     ucc_rounds_t *rounds = &once->rounds;
     ucc_header_t *header = rounds_header(rounds->segment, writer, rounds->start);
 
-    if (!rounds_is_stamped(rounds, writer, header, rounds->start + STAMP_POSTED, once->in_header)) {
-        return NULL;
+    if (once->in_header == STAMP_IN_RING) {
+        return rounds_find_cell(rounds, writer, once->block);
     }
-
-    const char *slot = once->in_header == STAMP_IN_RING
-                           ? rounds_slot(rounds->segment, writer, header)
-                           : header->data;
-    return slot + rounds_cell(rounds, writer, rounds->group->rank);
+    return rounds_is_stamped(rounds, writer, header, rounds->start + STAMP_POSTED, once->in_header)
+               ? header->data + rounds_cell(rounds, writer, rounds->group->rank)
+               : NULL;
 }
 
-static inline bool once_take(ucc_task_t *task, once_t *once)
+static inline bool once_take(once_t *once, ucc_status_t *status_p)
 {
     ucc_rounds_t *rounds = &once->rounds;
     const char **sources = rounds->segment->sources;
@@ -95,35 +93,51 @@ static inline bool once_take(ucc_task_t *task, once_t *once)
     }
     if (rounds->reducer != NULL) {
         sources[rounds->group->rank] = once_src(once, rounds->group->rank);
-        ucc_task_fail(task, ucc_reduce_many(rounds->reducer, once->dst, sources,
-                                            rounds->group->size, once->block));
+        *status_p =
+            ucc_reduce_many(rounds->reducer, once->dst, sources, rounds->group->size, once->block);
     }
     return true;
 }
 
-static ucc_status_t once_run(ucc_task_t *task, ucc_step_t *super)
+/* Tells whether the step is over. */
+static inline bool once_advance(once_t *once, ucc_status_t *status_p)
+{
+    once->posted = once->posted || once_post(once);
+    if (!once->posted || (once->rounds.reads && !once_take(once, status_p))) {
+        return false;
+    }
+    rounds_end(&once->rounds);
+    return true;
+}
+
+__attribute__((flatten)) static ucc_status_t once_run(ucc_task_t *task, ucc_step_t *super)
 {
     once_t *once = ucs_container_of(super, once_t, rounds.super);
-    ucc_rounds_t *rounds = &once->rounds;
+    ucc_status_t status = UCC_OK;
 
-    once->posted &= task->resumed;
-    if (!rounds_begin(task, rounds, 1)) {
+    once->posted &= !rounds_are_fresh(task, &once->rounds);
+    if (!rounds_begin(task, &once->rounds, 1)) {
         return UCC_INPROGRESS;
     }
-    for (unsigned tries = 0;; tries++) {
-        once->posted = once->posted || once_post(once);
-        if (once->posted && (!rounds->reads || once_take(task, once))) {
-            break;
-        }
-
-        ucc_status_t status = ucc_rounds_wait(task, rounds, tries);
-        if (status != UCC_OK) {
-            return status;
-        }
+    for (unsigned tries = 0; status == UCC_OK && !once_advance(once, &status); tries++) {
+        status = ucc_rounds_wait(task, &once->rounds, tries);
     }
+    return status;
+}
 
-    rounds_end(rounds);
-    return UCC_OK;
+static inline void once_init(once_t *once, const ucc_coll_t *coll, uint8_t flow, size_t block)
+{
+    size_t stride = rounds_stride_for(block);
+    size_t length = stride * rounds_cells(coll->group, flow);
+
+    rounds_init(&once->rounds, coll, flow);
+    once->rounds.stride = stride;
+    once->rounds.slot = rounds_slot_for(length);
+    once->src = coll->src.base;
+    once->dst = coll->dst.base;
+    once->block = block;
+    once->in_header = length <= UCC_SEGMENT_INLINE ? length : STAMP_IN_RING;
+    once->posted = false;
 }
 
 void ucc_shm_plan_once(ucc_task_t *task, const ucc_coll_t *coll, uint8_t flow, size_t block)
@@ -131,16 +145,45 @@ void ucc_shm_plan_once(ucc_task_t *task, const ucc_coll_t *coll, uint8_t flow, s
     once_t *once = ucc_plan_step(task, sizeof(*once), once_run);
 
     if (ucs_likely(once != NULL)) {
-        size_t stride = rounds_stride_for(block);
-        size_t length = stride * rounds_cells(coll->group, flow);
+        task->uses_segment = true;
+        once_init(once, coll, flow, block);
+    }
+}
 
-        rounds_init(&once->rounds, task, coll, flow);
-        once->rounds.stride = stride;
-        once->rounds.slot = rounds_slot_for(length);
-        once->src = coll->src.base;
-        once->dst = coll->dst.base;
-        once->block = block;
-        once->in_header = length <= UCC_SEGMENT_INLINE ? length : STAMP_IN_RING;
-        once->posted = false;
+/* The step's address goes nowhere, so its state stays in registers. */
+static inline ucc_status_t once_try(ucc_team_t *team, const ucc_coll_t *coll, uint8_t flow,
+                                    size_t block, ucc_task_t **task_p)
+{
+    ucc_status_t status = UCC_OK;
+    once_t once = {0};
+
+    once_init(&once, coll, flow, block);
+    rounds_take(&once.rounds, 1, team->posts, coll->signature);
+    for (unsigned tries = 0; !once_advance(&once, &status); tries++) {
+        if (!rounds_spin(&once.rounds, tries)) {
+            once_t begun = once;
+            *task_p = ucc_rounds_adopt(team, &begun.rounds, sizeof(begun), once_run);
+            return UCC_INPROGRESS;
+        }
+    }
+    return status;
+}
+
+/* Each flow gets a copy, from which the tests of it are gone. */
+__attribute__((flatten)) ucc_status_t ucc_shm_try_once(ucc_team_t *team, const ucc_coll_t *coll,
+                                                       uint8_t flow, size_t block,
+                                                       ucc_task_t **task_p)
+{
+    switch (flow) {
+    case 0:
+        return once_try(team, coll, 0, block, task_p);
+    case FLOW_FROM_ROOT:
+        return once_try(team, coll, FLOW_FROM_ROOT, block, task_p);
+    case FLOW_TO_ROOT:
+        return once_try(team, coll, FLOW_TO_ROOT, block, task_p);
+    case FLOW_PERSONAL:
+        return once_try(team, coll, FLOW_PERSONAL, block, task_p);
+    default:
+        return once_try(team, coll, FLOW_FROM_ROOT | FLOW_PERSONAL, block, task_p);
     }
 }

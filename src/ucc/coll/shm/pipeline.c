@@ -251,7 +251,8 @@ void ucc_shm_plan_pipeline(ucc_task_t *task, const ucc_coll_t *coll, uint8_t flo
     pipeline_t *pipeline = ucc_plan_step(task, sizeof(*pipeline), pipeline_run);
 
     if (pipeline != NULL) {
-        rounds_init(&pipeline->rounds, task, coll, flow);
+        task->uses_segment = true;
+        rounds_init(&pipeline->rounds, coll, flow);
         pipeline->src = coll->src;
         pipeline->dst = coll->dst;
         pipeline->streams = coll->dst.length >=

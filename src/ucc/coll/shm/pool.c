@@ -132,8 +132,9 @@ void ucc_pool_join(ucc_team_t *team, const ucc_pool_claim_t *claims)
     for (uint32_t rank = 0; rank < segment->size; rank++) {
         uint32_t place = pool_place_of(pool, team, rank);
         ucc_pool_claim_t claim = claims != NULL ? claims[rank] : (ucc_pool_claim_t){0};
-        segment->parts[rank] = (ucc_segment_part_t){
-            pool_box(pool, place, claim.box % pool->box_count), pool_rings(pool, place)};
+        segment->parts[rank] =
+            (ucc_segment_part_t){pool_box(pool, place, claim.box % pool->box_count),
+                                 pool_rings(pool, place), pool_rings(pool, place)};
         segment->position = ucs_max(segment->position, claim.position);
     }
     segment->floor = segment->position;

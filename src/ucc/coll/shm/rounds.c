@@ -4,38 +4,52 @@
 #include <ucc/coll/shm/rounds.h>
 
 enum {
-    ROUNDS_SPINS = 32,    /* about a microsecond; a longer call would keep UCP from yielding */
     ROUNDS_YIELDS = 16,   /* in one call, with nothing gained */
     ROUNDS_LINGERING = 4, /* calls in vain that spin or yield; a longer wait is the caller's */
     ROUNDS_STALLS = 256   /* calls in vain, before a rank starts to watch for deaths */
 };
 
-bool ucc_rounds_raise_floor(ucc_rounds_t *rounds, uint64_t wanted)
+uint32_t ucc_segment_raise_floor(ucc_segment_t *segment, uint64_t wanted)
 {
     uint64_t lowest = UINT64_MAX;
 
-    for (uint32_t rank = 0; rank < rounds->group->size; rank++) {
-        const _Atomic uint64_t *word = &rounds_box(rounds->segment, rank)->mark;
+    for (uint32_t rank = 0; rank < segment->size; rank++) {
         /* Acquire; pairs with the release in rounds_mark(). */
-        uint64_t mark = atomic_load_explicit(word, memory_order_acquire);
-        if (rank == rounds->segment->gauged_rank) {
-            rounds->segment->gauged_mark = mark;
+        uint64_t mark =
+            atomic_load_explicit(&rounds_box(segment, rank)->mark, memory_order_acquire);
+        if (rank == segment->gauged_rank) {
+            segment->gauged_mark = mark;
         }
         if (mark < wanted) {
-            return rounds_hold_up(rounds, rank, word, wanted);
+            return rank;
         }
         lowest = mark < lowest ? mark : lowest;
     }
-    rounds->segment->floor = lowest;
-    return true;
+    segment->floor = lowest;
+    return ROUNDS_NO_RANK;
 }
 
-void ucc_rounds_measure_distance(ucc_rounds_t *rounds)
+void ucc_segment_measure_distance(ucc_segment_t *segment)
 {
-    ucc_segment_t *segment = rounds->segment;
-
     segment->gauged_mark = ucs_distance_measure(
         &segment->distance, &rounds_box(segment, segment->gauged_rank)->mark, segment->gauged_mark);
+}
+
+ucc_task_t *ucc_rounds_adopt(ucc_team_t *team, const ucc_rounds_t *rounds, size_t size,
+                             ucc_status_t (*run)(ucc_task_t *, ucc_step_t *))
+{
+    ucc_task_t *task = ucc_task_new(team);
+
+    if (task != NULL) {
+        ucc_rounds_t *copy = ucc_plan_step(task, size, run);
+        ucc_step_t super = copy->super;
+        memcpy(copy, rounds, size);
+        copy->super = super;
+        copy->adopted = true;
+        task->uses_segment = true;
+        task->signature = rounds->signature;
+    }
+    return task;
 }
 
 static bool has_come(const ucc_rounds_t *rounds)
@@ -58,11 +72,7 @@ static bool linger(const ucc_task_t *task, const ucc_rounds_t *rounds, unsigned 
                !task->context->threaded && tries < ROUNDS_YIELDS && sched_yield() == 0;
     }
     for (unsigned spin = 0; spin < ROUNDS_SPINS && !has_come(rounds); spin++) {
-#ifdef __x86_64__
-        __builtin_ia32_pause();
-#elif defined(__aarch64__)
-        __asm__ volatile("isb");
-#endif
+        rounds_pause();
     }
     return has_come(rounds);
 }

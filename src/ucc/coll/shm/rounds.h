@@ -28,6 +28,12 @@ enum {
 };
 
 #define ROUNDS_NOT_BEGUN UINT64_MAX
+#define ROUNDS_NO_RANK   UINT32_MAX
+
+enum {
+    ROUNDS_PREFETCH = 4 * UCS_CACHE_LINE,
+    ROUNDS_SPINS = 32 /* about a microsecond; a longer call would keep UCP from yielding */
+};
 
 /* The first member of such a step. */
 typedef struct {
@@ -45,6 +51,7 @@ typedef struct {
     uint64_t start;
     uint64_t signature;
     unsigned number; /* its part of a stamp */
+    bool adopted;    /* it has begun before its task */
     bool clashes;    /* `awaited` runs another collective */
     uint32_t seen;   /* the writers that the oldest round no longer waits for */
     unsigned stalls;
@@ -66,8 +73,18 @@ static inline bool ucc_shm_can_run(const ucc_task_t *task, const ucc_coll_t *col
            (coll->reducer == NULL || coll->reducer->element <= segment->max_element);
 }
 
-bool ucc_rounds_raise_floor(ucc_rounds_t *rounds, uint64_t wanted);
-void ucc_rounds_measure_distance(ucc_rounds_t *rounds);
+/* ucc_shm_try() for the two kinds of step that are one round. */
+ucc_status_t ucc_shm_try_once(ucc_team_t *team, const ucc_coll_t *coll, uint8_t flow, size_t block,
+                              ucc_task_t **task_p);
+ucc_status_t ucc_shm_try_vector(ucc_team_t *team, const ucc_coll_t *coll, ucc_task_t **task_p);
+
+/* A task whose one step is a copy of this one, which has begun. NULL if there is no memory. */
+ucc_task_t *ucc_rounds_adopt(ucc_team_t *team, const ucc_rounds_t *rounds, size_t size,
+                             ucc_status_t (*run)(ucc_task_t *, ucc_step_t *));
+
+/* Returns a rank whose mark is below `wanted`, or ROUNDS_NO_RANK. */
+uint32_t ucc_segment_raise_floor(ucc_segment_t *segment, uint64_t wanted);
+void ucc_segment_measure_distance(ucc_segment_t *segment);
 
 /*
  * Follows an attempt that was held up, the `tries`-th in a row. UCC_OK says to try again, and
@@ -94,12 +111,12 @@ static inline size_t rounds_stride_for(size_t block)
     return block < UCS_CACHE_LINE ? block : ucs_align_up(block, UCS_CACHE_LINE);
 }
 
-static inline void rounds_init(ucc_rounds_t *rounds, ucc_task_t *task, const ucc_coll_t *coll,
-                               uint8_t flow)
+static UCS_F_ALWAYS_INLINE void rounds_init(ucc_rounds_t *rounds, const ucc_coll_t *coll,
+                                            uint8_t flow)
 {
     bool is_root = coll->root == coll->group->rank;
 
-    task->uses_segment = true;
+    rounds->adopted = false;
     rounds->segment = coll->group->segment;
     rounds->group = coll->group;
     rounds->reducer = coll->reducer;
@@ -141,25 +158,57 @@ static inline size_t rounds_cell(const ucc_rounds_t *rounds, uint32_t writer, ui
 
 /* ---- Running ---- */
 
-/* Takes the next `count` rounds, once it is the task's turn. Tells whether the run has begun. */
-static inline bool rounds_begin(const ucc_task_t *task, ucc_rounds_t *rounds, size_t count)
+/* Takes the next `count` rounds, for the collective of this number and signature. */
+static UCS_F_ALWAYS_INLINE void rounds_take(ucc_rounds_t *rounds, size_t count, uint64_t number,
+                                            uint64_t signature)
 {
     ucc_segment_t *segment = rounds->segment;
 
-    if (task->resumed && rounds->start != ROUNDS_NOT_BEGUN) {
+    rounds->start = ucs_align_up(segment->position, rounds->slot);
+    rounds->signature = signature;
+    rounds->number = (number & STAMP_NUMBER_MASK) << STAMP_NUMBER_SHIFT;
+    rounds->clashes = false;
+    rounds->seen = 0;
+    rounds->stalls = 0;
+    segment->position = rounds->start + count * rounds->slot;
+}
+
+/* Whether a step is called for the first time in a run. */
+static inline bool rounds_are_fresh(const ucc_task_t *task, const ucc_rounds_t *rounds)
+{
+    return !task->resumed && !rounds->adopted;
+}
+
+/* Takes them once it is the task's turn. Tells whether the run has begun. */
+static inline bool rounds_begin(const ucc_task_t *task, ucc_rounds_t *rounds, size_t count)
+{
+    if (!rounds_are_fresh(task, rounds) && rounds->start != ROUNDS_NOT_BEGUN) {
         return true;
     }
     if (ucs_unlikely(task->team->turns.next != &task->turn)) {
         rounds->start = ROUNDS_NOT_BEGUN;
         return false;
     }
-    rounds->start = ucs_align_up(segment->position, rounds->slot);
-    rounds->signature = task->signature;
-    rounds->number = (task->number & STAMP_NUMBER_MASK) << STAMP_NUMBER_SHIFT;
-    rounds->clashes = false;
-    rounds->seen = 0;
-    rounds->stalls = 0;
-    segment->position = rounds->start + count * rounds->slot;
+    rounds_take(rounds, count, task->number, task->signature);
+    return true;
+}
+
+static inline void rounds_pause(void)
+{
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+/* Follows an attempt with no task that was held up. Tells whether to make another. */
+static UCS_F_ALWAYS_INLINE bool rounds_spin(const ucc_rounds_t *rounds, unsigned tries)
+{
+    if (tries >= ROUNDS_SPINS || rounds->clashes || rounds->segment->crowded) {
+        return false;
+    }
+    rounds_pause();
     return true;
 }
 
@@ -174,18 +223,24 @@ static inline bool rounds_hold_up(ucc_rounds_t *rounds, uint32_t rank, const _At
 
 static inline bool rounds_have_room(ucc_rounds_t *rounds, uint64_t position)
 {
-    const ucc_segment_t *segment = rounds->segment;
+    ucc_segment_t *segment = rounds->segment;
     uint64_t end = position + rounds->slot;
 
-    return ucs_likely(end <= segment->floor + segment->ring_size) ||
-           ucc_rounds_raise_floor(rounds, end - segment->ring_size);
+    if (ucs_likely(end <= segment->floor + segment->ring_size)) {
+        return true;
+    }
+
+    uint64_t wanted = end - segment->ring_size;
+    uint32_t behind = ucc_segment_raise_floor(segment, wanted);
+    return behind == ROUNDS_NO_RANK ||
+           rounds_hold_up(rounds, behind, &rounds_box(segment, behind)->mark, wanted);
 }
 
 static UCS_F_ALWAYS_INLINE void rounds_fill(ucc_rounds_t *rounds, char *cell, const char *data,
                                             size_t length)
 {
     if (ucs_distance_is_due(&rounds->segment->distance, length)) {
-        ucc_rounds_measure_distance(rounds);
+        ucc_segment_measure_distance(rounds->segment);
     }
     if (ucs_distance_streams(&rounds->segment->distance, length)) {
         ucs_copy_streaming(cell, data, length);
@@ -244,6 +299,30 @@ static inline bool rounds_is_stamped(ucc_rounds_t *rounds, uint32_t writer,
            rounds_clash(rounds, writer);
 }
 
+/*
+ * The cell that a writer has for this rank in a step of one round, or NULL. Short data is fetched
+ * along with the header and not after it, on the guess that the writer has kept its ring.
+ */
+static inline const char *rounds_find_cell(ucc_rounds_t *rounds, uint32_t writer, size_t length)
+{
+    ucc_segment_t *segment = rounds->segment;
+    const ucc_header_t *header = rounds_header(segment, writer, rounds->start);
+    size_t in_ring = rounds->start & (segment->ring_size - 1);
+    size_t cell = rounds_cell(rounds, writer, rounds->group->rank);
+    ucc_segment_part_t *part = &segment->parts[writer];
+
+    for (size_t offset = 0; offset < ucs_min(length, ROUNDS_PREFETCH); offset += UCS_CACHE_LINE) {
+        __builtin_prefetch(part->last_ring + in_ring + cell + offset);
+    }
+    if (!rounds_is_stamped(rounds, writer, header, rounds->start + STAMP_POSTED, STAMP_IN_RING)) {
+        return NULL;
+    }
+
+    const char *slot = rounds_slot(segment, writer, header);
+    part->last_ring = slot - in_ring;
+    return slot + cell;
+}
+
 /* A reader that copies takes this many writers, in the order of rounds_writer(). */
 static inline uint32_t rounds_writer_count(const ucc_rounds_t *rounds)
 {
@@ -275,7 +354,7 @@ static inline void rounds_mark(const ucc_rounds_t *rounds, uint64_t position)
         segment->floor < rounds->start) {
         segment->floor = rounds->start;
     }
-    /* Release; pairs with the acquire in ucc_rounds_raise_floor(). */
+    /* Release; pairs with the acquire in ucc_segment_raise_floor(). */
     atomic_store_explicit(&rounds_box(segment, rounds->group->rank)->mark, position,
                           memory_order_release);
 }

@@ -32,6 +32,8 @@ typedef struct {
         struct {
             uint64_t signature; /* the writer's task's */
             size_t ring_offset; /* among the writer's rings */
+            size_t longest;     /* these two are of an alltoallv's blocks; see vector.c */
+            size_t mean;
         };
     };
     _Atomic uint64_t stamp;
@@ -47,6 +49,7 @@ typedef struct {
 typedef struct {
     ucc_box_t *box;
     char *rings;
+    const char *last_ring; /* where this rank has last found its data */
 } ucc_segment_part_t;
 
 struct ucc_segment {
@@ -79,5 +82,15 @@ extern const ucc_alg_t ucc_shm_sliced;
 /* For alltoallv, gatherv and scatterv: short blocks go through the boxes, and others as messages.
  */
 extern const ucc_alg_t ucc_shm_vector;
+
+/*
+ * Runs the team's next ordered collective with no task, which takes a third of the time. The team
+ * has a segment at which no task has a turn. Other ranks may run the same collective by a plan.
+ *
+ * UCC_ERR_NOT_SUPPORTED: it is more than one round, and nothing was done.
+ * UCC_INPROGRESS: it has to wait. `*task_p` is a task to start for the rest, or NULL with no
+ * memory.
+ */
+ucc_status_t ucc_shm_try(ucc_team_t *team, const ucc_coll_t *coll, ucc_task_t **task_p);
 
 #endif

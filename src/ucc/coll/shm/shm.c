@@ -29,34 +29,46 @@ static ucc_fit_t fit_direct(const ucc_task_t *task, const ucc_coll_t *coll)
     return ucc_shm_can_run(task, coll) ? UCC_FIT_BEST : UCC_FIT_NONE;
 }
 
-static void plan_direct(ucc_task_t *task, const ucc_coll_t *coll)
+/* Every rank has this one of the two buffers. */
+static inline const ucc_buffer_t *blocks_of(const ucc_coll_t *coll)
 {
-    /* Every rank has this one of the two buffers. */
     bool by_dst = coll->kind == UCC_COLL_ALLGATHER || coll->kind == UCC_COLL_ALLGATHERV ||
                   coll->kind == UCC_COLL_SCATTER;
-    const ucc_buffer_t *blocks = by_dst ? &coll->dst : &coll->src;
-    uint8_t flow = flows[coll->kind];
-    size_t length = rounds_stride_for(blocks->block) * rounds_cells(coll->group, flow);
 
-    if (length <= coll->group->segment->usual_slot && blocks->spans == NULL) {
-        ucc_shm_plan_once(task, coll, flow, blocks->block);
+    return by_dst ? &coll->dst : &coll->src;
+}
+
+static inline bool is_one_round(const ucc_coll_t *coll)
+{
+    const ucc_buffer_t *blocks = blocks_of(coll);
+    size_t length = rounds_stride_for(blocks->block) * rounds_cells(coll->group, flows[coll->kind]);
+
+    return length <= coll->group->segment->usual_slot && blocks->spans == NULL;
+}
+
+static void plan_direct(ucc_task_t *task, const ucc_coll_t *coll)
+{
+    if (is_one_round(coll)) {
+        ucc_shm_plan_once(task, coll, flows[coll->kind], blocks_of(coll)->block);
     } else {
-        ucc_shm_plan_pipeline(task, coll, flow, blocks->block);
+        ucc_shm_plan_pipeline(task, coll, flows[coll->kind], blocks_of(coll)->block);
     }
 }
 
 const ucc_alg_t ucc_shm = {"shm", fit_direct, plan_direct};
 
+static inline bool slicing_pays(const ucc_coll_t *coll)
+{
+    if (coll->group->size == 2) {
+        return coll->kind == UCC_COLL_ALLREDUCE && coll->size >= SLICED_PAIR_FROM;
+    }
+    return coll->size * (coll->group->size - 2) >
+           (coll->group->segment->crowded ? SLICED_SAVING_CROWDED : SLICED_SAVING);
+}
+
 static ucc_fit_t fit_sliced(const ucc_task_t *task, const ucc_coll_t *coll)
 {
-    if (!ucc_shm_can_run(task, coll)) {
-        return UCC_FIT_NONE;
-    }
-    if (coll->group->size == 2) {
-        return ucc_fit_best_if(coll->kind == UCC_COLL_ALLREDUCE && coll->size >= SLICED_PAIR_FROM);
-    }
-    return ucc_fit_best_if(coll->size * (coll->group->size - 2) >
-                           (coll->group->segment->crowded ? SLICED_SAVING_CROWDED : SLICED_SAVING));
+    return ucc_shm_can_run(task, coll) ? ucc_fit_best_if(slicing_pays(coll)) : UCC_FIT_NONE;
 }
 
 static void plan_sliced(ucc_task_t *task, const ucc_coll_t *coll)
@@ -72,3 +84,17 @@ static void plan_sliced(ucc_task_t *task, const ucc_coll_t *coll)
 }
 
 const ucc_alg_t ucc_shm_sliced = {"shm_sliced", fit_sliced, plan_sliced};
+
+ucc_status_t ucc_shm_try(ucc_team_t *team, const ucc_coll_t *coll, ucc_task_t **task_p)
+{
+    if (coll->kind == UCC_COLL_ALLTOALLV || coll->kind == UCC_COLL_GATHERV ||
+        coll->kind == UCC_COLL_SCATTERV) {
+        return ucc_shm_try_vector(team, coll, task_p);
+    }
+    if (!is_one_round(coll) ||
+        ((coll->kind == UCC_COLL_ALLREDUCE || coll->kind == UCC_COLL_REDUCE) &&
+         slicing_pays(coll))) {
+        return UCC_ERR_NOT_SUPPORTED;
+    }
+    return ucc_shm_try_once(team, coll, flows[coll->kind], blocks_of(coll)->block, task_p);
+}

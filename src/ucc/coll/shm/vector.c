@@ -6,6 +6,10 @@
  * All ranks go through one round of a fixed size. A writer's cell for a reader holds the block's
  * length, and the block too if that fits. Longer blocks follow as messages. A writer that has only
  * one reader puts the shortest blocks in the header.
+ *
+ * In an alltoallv every rank also learns how long the others' blocks are. If all ranks have long
+ * ones, of much the same length, those go through the pipeline instead. Its rounds each take a
+ * piece of every block, so they would be wasted on sparse data.
  */
 #include <ucc/coll/algs.h>
 #include <ucc/coll/shm/rounds.h>
@@ -28,7 +32,17 @@ typedef struct {
     ucc_buffer_t dst;
     bool has_one_cell;
     bool posted;
+    /* Of the writers that have been seen. */
+    size_t longest;
+    size_t least_mean;
 } vector_t;
+
+/* The step that follows, where this rank has long blocks. */
+typedef struct {
+    ucc_step_t super;
+    const vector_t *vector;
+    ucc_coll_t coll; /* with the short blocks left out */
+} remainder_t;
 
 static size_t capacity_of(const vector_t *vector)
 {
@@ -46,6 +60,12 @@ static size_t length_in_header(const vector_t *vector, size_t length)
     return vector->has_one_cell && length <= UCC_SEGMENT_INLINE ? length : STAMP_IN_RING;
 }
 
+static void vector_note_load(vector_t *vector, size_t longest, size_t mean)
+{
+    vector->longest = ucs_max(vector->longest, longest);
+    vector->least_mean = ucs_min(vector->least_mean, mean);
+}
+
 static bool vector_post(vector_t *vector)
 {
     ucc_rounds_t *rounds = &vector->rounds;
@@ -59,18 +79,27 @@ static bool vector_post(vector_t *vector)
     if (length_in_header(vector, block.length) != STAMP_IN_RING) {
         ucs_copy(header->data, block.base, block.length);
         rounds_stamp(rounds, header, rounds->start + STAMP_POSTED, block.length);
+        vector_note_load(vector, 0, 0);
         return true;
     }
 
     char *slot = rounds_open_slot(rounds, rounds->start);
+    size_t long_bytes = 0;
     for (uint32_t i = 0; i < rounds_cells(group, rounds->flow); i++) {
         cell_t *cell = (cell_t *)(slot + i * rounds->stride);
         block = block_of(&vector->src, ucc_group_after(group, group->rank, i + 1));
         cell->length = block.length;
         if (block.length <= capacity_of(vector)) {
             rounds_fill(rounds, cell->data, block.base, block.length);
+        } else {
+            long_bytes += block.length;
         }
     }
+
+    size_t mean = long_bytes != 0 ? long_bytes / rounds_cells(group, rounds->flow) : 0;
+    vector_note_load(vector, vector->src.block, mean);
+    header->longest = vector->src.block;
+    header->mean = mean;
     rounds_post_slot(rounds, header, rounds->start, slot);
     return true;
 }
@@ -82,22 +111,28 @@ static bool vector_take(vector_t *vector, uint32_t writer)
     ucc_buffer_t block = block_of(&vector->dst, writer);
     size_t in_header = length_in_header(vector, block.length);
 
-    if (!rounds_is_stamped(rounds, writer, header, rounds->start + STAMP_POSTED, in_header)) {
-        return false;
-    }
     if (in_header != STAMP_IN_RING) {
+        if (!rounds_is_stamped(rounds, writer, header, rounds->start + STAMP_POSTED, in_header)) {
+            return false;
+        }
         ucs_copy(block.base, header->data, block.length);
+        vector_note_load(vector, 0, 0);
         return true;
     }
 
-    const cell_t *cell = (const cell_t *)(rounds_slot(rounds->segment, writer, header) +
-                                          rounds_cell(rounds, writer, rounds->group->rank));
+    bool fits = block.length <= capacity_of(vector);
+    const cell_t *cell =
+        (const cell_t *)rounds_find_cell(rounds, writer, sizeof(*cell) + (fits ? block.length : 0));
+    if (cell == NULL) {
+        return false;
+    }
     if (cell->length != block.length) {
         return rounds_clash(rounds, writer);
     }
-    if (block.length <= capacity_of(vector)) {
+    if (fits) {
         ucs_copy(block.base, cell->data, block.length);
     }
+    vector_note_load(vector, header->longest, header->mean);
     return true;
 }
 
@@ -106,6 +141,8 @@ static bool vector_advance(vector_t *vector)
     ucc_rounds_t *rounds = &vector->rounds;
 
     if (!vector->posted) {
+        vector->longest = 0;
+        vector->least_mean = SIZE_MAX;
         if (rounds->writes && !vector_post(vector)) {
             return false;
         }
@@ -122,6 +159,7 @@ static bool vector_advance(vector_t *vector)
             return false;
         }
     }
+    rounds_end(rounds);
     return true;
 }
 
@@ -129,7 +167,7 @@ static ucc_status_t vector_run(ucc_task_t *task, ucc_step_t *super)
 {
     vector_t *vector = ucs_container_of(super, vector_t, rounds.super);
 
-    vector->posted &= task->resumed;
+    vector->posted &= !rounds_are_fresh(task, &vector->rounds);
     if (!rounds_begin(task, &vector->rounds, 1)) {
         return UCC_INPROGRESS;
     }
@@ -139,7 +177,6 @@ static ucc_status_t vector_run(ucc_task_t *task, ucc_step_t *super)
             return status;
         }
     }
-    rounds_end(&vector->rounds);
     return UCC_OK;
 }
 
@@ -162,34 +199,95 @@ static void keep_long_blocks(ucc_task_t *task, ucc_buffer_t *buffer, uint32_t ra
     }
 }
 
-static void plan_vector(ucc_task_t *task, const ucc_coll_t *coll)
+static uint8_t flow_of(ucc_coll_kind_t kind)
 {
-    bool gathers = coll->kind == UCC_COLL_GATHERV;
-    bool scatters = coll->kind == UCC_COLL_SCATTERV;
-    uint8_t flow = gathers ? FLOW_TO_ROOT : FLOW_PERSONAL | (scatters ? FLOW_FROM_ROOT : 0);
-    size_t cells = rounds_cells(coll->group, flow);
-    size_t wanted = rounds_slot_for(ucs_max(VECTOR_SLOT, cells * VECTOR_LEAST_CELL));
-    vector_t *vector = ucc_plan_step(task, sizeof(*vector), vector_run);
-    if (vector == NULL) {
-        return;
-    }
+    return kind == UCC_COLL_GATHERV
+               ? FLOW_TO_ROOT
+               : FLOW_PERSONAL | (kind == UCC_COLL_SCATTERV ? FLOW_FROM_ROOT : 0);
+}
 
-    rounds_init(&vector->rounds, task, coll, flow);
+/* Tells whether the round moves all of this rank's blocks. */
+static bool vector_init(vector_t *vector, const ucc_coll_t *coll, uint8_t flow)
+{
+    uint32_t cells = rounds_cells(coll->group, flow);
+    size_t wanted = rounds_slot_for(ucs_max(VECTOR_SLOT, cells * VECTOR_LEAST_CELL));
+
+    rounds_init(&vector->rounds, coll, flow);
     vector->rounds.slot = ucs_min(wanted, coll->group->segment->ring_size / 2);
-    vector->rounds.stride = vector->rounds.slot / cells & ~(size_t)(UCS_CACHE_LINE - 1);
+    vector->rounds.stride = (uint32_t)vector->rounds.slot / cells & ~(size_t)(UCS_CACHE_LINE - 1);
     vector->src = coll->src;
     vector->dst = coll->dst;
     vector->has_one_cell = cells == 1;
     vector->posted = false;
+    return ucs_max(coll->src.block, coll->dst.block) <= capacity_of(vector);
+}
 
-    if (ucs_max(coll->src.block, coll->dst.block) > capacity_of(vector)) {
-        const ucc_alg_t *alg = gathers    ? &ucc_gather_linear
-                               : scatters ? &ucc_scatter_linear
-                                          : &ucc_alltoall_pairwise;
-        ucc_coll_t rest = *coll;
-        keep_long_blocks(task, &rest.src, coll->group->size, capacity_of(vector));
-        keep_long_blocks(task, &rest.dst, coll->group->size, capacity_of(vector));
-        alg->plan(task, &rest);
+/* A rank with no long blocks has no such step, but then no rank chooses the pipeline. */
+static ucc_status_t remainder_run(ucc_task_t *task, ucc_step_t *super)
+{
+    const remainder_t *step = ucs_derived_of(super, remainder_t);
+    const vector_t *vector = step->vector;
+
+    if (step->coll.kind == UCC_COLL_GATHERV) {
+        ucc_gather_linear.plan(task, &step->coll);
+    } else if (step->coll.kind == UCC_COLL_SCATTERV) {
+        ucc_scatter_linear.plan(task, &step->coll);
+    } else if (vector->least_mean > vector->longest / 2) {
+        ucc_shm_plan_pipeline(task, &step->coll, FLOW_PERSONAL, vector->longest);
+    } else {
+        ucc_alltoall_pairwise.plan(task, &step->coll);
+    }
+    return UCC_OK;
+}
+
+static void plan_vector(ucc_task_t *task, const ucc_coll_t *coll)
+{
+    vector_t *vector = ucc_plan_step(task, sizeof(*vector), vector_run);
+
+    task->uses_segment = true;
+    if (vector == NULL || vector_init(vector, coll, flow_of(coll->kind))) {
+        return;
+    }
+
+    remainder_t *step = ucc_plan_step(task, sizeof(*step), remainder_run);
+    if (step != NULL) {
+        step->vector = vector;
+        step->coll = *coll;
+        step->coll.checks_empty = false;
+        keep_long_blocks(task, &step->coll.src, coll->group->size, capacity_of(vector));
+        keep_long_blocks(task, &step->coll.dst, coll->group->size, capacity_of(vector));
+    }
+}
+
+static ucc_status_t vector_try(ucc_team_t *team, const ucc_coll_t *coll, uint8_t flow,
+                               ucc_task_t **task_p)
+{
+    vector_t vector = {0};
+
+    if (!vector_init(&vector, coll, flow)) {
+        return UCC_ERR_NOT_SUPPORTED;
+    }
+    rounds_take(&vector.rounds, 1, team->posts, coll->signature);
+    for (unsigned tries = 0; !vector_advance(&vector); tries++) {
+        if (!rounds_spin(&vector.rounds, tries)) {
+            vector_t begun = vector;
+            *task_p = ucc_rounds_adopt(team, &begun.rounds, sizeof(begun), vector_run);
+            return UCC_INPROGRESS;
+        }
+    }
+    return UCC_OK;
+}
+
+__attribute__((flatten)) ucc_status_t ucc_shm_try_vector(ucc_team_t *team, const ucc_coll_t *coll,
+                                                         ucc_task_t **task_p)
+{
+    switch (coll->kind) {
+    case UCC_COLL_GATHERV:
+        return vector_try(team, coll, flow_of(UCC_COLL_GATHERV), task_p);
+    case UCC_COLL_SCATTERV:
+        return vector_try(team, coll, flow_of(UCC_COLL_SCATTERV), task_p);
+    default:
+        return vector_try(team, coll, flow_of(UCC_COLL_ALLTOALLV), task_p);
     }
 }
 
