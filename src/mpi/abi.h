@@ -118,6 +118,7 @@ typedef struct {
     /* These may be NULL. The first runs before the MPI starts, and the second after. */
     void (*prepare)(bool for_session);
     const char *(*find_obstacle)(void); /* a reason to leave collectives to the MPI, or NULL */
+    int (*progress)(void);              /* the MPI's own, if it exports that */
     /*
      * Has the MPI's progress call mpi_requests_progress() for as long as that has work, and ends
      * this for good. The first is NULL if the MPI has no way to.

@@ -29,7 +29,7 @@ typedef struct {
 enum {
     DECLINED = -1, /* in place of an MPI error: the call is the MPI's */
     /* A rank that is always the last to come never waits, but its messages have to move too. */
-    PROGRESS_PERIOD = 32
+    PROGRESS_PERIOD = 64
 };
 
 typedef struct {
@@ -135,6 +135,17 @@ static size_t common_bytes(const call_t *call)
         return 0;
     }
     return mpi_buffer_bytes(either) / (either->args.shape == MPI_SHAPE_EACH ? call->comm->size : 1);
+}
+
+static bool find_team(call_t *call)
+{
+    const mpi_form_t *form = call->form;
+    size_t bytes = common_bytes(call);
+    bool synchronises =
+        form->type == UCC_COLL_TYPE_BARRIER || (bytes != 0 && !(form->flags & MPI_FORM_ROOTED));
+
+    call->comm = mpi_comm_earn_team(call->comm, bytes, synchronises);
+    return call->comm != NULL;
 }
 
 /* ---- Running it ---- */
@@ -259,8 +270,7 @@ static int call_take(const mpi_form_t *form, bool wide, mpi_link_t *link, const 
     if (call.comm != NULL) {
         read_arguments(&call, wide, args);
         choose_sides(&call);
-        if (call_check(&call) &&
-            (call.comm->team != NULL || mpi_comm_earn_team(call.comm, common_bytes(&call)))) {
+        if (call_check(&call) && (call.comm->team != NULL || find_team(&call))) {
             error = call_run_and_free(&call);
         }
     }

@@ -20,13 +20,6 @@ static int keyval;
 mpi_comm_t mpi_world;
 static mpi_comm_t left_with_mpi = {.with_mpi = true};
 
-int mpi_attr_copy_nothing(mpi_handle_t comm, int key, void *extra, void *value, void *copy,
-                          int *copied)
-{
-    *copied = 0;
-    return MPI_SUCCESS;
-}
-
 int mpi_error_of(ucc_status_t status)
 {
     const mpi_abi_t *abi = &mpi_library.abi;
@@ -36,8 +29,10 @@ int mpi_error_of(ucc_status_t status)
                                            : abi->err_other;
 }
 
-int mpi_comm_raise(const mpi_comm_t *comm, ucc_status_t status)
+int mpi_comm_raise(mpi_comm_t *comm, ucc_status_t status)
 {
+    /* All ranks fail in such a collective, and other duplicates need not suffer for it. */
+    comm->with_mpi |= comm->is_common;
     if (comm->handle != 0) {
         pmpi.Comm_call_errhandler(comm->handle, mpi_error_of(status));
     }
@@ -52,14 +47,54 @@ void mpi_comm_release(mpi_comm_t *comm)
     if (comm->team != NULL && mpi_layer.active) {
         ucc_team_destroy(comm->team);
     }
+    if (comm->duplicates != NULL) {
+        mpi_comm_release(comm->duplicates);
+    }
     free(comm);
+}
+
+static mpi_comm_t *comm_new_like(const mpi_comm_t *model)
+{
+    mpi_comm_t *comm = malloc(sizeof(*comm));
+
+    if (comm != NULL) {
+        *comm = (mpi_comm_t){.size = model->size, .rank = model->rank, .references = 1};
+    }
+    return comm;
+}
+
+/* The duplicate's handle is not known until its first collective. */
+static int comm_copy(mpi_handle_t handle, int key, void *extra, void *value, void *copy_p,
+                     int *copied)
+{
+    mpi_comm_t *original = value;
+
+    *copied = 0;
+    if (!mpi_layer.active || mpi_layer.threaded || original->with_mpi) {
+        return MPI_SUCCESS;
+    }
+    if (original->duplicates == NULL) {
+        original->duplicates = comm_new_like(original);
+    }
+
+    mpi_comm_t *copy = original->duplicates != NULL ? comm_new_like(original) : NULL;
+    if (copy == NULL) {
+        return mpi_library.abi.err_no_mem;
+    }
+    original->duplicates->is_common = true;
+    copy->is_duplicate = true;
+    copy->duplicates = original->duplicates;
+    copy->duplicates->references++;
+    *(mpi_comm_t **)copy_p = copy;
+    *copied = 1;
+    return MPI_SUCCESS;
 }
 
 static int comm_delete(mpi_handle_t handle, int key, void *value, void *extra)
 {
     mpi_comm_t *comm = value;
 
-    if (comm != &left_with_mpi) {
+    if (comm != &left_with_mpi && comm != &mpi_world) {
         comm->handle = 0;
         mpi_comm_release(comm);
     }
@@ -82,16 +117,19 @@ void mpi_comms_init(void)
 {
     int size;
 
-    pmpi.Comm_create_keyval(mpi_attr_copy_nothing, comm_delete, &keyval, NULL);
+    pmpi.Comm_create_keyval(comm_copy, comm_delete, &keyval, NULL);
     pmpi.Comm_size(mpi_library.abi.comm_world, &size);
     comm_init(&mpi_world, mpi_library.abi.comm_world, size);
     /* It lives as long as the job, and later teams share its team's memory. */
     mpi_world.credit = TEAM_PRICE;
+    pmpi.Comm_set_attr(mpi_world.handle, keyval, &mpi_world);
 }
 
 void mpi_comms_cleanup(void)
 {
-    mpi_world.team = NULL;
+    if (mpi_world.duplicates != NULL) {
+        mpi_comm_release(mpi_world.duplicates);
+    }
 }
 
 static UCS_F_NOINLINE mpi_comm_t *comm_attach(mpi_handle_t handle)
@@ -125,7 +163,13 @@ mpi_comm_t *mpi_comm_look_up(mpi_handle_t handle)
         pmpi.Comm_get_attr(handle, keyval, &comm, &found) != MPI_SUCCESS) {
         return &left_with_mpi;
     }
-    return found ? comm : comm_attach(handle);
+    if (!found) {
+        return comm_attach(handle);
+    }
+    if (comm->handle == 0 && comm->is_duplicate) {
+        comm->handle = handle;
+    }
+    return comm;
 }
 
 /* ---- Making a team ---- */
@@ -222,7 +266,7 @@ static bool team_create(mpi_comm_t *comm)
     return false;
 }
 
-bool mpi_comm_earn_team(mpi_comm_t *comm, size_t bytes)
+static bool earn(mpi_comm_t *comm, size_t bytes)
 {
     comm->credit += 1 + (unsigned)ucs_min(bytes / CREDIT_BYTES, TEAM_PRICE);
     if (comm->credit < TEAM_PRICE) {
@@ -240,4 +284,18 @@ bool mpi_comm_earn_team(mpi_comm_t *comm, size_t bytes)
         }
     }
     return !comm->with_mpi;
+}
+
+mpi_comm_t *mpi_comm_earn_team(mpi_comm_t *comm, size_t bytes, bool synchronises)
+{
+    mpi_comm_t *common = comm->duplicates;
+
+    if (earn(comm, bytes)) {
+        return comm;
+    }
+    if (!synchronises || !comm->is_duplicate || common->with_mpi) {
+        return NULL;
+    }
+    common->handle = comm->handle;
+    return common->team != NULL || earn(common, bytes) ? common : NULL;
 }

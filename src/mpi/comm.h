@@ -5,21 +5,28 @@
  *
  * A team costs as much to make as some dozens of small collectives, so a communicator has to earn
  * it. All members see the same calls and sizes, and so make the team in the same call.
+ *
+ * Libraries make duplicates that end too soon for that. So all the duplicates that descend from one
+ * communicator earn a common team as well, for the collectives in which every rank waits for every
+ * other. Without threads, ranks cannot call those in different orders and ever end them.
  */
 #ifndef MPI_COMM_H
 #define MPI_COMM_H
 
 #include <mpi/layer.h>
 
-typedef struct {
+typedef struct mpi_comm {
     mpi_handle_t handle; /* 0 once the program has freed it */
     ucc_team_h team;     /* NULL until it is earned */
-    bool with_mpi;       /* it will never have one */
-    unsigned credit;     /* towards it */
-    unsigned calls;      /* on it */
-    unsigned references; /* of the communicator, and of its unfinished requests */
     uint32_t size;
     uint32_t rank;
+    bool with_mpi; /* it will never have a team */
+    bool is_duplicate;
+    bool is_common; /* it stands for the duplicates, and has the handle of the one in use */
+    unsigned credit;
+    unsigned calls;
+    unsigned references;         /* of the communicator, and of its unfinished requests */
+    struct mpi_comm *duplicates; /* what they have in common, or NULL; each holds a reference */
 } mpi_comm_t;
 
 void mpi_comms_init(void);
@@ -40,23 +47,19 @@ static inline mpi_comm_t *mpi_comm_find(mpi_handle_t handle)
 }
 
 /*
- * Counts a collective on a communicator that has no team, and makes one if it is due. `bytes` must
- * be alike on all ranks. Tells whether there is a team now.
+ * Counts a collective on a communicator that has no team, and makes one if it is due. Returns the
+ * holder of the team that it can run on, or NULL. The last two must be alike on all ranks.
  */
-bool mpi_comm_earn_team(mpi_comm_t *comm, size_t bytes);
+mpi_comm_t *mpi_comm_earn_team(mpi_comm_t *comm, size_t bytes, bool synchronises);
 
 /* The MPI error for a failure of libucc's. The second also calls the error handler. */
 int mpi_error_of(ucc_status_t status);
-int mpi_comm_raise(const mpi_comm_t *comm, ucc_status_t status);
+int mpi_comm_raise(mpi_comm_t *comm, ucc_status_t status);
 
 /* Drops a reference. The last one destroys the team. */
 void mpi_comm_release(mpi_comm_t *comm);
 
 /* Whether all the group's processes belong to this job. */
 bool mpi_group_is_within_job(mpi_handle_t group);
-
-/* An attribute's copy callback. */
-int mpi_attr_copy_nothing(mpi_handle_t comm, int key, void *extra, void *value, void *copy,
-                          int *copied);
 
 #endif

@@ -39,6 +39,13 @@ static const char *find_obstacle(void)
     return mpi_library.abi.find_obstacle != NULL ? mpi_library.abi.find_obstacle() : NULL;
 }
 
+static int copy_nothing(mpi_handle_t comm, int key, void *extra, void *value, void *copy,
+                        int *copied)
+{
+    *copied = 0;
+    return MPI_SUCCESS;
+}
+
 /* MPI_Finalize deletes the attributes of MPI_COMM_SELF first of all, and the oldest one last. */
 static int layer_stop(mpi_handle_t comm, int key, void *value, void *extra)
 {
@@ -104,7 +111,7 @@ static void layer_start(void)
         pmpi.Comm_set_errhandler(comms[i], handlers[i]);
         pmpi.Errhandler_free(&handlers[i]);
     }
-    pmpi.Comm_create_keyval(mpi_attr_copy_nothing, layer_stop, &key, NULL);
+    pmpi.Comm_create_keyval(copy_nothing, layer_stop, &key, NULL);
     pmpi.Comm_set_attr(mpi_library.abi.comm_self, key, NULL);
 }
 

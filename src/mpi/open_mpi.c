@@ -147,7 +147,8 @@ bool mpi_abi_open_mpi(mpi_abi_t *abi, void *library, const char *version)
                        .private_tag = -5,
                        .checks_arguments = find_object(library, "ompi_mpi_param_check"),
                        .prepare = is_5 ? prepare_version_5 : NULL,
-                       .find_obstacle = find_obstacle};
+                       .find_obstacle = find_obstacle,
+                       .progress = dlsym(library, "opal_progress")};
     progress_register = dlsym(library, "opal_progress_register");
     progress_unregister = dlsym(library, "opal_progress_unregister");
     if (progress_register != NULL && progress_unregister != NULL) {

@@ -3,8 +3,9 @@
 /*
  * Keeping the MPI's progress going while a rank waits for libucc, and the other way round.
  *
- * MPI has no call for progress alone. Testing a request that never completes comes closest: unlike
- * a probe, it runs every part of the MPI, and costs the same whatever messages wait.
+ * The standard has no call for progress alone. Testing a request that never completes comes
+ * closest: unlike a probe, it runs every part of the MPI, and costs the same whatever messages
+ * wait.
  */
 #include <mpi/layer.h>
 
@@ -50,7 +51,9 @@ void mpi_progress(void *unused)
 {
     int done;
 
-    if (!mpi_layer.threaded) {
+    if (mpi_library.abi.progress != NULL) {
+        mpi_library.abi.progress();
+    } else if (!mpi_layer.threaded) {
         pmpi.Test(&endless, &done, mpi_library.abi.status_ignore);
     } else if (!atomic_flag_test_and_set_explicit(&testing, memory_order_acquire)) {
         pmpi.Test(&endless, &done, mpi_library.abi.status_ignore);

@@ -335,13 +335,7 @@ static inline ucc_status_t read_call(ucc_task_t *task, ucc_call_t *call, ucc_col
     ucc_coll_t *coll = &call->coll;
     ucc_status_t status = UCC_OK;
 
-    coll->kind = kind;
-    coll->root = 0;
-    coll->group = &task->team->all;
-    coll->size = 0;
-    coll->src = ucc_buffer_whole(NULL, 0);
-    coll->dst = ucc_buffer_whole(NULL, 0);
-    coll->reducer = NULL;
+    ucc_coll_init(coll, kind, &task->team->all);
     coll->checks_empty = task->flags & UCCX_COLL_ARGS_FLAG_CHECK_EMPTY;
     call->empty = false;
     task->averages = false;

@@ -155,7 +155,8 @@ static UCS_F_ALWAYS_INLINE bool ucc_ordinary_read(const ucc_team_t *team,
         return false;
     }
 
-    *coll = (ucc_coll_t){.kind = kind, .root = (uint32_t)root, .group = group};
+    ucc_coll_init(coll, kind, group);
+    coll->root = (uint32_t)root;
     switch (kind) {
     case UCC_COLL_BARRIER:
         return true;

@@ -8,7 +8,12 @@
 
 #include <ucs/sys/clock.h>
 
-#include <stdlib.h>
+enum {
+    RUN_SHORT_PASSES = 32,
+    RUN_IDLES_PER_LOOK = 4, /* at the clock */
+    RUN_WHILE_NS = 1000,
+    RUN_YIELDED_NS = 1000 /* a longer call of the caller's progress has yielded by itself */
+};
 
 /* For the news of a failure to leave, which may take new connections. */
 #define RUN_FAILURE_SECONDS 0.1
@@ -25,16 +30,53 @@ static void run_idle(const idle_t *idle)
     }
 }
 
+/* Where ranks take turns on cores, those that this one waits for need the core. */
+static void run_idle_and_yield(const idle_t *idle)
+{
+    uint64_t before = ucs_clock_rough_ns();
+
+    run_idle(idle);
+    if (ucs_clock_rough_ns() - before < RUN_YIELDED_NS) {
+        sched_yield();
+    }
+}
+
+static void run_idle_for_a_while(const idle_t *idle)
+{
+    uint64_t start = ucs_clock_rough_ns();
+
+    do {
+        for (unsigned i = 0; i < RUN_IDLES_PER_LOOK; i++) {
+            run_idle(idle);
+        }
+    } while (ucs_clock_rough_ns() - start < RUN_WHILE_NS);
+}
+
+/*
+ * Most waits end within a few passes. In a longer one the other ranks are at other work, which may
+ * need the caller's progress here: that then gets most of the time, and UCP does the yielding.
+ */
 static ucc_status_t run_wait(ucc_coll_req_h request, const ucc_team_t *team, const idle_t *idle)
 {
+    ucc_context_t *context = team->context;
+    unsigned quiet_passes = 0;
+    unsigned moves = 0;
     ucc_status_t status;
 
     while ((status = ucc_collective_test(request)) == UCC_INPROGRESS) {
-        run_idle(idle);
-        if (team->crowded && getenv("Y")) {
-            sched_yield();
+        bool is_long = quiet_passes >= RUN_SHORT_PASSES;
+        if (team->crowded && !is_long) {
+            run_idle_and_yield(idle);
+        } else if (!team->crowded && is_long) {
+            run_idle_for_a_while(idle);
+        } else {
+            run_idle(idle);
         }
-        ucc_context_progress(team->context);
+        ucc_context_progress(context);
+
+        unsigned before = moves;
+        moves = __atomic_load_n(&context->moves, __ATOMIC_RELAXED);
+        quiet_passes = moves != before ? 0 : quiet_passes + !is_long;
     }
     return status;
 }

@@ -135,8 +135,22 @@ static inline ucc_buffer_t ucc_buffer_scratch(ucc_task_t *task, size_t length)
     return ucc_buffer_whole(ucc_task_alloc(task, length), length);
 }
 
+/* One by one, since clearing the whole struct shows in the time of a small collective. */
+static UCS_F_ALWAYS_INLINE void ucc_coll_init(ucc_coll_t *coll, ucc_coll_kind_t kind,
+                                              const ucc_group_t *group)
+{
+    coll->kind = kind;
+    coll->root = 0;
+    coll->group = group;
+    coll->size = 0;
+    coll->src = ucc_buffer_whole(NULL, 0);
+    coll->dst = ucc_buffer_whole(NULL, 0);
+    coll->reducer = NULL;
+    coll->checks_empty = false;
+}
+
 /* Sets the signature, of what all ranks must give alike. */
-static inline void ucc_coll_sign(ucc_coll_t *coll)
+static UCS_F_ALWAYS_INLINE void ucc_coll_sign(ucc_coll_t *coll)
 {
     const ucc_span_t *spans = coll->kind == UCC_COLL_ALLGATHERV        ? coll->dst.spans
                               : coll->kind == UCC_COLL_REDUCE_SCATTERV ? coll->src.spans

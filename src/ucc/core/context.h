@@ -49,6 +49,7 @@ struct ucc_context {
     ucc_trace_t trace;
     unsigned idle_calls;
     unsigned stalled_calls;
+    unsigned moves;     /* see ucc_context_note_move() */
     ucs_list_t running; /* tasks, in the order of posting */
     ucs_pool_t tasks;
     struct ucc_chunk *spare; /* scratch memory that the next task can use */
@@ -78,6 +79,12 @@ struct ucc_context {
     uint64_t posts[UCC_COLL_KINDS][UCC_MAX_ALGS + 1];
     pthread_mutex_t lock; /* recursive, since callbacks call back in */
 };
+
+/* Shows a waiting thread, which does not hold the lock, that data is moving. */
+static inline void ucc_context_note_move(ucc_context_t *context)
+{
+    __atomic_store_n(&context->moves, context->moves + 1, __ATOMIC_RELAXED);
+}
 
 static inline void ucc_context_lock(ucc_context_t *context)
 {

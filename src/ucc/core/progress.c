@@ -22,6 +22,7 @@ static void context_progress(ucc_context_t *context)
         ucc_tasks_supervise(context);
     } else {
         context->idle_calls = CONTEXT_IDLE_CALLS - 1;
+        ucc_context_note_move(context);
         ucc_tasks_resume(context);
     }
 }

@@ -65,6 +65,8 @@ typedef struct {
     uint64_t ticked_at;
     unsigned busy_rounds;
     unsigned keen_rounds; /* left */
+    uint64_t looked_at;   /* at the clock, last */
+    uint64_t looked_round;
     /* How many connections get their data through a watch. With any, the set is asked often. */
     unsigned data_watches;
     uint64_t round; /* counts the calls of progress */
@@ -151,6 +153,9 @@ enum {
     /* Idle ones after work, with no look at the clock: an answer is likely, and a look delays it.
      */
     UCT_WORKER_KEEN_ROUNDS = 32,
+    /* A look is half the cost of an idle progress, so a loop as tight as this skips some. */
+    UCT_WORKER_TIGHT_NS = 200,
+    UCT_WORKER_TIGHT_ROUNDS = 7,
     UCT_WORKER_DATA_WATCH_NS = 2 * UCS_NS_PER_US,
     UCT_WORKER_QUIET_WATCH_NS = 100 * UCS_NS_PER_US
 };
@@ -180,6 +185,13 @@ static UCS_F_ALWAYS_INLINE unsigned uct_base_worker_progress(uct_base_worker_t *
     }
 
     *now = ucs_clock_rough_ns();
+    if (count == 0 &&
+        *now - worker->looked_at < (worker->round - worker->looked_round) * UCT_WORKER_TIGHT_NS) {
+        worker->keen_rounds = UCT_WORKER_TIGHT_ROUNDS;
+    }
+    worker->looked_at = *now;
+    worker->looked_round = worker->round;
+
     uint64_t interval = worker->data_watches ? UCT_WORKER_DATA_WATCH_NS : UCT_WORKER_QUIET_WATCH_NS;
     if (ucs_unlikely(*now - worker->watched_at >= interval)) {
         count += uctx_worker_run_watches(worker, *now);

@@ -150,19 +150,17 @@ void ucc_shm_plan_once(ucc_task_t *task, const ucc_coll_t *coll, uint8_t flow, s
     }
 }
 
-/* The step's address goes nowhere, so its state stays in registers. */
 static inline ucc_status_t once_try(ucc_team_t *team, const ucc_coll_t *coll, uint8_t flow,
                                     size_t block, ucc_task_t **task_p)
 {
     ucc_status_t status = UCC_OK;
-    once_t once = {0};
+    once_t once;
 
     once_init(&once, coll, flow, block);
     rounds_take(&once.rounds, 1, team->posts, coll->signature);
     for (unsigned tries = 0; !once_advance(&once, &status); tries++) {
         if (!rounds_spin(&once.rounds, tries)) {
-            once_t begun = once;
-            *task_p = ucc_rounds_adopt(team, &begun.rounds, sizeof(begun), once_run);
+            *task_p = ucc_rounds_adopt(team, &once.rounds, sizeof(once), once_run);
             return UCC_INPROGRESS;
         }
     }

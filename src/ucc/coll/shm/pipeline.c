@@ -218,6 +218,7 @@ static ucc_status_t pipeline_run(ucc_task_t *task, ucc_step_t *super)
         } else if (pipeline_advance(task, pipeline)) {
             work += pipeline->rounds.slot;
             pipeline->rounds.stalls = tries = 0;
+            ucc_context_note_move(task->context);
         } else {
             status = ucc_rounds_wait(task, &pipeline->rounds, tries++);
         }

@@ -262,7 +262,7 @@ static void plan_vector(ucc_task_t *task, const ucc_coll_t *coll)
 static ucc_status_t vector_try(ucc_team_t *team, const ucc_coll_t *coll, uint8_t flow,
                                ucc_task_t **task_p)
 {
-    vector_t vector = {0};
+    vector_t vector;
 
     if (!vector_init(&vector, coll, flow)) {
         return UCC_ERR_NOT_SUPPORTED;
@@ -270,8 +270,7 @@ static ucc_status_t vector_try(ucc_team_t *team, const ucc_coll_t *coll, uint8_t
     rounds_take(&vector.rounds, 1, team->posts, coll->signature);
     for (unsigned tries = 0; !vector_advance(&vector); tries++) {
         if (!rounds_spin(&vector.rounds, tries)) {
-            vector_t begun = vector;
-            *task_p = ucc_rounds_adopt(team, &begun.rounds, sizeof(begun), vector_run);
+            *task_p = ucc_rounds_adopt(team, &vector.rounds, sizeof(vector), vector_run);
             return UCC_INPROGRESS;
         }
     }
