@@ -154,8 +154,8 @@ enum {
      */
     UCT_WORKER_KEEN_ROUNDS = 32,
     /* A look is half the cost of an idle progress, so a loop as tight as this skips some. */
-    UCT_WORKER_TIGHT_NS = 200,
-    UCT_WORKER_TIGHT_ROUNDS = 7,
+    UCT_WORKER_TIGHT_NS = 100,
+    UCT_WORKER_TIGHT_ROUNDS = 23,
     UCT_WORKER_DATA_WATCH_NS = 2 * UCS_NS_PER_US,
     UCT_WORKER_QUIET_WATCH_NS = 100 * UCS_NS_PER_US
 };
