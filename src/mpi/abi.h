@@ -103,6 +103,7 @@ typedef struct {
     int proc_null;
     int root;
     int combiner_named;
+    int err_count;
     int err_truncate;
     int err_no_mem;
     int err_other;

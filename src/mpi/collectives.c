@@ -7,27 +7,10 @@
  * communicator and its history, and on a reduction's operation and datatype. A call with wrong
  * arguments goes to the MPI, which reports them before it communicates.
  */
-#include <mpi/buffer.h>
+#include <mpi/form.h>
 #include <mpi/reduction.h>
 
 enum {
-    MPI_FORM_ROOT_SENDS = UCS_BIT(0), /* only the root has that side */
-    MPI_FORM_ROOT_RECEIVES = UCS_BIT(1),
-    MPI_FORM_REDUCES = UCS_BIT(2),
-    MPI_FORM_ROOTED = MPI_FORM_ROOT_SENDS | MPI_FORM_ROOT_RECEIVES
-};
-
-/* MPI orders the arguments of all collectives alike, so this says where each of them is. */
-typedef struct {
-    ucc_coll_type_t type;
-    mpi_shape_t send;
-    mpi_shape_t recv;
-    unsigned flags;
-    unsigned arity;
-} mpi_form_t;
-
-enum {
-    DECLINED = -1, /* in place of an MPI error: the call is the MPI's */
     /* A rank that is always the last to come never waits, but its messages have to move too. */
     PROGRESS_PERIOD = 64
 };
@@ -231,7 +214,7 @@ static int call_run(call_t *call)
 
     ucc_status_t status = uccx_collective_run(&args, call->comm->team, mpi_progress, NULL);
     if (ucs_unlikely(status != UCC_OK)) {
-        return status == UCC_ERR_NOT_SUPPORTED ? DECLINED : mpi_comm_raise(call->comm, status);
+        return status == UCC_ERR_NOT_SUPPORTED ? MPI_DECLINED : mpi_comm_raise(call->comm, status);
     }
     if (++call->comm->calls % PROGRESS_PERIOD == 0) {
         mpi_progress(NULL);
@@ -260,10 +243,10 @@ static int call_run_and_free(call_t *call)
     return error;
 }
 
-static int call_take(const mpi_form_t *form, bool wide, mpi_link_t *link, const mpi_word_t *args)
+static int call_take(const mpi_form_t *form, bool wide, const mpi_word_t *args)
 {
     call_t call;
-    int error = DECLINED;
+    int error = MPI_DECLINED;
 
     call.form = form;
     call.comm = mpi_layer.active ? mpi_comm_find(mpi_handle(args[form->arity - 1])) : NULL;
@@ -274,7 +257,7 @@ static int call_take(const mpi_form_t *form, bool wide, mpi_link_t *link, const 
             error = call_run_and_free(&call);
         }
     }
-    return error != DECLINED ? error : mpi_link_forward(link, args);
+    return error;
 }
 
 /* ---- The collectives ---- */
@@ -283,19 +266,22 @@ static int call_take(const mpi_form_t *form, bool wide, mpi_link_t *link, const 
 #define HANDLER(name)                                                                         \
     __attribute__((flatten)) static int take_##name(mpi_link_t *link, const mpi_word_t *args) \
     {                                                                                         \
-        return call_take(&form_##name, false, link, args);                                    \
+        int error = call_take(&form_##name, false, args);                                     \
+        return error != MPI_DECLINED ? error : mpi_link_forward(link, args);                  \
     }
 
 /* A call with ints on one rank can meet its large-count form on another, so both are taken. */
-#define COLLECTIVE(name, arity, type, send, recv, flags)                           \
-    static const mpi_form_t form_##name = {UCC_COLL_TYPE_##type, MPI_SHAPE_##send, \
-                                           MPI_SHAPE_##recv, flags, arity};        \
-    static int take_##name##_c(mpi_link_t *link, const mpi_word_t *args)           \
-    {                                                                              \
-        return call_take(&form_##name, true, link, args);                          \
-    }                                                                              \
-    HANDLER(name)                                                                  \
-    MPI_DEFINE(name, arity, take_##name)                                           \
+#define COLLECTIVE(name, arity, type, send, recv, flags)                                         \
+    static const mpi_form_t form_##name = {UCC_COLL_TYPE_##type, MPI_SHAPE_##send,               \
+                                           MPI_SHAPE_##recv, flags, arity};                      \
+    HANDLER(name)                                                                                \
+    MPI_DEFINE(name, arity, take_##name)                                                         \
+    static int take_##name##_c(mpi_link_t *link, const mpi_word_t *args)                         \
+    {                                                                                            \
+        int error = call_take(&form_##name, true, args);                                         \
+        return error != MPI_DECLINED ? error                                                     \
+                                     : mpi_forward_wide(&form_##name, link, &link_##name, args); \
+    }                                                                                            \
     MPI_DEFINE(name##_c, arity, take_##name##_c)
 
 /* clang-format off */

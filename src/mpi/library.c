@@ -22,6 +22,11 @@ static Dl_info object_of(const void *address)
     return dladdr(address, &object) != 0 ? object : (Dl_info){.dli_fname = ""};
 }
 
+static bool is_in_layer(const void *symbol)
+{
+    return object_of(symbol).dli_fbase == object_of(&mpi_library).dli_fbase;
+}
+
 typedef struct {
     size_t skipped;
     char path[PATH_MAX];
@@ -60,7 +65,7 @@ static void *find_next(const char *name)
             continue;
         }
         symbol = dlsym(object, name);
-        if (symbol == NULL || object_of(symbol).dli_fbase == object_of(&mpi_library).dli_fbase) {
+        if (symbol == NULL || is_in_layer(symbol)) {
             symbol = NULL;
             dlclose(object);
         }
@@ -69,7 +74,7 @@ static void *find_next(const char *name)
     return symbol;
 }
 
-static int fail_undefined(MPI_WORDS_9(mpi_word_t))
+int mpi_undefined(MPI_WORDS_9(mpi_word_t))
 {
     return -1;
 }
@@ -80,8 +85,9 @@ mpi_function_t mpi_link_resolve(mpi_link_t *link)
     void *tool = find_next(link->name + 1);
 
     if (next == NULL && tool == NULL) {
-        ucs_error("%s was called, but no MPI in this process defines it", link->name + 1);
-        return fail_undefined;
+        /* Until an MPI is known, a later dlopen() may bring the definition. */
+        atomic_store(&link->next, mpi_library.handle != NULL ? mpi_undefined : NULL);
+        return mpi_undefined;
     }
 
     /* An unknown MPI gets each call under the name that it came by. */
@@ -93,6 +99,16 @@ mpi_function_t mpi_link_resolve(mpi_link_t *link)
     /* Release; pairs with the acquire in mpi_link_next(). */
     atomic_store_explicit(&link->next, (mpi_function_t)next, memory_order_release);
     return (mpi_function_t)next;
+}
+
+int mpi_link_forward(mpi_link_t *link, const mpi_word_t *args)
+{
+    mpi_function_t next = mpi_link_next(link);
+
+    if (ucs_unlikely(next == mpi_undefined)) {
+        ucs_error("%s was called, but no MPI in this process defines it", link->name + 1);
+    }
+    return mpi_function_call(next, args);
 }
 
 #define MPI_FUNCTION_PLACE(name, parameters) {"PMPI_" #name, (void **)&pmpi.name},
@@ -167,18 +183,17 @@ static void *find_for(const void *code, const char *name)
         dlclose(object);
     }
     dlerror();
-    return symbol;
+    return symbol != NULL && !is_in_layer(symbol) ? symbol : NULL;
 }
 
 /* With no MPI in the global scope, each object that dlopen() has loaded can have its own. */
 static bool has_other_mpi(const void *code)
 {
-    if (dlsym(RTLD_DEFAULT, "MPI_Comm_rank") != NULL) {
+    if (dlsym(RTLD_NEXT, "MPI_Init") != NULL) {
         return false;
     }
 
-    const char *name =
-        find_for(code, "PMPI_Comm_rank") != NULL ? "PMPI_Comm_rank" : "MPI_Comm_rank";
+    const char *name = find_for(code, "PMPI_Init") != NULL ? "PMPI_Init" : "MPI_Init";
     void *own = find_for(code, name);
     return own != NULL && (mpi_library.handle == NULL || own != dlsym(mpi_library.handle, name));
 }
@@ -223,5 +238,5 @@ mpi_caller_t mpi_caller_classify(const void *code)
 
 int mpi_caller_bypass(const void *code, const char *name, const mpi_word_t *args)
 {
-    return mpi_function_call(find_for(code, name) ?: (void *)fail_undefined, args);
+    return mpi_function_call(find_for(code, name) ?: (void *)mpi_undefined, args);
 }

@@ -119,7 +119,11 @@ typedef struct {
     _Atomic mpi_function_t tool; /* where MPI_X goes instead, or NULL */
 } mpi_link_t;
 
-/* Returns the link's `next`, which fails with a message if nothing else defines the call. */
+/* Stands for a call that nothing but the layer defines. It fails. */
+int mpi_undefined(mpi_word_t, mpi_word_t, mpi_word_t, mpi_word_t, mpi_word_t, mpi_word_t,
+                  mpi_word_t, mpi_word_t, mpi_word_t);
+
+/* Returns the link's `next`. */
 mpi_function_t mpi_link_resolve(mpi_link_t *link);
 
 static inline mpi_function_t mpi_link_next(mpi_link_t *link)
@@ -137,10 +141,7 @@ static inline int mpi_function_call(mpi_function_t function, const mpi_word_t *a
 }
 
 /* Hands a call to the MPI. */
-static inline int mpi_link_forward(mpi_link_t *link, const mpi_word_t *args)
-{
-    return mpi_function_call(mpi_link_next(link), args);
-}
+int mpi_link_forward(mpi_link_t *link, const mpi_word_t *args);
 
 /* Finds the MPI, and tells whether it is one that the layer knows. */
 bool mpi_library_open(void);

@@ -119,6 +119,7 @@ bool mpi_abi_mpich(mpi_abi_t *abi, void *library, const char *version)
                        .proc_null = -1,
                        .root = -3,
                        .combiner_named = 1,
+                       .err_count = 2,
                        .err_truncate = 14,
                        .err_no_mem = 34,
                        .err_other = 15,

@@ -139,6 +139,7 @@ bool mpi_abi_open_mpi(mpi_abi_t *abi, void *library, const char *version)
                        .proc_null = -2,
                        .root = -4,
                        .combiner_named = 0,
+                       .err_count = 2,
                        .err_truncate = 15,
                        .err_no_mem = 39,
                        .err_other = 16,

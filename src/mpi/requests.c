@@ -8,7 +8,7 @@
  * made, and so use one that blocking collectives have earned. Nothing is packed, since the datatype
  * and the operation may be freed before the end.
  */
-#include <mpi/buffer.h>
+#include <mpi/form.h>
 #include <mpi/reduction.h>
 
 #include <ucs/datastruct/list.h>
@@ -106,9 +106,7 @@ static int request_begin(request_t *request, mpi_word_t result)
     return error;
 }
 
-/* The last of the call's `args` is the place for the request. */
-static int request_post(mpi_comm_t *comm, ucc_coll_args_t *collective, mpi_link_t *link,
-                        const mpi_word_t *args, unsigned arity)
+static int request_post(mpi_comm_t *comm, ucc_coll_args_t *collective, mpi_word_t result)
 {
     request_t *request = malloc(sizeof(*request));
     if (request == NULL) {
@@ -123,11 +121,10 @@ static int request_post(mpi_comm_t *comm, ucc_coll_args_t *collective, mpi_link_
     ucc_status_t status =
         ucc_collective_init_and_post(collective, &request->collective, comm->team);
     if (status == UCC_OK) {
-        return request_begin(request, args[arity - 1]);
+        return request_begin(request, result);
     }
     free(request);
-    return status == UCC_ERR_NOT_SUPPORTED ? mpi_link_forward(link, args)
-                                           : mpi_comm_raise(comm, status);
+    return status == UCC_ERR_NOT_SUPPORTED ? MPI_DECLINED : mpi_comm_raise(comm, status);
 }
 
 /* NULL if the call stays with the MPI. */
@@ -145,10 +142,12 @@ static mpi_comm_t *find_team(mpi_word_t handle, mpi_word_t result)
 static int take_barrier(mpi_link_t *link, const mpi_word_t *args)
 {
     mpi_comm_t *comm = find_team(args[0], args[1]);
+    int error =
+        comm != NULL
+            ? request_post(comm, &(ucc_coll_args_t){.coll_type = UCC_COLL_TYPE_BARRIER}, args[1])
+            : MPI_DECLINED;
 
-    return comm != NULL ? request_post(comm, &(ucc_coll_args_t){.coll_type = UCC_COLL_TYPE_BARRIER},
-                                       link, args, 2)
-                        : mpi_link_forward(link, args);
+    return error != MPI_DECLINED ? error : mpi_link_forward(link, args);
 }
 
 static bool read_side(mpi_buffer_t *buffer, const mpi_comm_t *comm, mpi_word_t address, bool wide,
@@ -159,7 +158,7 @@ static bool read_side(mpi_buffer_t *buffer, const mpi_comm_t *comm, mpi_word_t a
     return mpi_buffer_check(buffer, comm);
 }
 
-static int take_allreduce(mpi_link_t *link, const mpi_word_t *args, bool wide)
+static int post_allreduce(const mpi_word_t *args, bool wide)
 {
     mpi_comm_t *comm = find_team(args[5], args[6]);
     bool in_place = args[0] == mpi_library.abi.in_place;
@@ -170,7 +169,7 @@ static int take_allreduce(mpi_link_t *link, const mpi_word_t *args, bool wide)
     if (comm == NULL || !read_side(&send, comm, args[in_place], wide, args) ||
         !read_side(&recv, comm, args[1], wide, args) || recv.type->size != recv.type->extent ||
         !mpi_reduction_check(&reduction, mpi_handle(args[4]), recv.type) || reduction.is_users) {
-        return mpi_link_forward(link, args);
+        return MPI_DECLINED;
     }
 
     ucc_coll_args_t collective = {.coll_type = UCC_COLL_TYPE_ALLREDUCE,
@@ -178,19 +177,27 @@ static int take_allreduce(mpi_link_t *link, const mpi_word_t *args, bool wide)
                                   .flags = in_place ? UCC_COLL_ARGS_FLAG_IN_PLACE : 0};
     mpi_buffer_open(&send, MPI_LAYOUT_OWN, reduction.datatype, &collective.src);
     mpi_buffer_open(&recv, MPI_LAYOUT_OWN, reduction.datatype, &collective.dst);
-    return request_post(comm, &collective, link, args, 7);
+    return request_post(comm, &collective, args[6]);
 }
 
-static int take_allreduce_of_ints(mpi_link_t *link, const mpi_word_t *args)
+static int take_allreduce(mpi_link_t *link, const mpi_word_t *args)
 {
-    return take_allreduce(link, args, false);
-}
+    int error = post_allreduce(args, false);
 
-static int take_allreduce_of_counts(mpi_link_t *link, const mpi_word_t *args)
-{
-    return take_allreduce(link, args, true);
+    return error != MPI_DECLINED ? error : mpi_link_forward(link, args);
 }
 
 MPI_DEFINE(Ibarrier, 2, take_barrier)
-MPI_DEFINE(Iallreduce, 7, take_allreduce_of_ints)
-MPI_DEFINE(Iallreduce_c, 7, take_allreduce_of_counts)
+MPI_DEFINE(Iallreduce, 7, take_allreduce)
+
+static int take_wide_allreduce(mpi_link_t *link, const mpi_word_t *args)
+{
+    /* Of the arguments that are like those of the blocking call. */
+    static const mpi_form_t form = {UCC_COLL_TYPE_ALLREDUCE, MPI_SHAPE_ONE, MPI_SHAPE_ONE,
+                                    MPI_FORM_REDUCES, 6};
+    int error = post_allreduce(args, true);
+
+    return error != MPI_DECLINED ? error : mpi_forward_wide(&form, link, &link_Iallreduce, args);
+}
+
+MPI_DEFINE(Iallreduce_c, 7, take_wide_allreduce)
