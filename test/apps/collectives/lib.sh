@@ -41,8 +41,9 @@ run_census() {
     local launcher=mpirun
     [ "$1" = mpi ] || launcher=oshrun
     build_census "$1"
-    limited "$PREFIX/bin/laneway-run" "$LANEWAY_OPENMPI5/bin/$launcher" -np "$2" --oversubscribe \
-        --bind-to none "${UCC_COMPONENTS[@]}" -x UCC_COUNTERS=y "${@:3}" "$WORKDIR/$1_census" >census.out 2>&1 ||
+    limited "$PREFIX/bin/laneway-run" --mpi-collectives "$LANEWAY_OPENMPI5/bin/$launcher" \
+        -np "$2" --oversubscribe --bind-to none "${UCC_COMPONENTS[@]}" -x UCC_COUNTERS=y \
+        "${@:3}" "$WORKDIR/$1_census" >census.out 2>&1 ||
         die "the job failed: $(grep -v '^called' census.out | head -n 5)"
 
     # OpenSHMEM runs collectives of its own besides.

@@ -23,6 +23,9 @@ extern const char *program_path;
 void passive_target(void);
 void synchronous_send(void);
 
+/* requests.c */
+void non_blocking(void);
+
 /* windows.c */
 void shared_window(void);
 void dynamic_window(void);
@@ -30,6 +33,8 @@ void dynamic_window(void);
 /* communicators.c */
 void threads(void);
 void many_communicators(void);
+void short_lived_duplicates(void);
+void long_allreduce(void);
 void intercommunicator(void);
 void spawn(void);
 void spawned(void);

@@ -113,6 +113,35 @@ void many_communicators(void)
     }
 }
 
+/* None earns a team of its own. Ranks free them in different orders. */
+void short_lived_duplicates(void)
+{
+    MPI_Comm parent = used_duplicate(MPI_COMM_WORLD);
+    int rank = rank_in(parent), size = size_of(parent);
+
+    for (int round = 0; round < MANY; round++) {
+        int value = rank == 0 ? round : -1, all[MAX_RANKS];
+        MPI_Comm first, second;
+        MPI_Comm_dup(round % 2 == 0 ? parent : MPI_COMM_WORLD, &first);
+        MPI_Comm_dup(first, &second);
+
+        MPI_Request request;
+        MPI_Ibcast(&value, 1, MPI_INT, 0, first, &request);
+        MPI_Allgather(&rank, 1, MPI_INT, all, 1, MPI_INT, second);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK(value == round && all[size - 1] == size - 1);
+        MPI_Comm_free(rank % 2 == 0 ? &first : &second);
+        MPI_Comm_free(rank % 2 == 0 ? &second : &first);
+    }
+    expect_on_layer("allgather", MANY);
+    MPI_Comm_free(&parent);
+}
+
+void long_allreduce(void)
+{
+    large_allreduce(MPI_COMM_WORLD, size_of(MPI_COMM_WORLD) << 20, 7);
+}
+
 void intercommunicator(void)
 {
     int side = rank_in(MPI_COMM_WORLD) % 2;

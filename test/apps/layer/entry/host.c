@@ -1,18 +1,22 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* usage: host MODULE
+/* usage: host MODULE...
  *
- * Has no MPI of its own. It loads a module that does, privately, and runs the module's main(). */
+ * Has no MPI of its own. It loads modules that do, privately, and runs the main() of each. */
 #include <dlfcn.h>
 #include <stdio.h>
 
 int main(int argc, char **argv)
 {
-    void *module = argc == 2 ? dlopen(argv[1], RTLD_NOW | RTLD_LOCAL) : NULL;
-    int (*run)(int, char **) = module != NULL ? dlsym(module, "main") : NULL;
+    int status = argc < 2;
 
-    if (run == NULL) {
-        fprintf(stderr, "error: %s\n", argc == 2 ? dlerror() : "usage: host MODULE");
-        return 1;
+    for (int i = 1; i < argc && status == 0; i++) {
+        void *module = dlopen(argv[i], RTLD_NOW | RTLD_LOCAL);
+        int (*run)(int, char **) = module != NULL ? dlsym(module, "main") : NULL;
+        if (run == NULL) {
+            fprintf(stderr, "error: %s\n", dlerror());
+            return 1;
+        }
+        status = run(1, (char *[]){argv[i], NULL});
     }
-    return run(argc - 1, argv + 1);
+    return status;
 }
