@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
 AC_PREREQ([2.69])
-AC_INIT([Laneway], [0.1.0])
+AC_INIT([Laneway], [0.2.0])
 AC_CONFIG_SRCDIR([src/ucp/exports.map])
 AC_CONFIG_AUX_DIR([config/aux])
 AC_CONFIG_MACRO_DIRS([config/aux config])
