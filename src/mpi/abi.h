@@ -126,6 +126,11 @@ typedef struct {
      */
     void (*hook_progress)(void);
     void (*unhook_progress)(void);
+    /*
+     * Has the MPI's progress run libucc's between a call with true and one with false. It is NULL
+     * unless the layer must avoid the MPI's non-blocking collectives.
+     */
+    void (*serve_libucc)(bool on);
     bool emulates_from_group; /* see from_group.c */
 } mpi_abi_t;
 

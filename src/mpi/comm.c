@@ -9,6 +9,7 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Each collective earns one credit, and one more for each share of this size. */
 enum {
@@ -16,6 +17,14 @@ enum {
     CREDIT_BYTES = 32 * UCS_KIB
 };
 
+/* A communicator that a thread is freeing. The callbacks of its attributes may free others. */
+typedef struct dying {
+    mpi_handle_t handle;
+    const struct dying *outer;
+} dying_t;
+
+static _Thread_local const dying_t *dying;
+static _Thread_local bool in_create_group;
 static int keyval;
 mpi_comm_t mpi_world;
 static mpi_comm_t left_with_mpi = {.with_mpi = true};
@@ -70,7 +79,7 @@ static int comm_copy(mpi_handle_t handle, int key, void *extra, void *value, voi
     mpi_comm_t *original = value;
 
     *copied = 0;
-    if (!mpi_layer.active || mpi_layer.threaded || original->with_mpi) {
+    if (!mpi_layer.active || mpi_layer.threaded || original->with_mpi || in_create_group) {
         return MPI_SUCCESS;
     }
     if (original->duplicates == NULL) {
@@ -153,13 +162,23 @@ static UCS_F_NOINLINE mpi_comm_t *comm_attach(mpi_handle_t handle)
     return comm;
 }
 
+static bool can_have_attribute(mpi_handle_t handle)
+{
+    for (const dying_t *comm = dying; comm != NULL; comm = comm->outer) {
+        if (comm->handle == handle) {
+            return false;
+        }
+    }
+    return handle != 0 && handle != mpi_library.abi.comm_null &&
+           handle != mpi_library.abi.comm_self;
+}
+
 mpi_comm_t *mpi_comm_look_up(mpi_handle_t handle)
 {
-    const mpi_abi_t *abi = &mpi_library.abi;
     mpi_comm_t *comm = NULL;
     int found = 0;
 
-    if (handle == 0 || handle == abi->comm_null || handle == abi->comm_self ||
+    if (!can_have_attribute(handle) ||
         pmpi.Comm_get_attr(handle, keyval, &comm, &found) != MPI_SUCCESS) {
         return &left_with_mpi;
     }
@@ -171,6 +190,46 @@ mpi_comm_t *mpi_comm_look_up(mpi_handle_t handle)
     }
     return comm;
 }
+
+/*
+ * The callbacks of the program's attributes may run collectives, in any order with the deletion of
+ * the layer's, and MPICH's list of attributes cannot be read by then. So the layer leaves first.
+ */
+static int take_free(mpi_link_t *link, const mpi_word_t *args)
+{
+    dying_t comm = {0, dying};
+    void *value;
+    int found = 0;
+
+    if (!mpi_layer.active || args[0] == 0) {
+        return mpi_link_forward(link, args);
+    }
+
+    memcpy(&comm.handle, (const void *)args[0], mpi_library.abi.handle_size);
+    if (comm.handle != mpi_world.handle && can_have_attribute(comm.handle) &&
+        pmpi.Comm_get_attr(comm.handle, keyval, &value, &found) == MPI_SUCCESS && found) {
+        pmpi.Comm_delete_attr(comm.handle, keyval);
+    }
+    dying = &comm;
+    int error = mpi_link_forward(link, args);
+    dying = comm.outer;
+    return error;
+}
+
+/* Open MPI copies attributes here as it does for a duplicate, though the ranks are others. */
+static int take_create_group(mpi_link_t *link, const mpi_word_t *args)
+{
+    bool was_in = in_create_group;
+
+    in_create_group = true;
+    int error = mpi_link_forward(link, args);
+    in_create_group = was_in;
+    return error;
+}
+
+MPI_DEFINE(Comm_free, 1, take_free)
+MPI_DEFINE(Comm_disconnect, 1, take_free)
+MPI_DEFINE(Comm_create_group, 4, take_create_group)
 
 /* ---- Making a team ---- */
 

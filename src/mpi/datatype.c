@@ -170,14 +170,14 @@ static bool is_plain(const mpi_type_t *type, unsigned depth)
 
     envelope_t envelope = envelope_of(type->handle);
     if (depth > MAX_DEPTH || !(understood & UCS_BIT(envelope.combiner)) ||
-        envelope.has_large_counts || envelope.types > MAX_STRUCT_MEMBERS || envelope.types == 0) {
+        envelope.has_large_counts || envelope.types > MAX_STRUCT_MEMBERS || envelope.types < 1) {
         return envelope.combiner == MPI_COMBINER_NAMED;
     }
 
     int ints[MAX_STRUCT_MEMBERS + 1];
     int64_t addresses[MAX_STRUCT_MEMBERS];
     mpi_handle_t handles[MAX_STRUCT_MEMBERS];
-    mpi_type_t parts[MAX_STRUCT_MEMBERS];
+    mpi_type_t parts[MAX_STRUCT_MEMBERS] = {0};
     if (pmpi.Type_get_contents(type->handle, envelope.ints, envelope.addresses, envelope.types,
                                ints, addresses, handles) != MPI_SUCCESS) {
         return false;

@@ -61,6 +61,7 @@ static int layer_stop(mpi_handle_t comm, int key, void *value, void *extra)
         mpi_progress_cleanup();
         pmpi.Comm_free(&mpi_layer.self);
     }
+    mpi_library.abi.emulates_from_group = false;
     if (mpi_layer.world != mpi_library.abi.comm_world) {
         pmpi.Comm_free(&mpi_layer.world);
     }

@@ -18,10 +18,12 @@
 /* clang-format off */
 #define MPI_FUNCTIONS(F) \
     F(Allgather, (const void *, int, mpi_handle_t, void *, int, mpi_handle_t, mpi_handle_t)) \
+    F(Allreduce, (const void *, void *, int, mpi_handle_t, mpi_handle_t, mpi_handle_t)) \
     F(Cancel, (mpi_handle_t *)) \
     F(Comm_call_errhandler, (mpi_handle_t, int)) \
     F(Comm_create_group, (mpi_handle_t, mpi_handle_t, int, mpi_handle_t *)) \
     F(Comm_create_keyval, (mpi_copy_attr_t, mpi_delete_attr_t, int *, void *)) \
+    F(Comm_delete_attr, (mpi_handle_t, int)) \
     F(Comm_dup, (mpi_handle_t, mpi_handle_t *)) \
     F(Comm_free, (mpi_handle_t *)) \
     F(Comm_get_attr, (mpi_handle_t, int, void *, int *)) \
@@ -182,7 +184,9 @@ static UCS_F_ALWAYS_INLINE int mpi_enter(mpi_link_t *link, bool by_pmpi, const m
     mpi_function_t tool = by_pmpi ? NULL : atomic_load_explicit(&link->tool, memory_order_relaxed);
     mpi_caller_t caller = mpi_caller_classify(code);
 
-    if (ucs_likely(caller == MPI_CALLER_PROGRAM && tool == NULL)) {
+    /* An MPI calls itself by the PMPI_ name. The other is the tail call of a program's callback. */
+    if (ucs_likely(tool == NULL &&
+                   (caller == MPI_CALLER_PROGRAM || (caller == MPI_CALLER_MPI && !by_pmpi)))) {
         return handler(link, args);
     }
     return caller == MPI_CALLER_FOREIGN ? mpi_caller_bypass(code, link->name + !by_pmpi, args)
@@ -197,12 +201,12 @@ static UCS_F_ALWAYS_INLINE int mpi_enter(mpi_link_t *link, bool by_pmpi, const m
     }
 
 /*
- * Defines MPI_name and PMPI_name, of `arity` arguments. Those stay whole words, so that they reach
+ * Defines MPI_call and PMPI_call, of `arity` arguments. Those stay whole words, so that they reach
  * an unknown MPI as they came.
  */
-#define MPI_DEFINE(name, arity, handler)                         \
-    static mpi_link_t link_##name = {"PMPI_" #name, NULL, NULL}; \
-    MPI_ENTRY(PMPI_##name, true, link_##name, arity, handler)    \
-    MPI_ENTRY(MPI_##name, false, link_##name, arity, handler)
+#define MPI_DEFINE(call, arity, handler)                      \
+    static mpi_link_t link_##call = {.name = "PMPI_" #call};  \
+    MPI_ENTRY(PMPI_##call, true, link_##call, arity, handler) \
+    MPI_ENTRY(MPI_##call, false, link_##call, arity, handler)
 
 #endif

@@ -6,6 +6,7 @@
 #include <ucs/sys/compiler_def.h>
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -115,6 +116,30 @@ static void unhook_progress(void)
     }
 }
 
+static int progress_libucc(void)
+{
+    mpi_context_progress();
+    return 0;
+}
+
+/*
+ * MPI_Comm_idup starts non-blocking collectives on its parent from within progress. One of the
+ * layer's would come between them in a different place on each rank, and match the wrong one.
+ */
+static void serve_libucc(bool on)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static unsigned threads;
+
+    pthread_mutex_lock(&lock);
+    if (on && threads++ == 0) {
+        progress_register(progress_libucc);
+    } else if (!on && --threads == 0) {
+        progress_unregister(progress_libucc);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
 bool mpi_abi_open_mpi(mpi_abi_t *abi, void *library, const char *version)
 {
     bool is_5 = strncmp(version, "Open MPI v5.", strlen("Open MPI v5.")) == 0;
@@ -155,6 +180,7 @@ bool mpi_abi_open_mpi(mpi_abi_t *abi, void *library, const char *version)
     if (progress_register != NULL && progress_unregister != NULL) {
         abi->hook_progress = hook_progress;
         abi->unhook_progress = unhook_progress;
+        abi->serve_libucc = serve_libucc;
     }
     for (mpi_op_t op = 0; op < MPI_OP_COUNT; op++) {
         abi->ops[op] = find_handle(library, op_names[op]);

@@ -64,10 +64,19 @@ void mpi_progress(void *unused)
 int mpi_maximise(mpi_handle_t comm, int *values, int count)
 {
     const mpi_abi_t *abi = &mpi_library.abi;
+    void *in_place = (void *)abi->in_place;
+    mpi_handle_t maximum = abi->ops[MPI_OP_MAX];
     mpi_handle_t request = 0;
-    int error = pmpi.Iallreduce((void *)abi->in_place, values, count, abi->int_type,
-                                abi->ops[MPI_OP_MAX], comm, &request);
+    int error;
 
+    if (abi->serve_libucc != NULL) {
+        abi->serve_libucc(true);
+        error = pmpi.Allreduce(in_place, values, count, abi->int_type, maximum, comm);
+        abi->serve_libucc(false);
+        return error;
+    }
+
+    error = pmpi.Iallreduce(in_place, values, count, abi->int_type, maximum, comm, &request);
     for (int done = 0; error == MPI_SUCCESS && !done;) {
         mpi_context_progress();
         error = pmpi.Test(&request, &done, abi->status_ignore);

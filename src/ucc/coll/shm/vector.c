@@ -85,7 +85,8 @@ static bool vector_post(vector_t *vector)
 
     char *slot = rounds_open_slot(rounds, rounds->start);
     size_t long_bytes = 0;
-    for (uint32_t i = 0; i < rounds_cells(group, rounds->flow); i++) {
+    uint32_t cells = rounds_cells(group, rounds->flow);
+    for (uint32_t i = 0; i < cells; i++) {
         cell_t *cell = (cell_t *)(slot + i * rounds->stride);
         block = block_of(&vector->src, ucc_group_after(group, group->rank, i + 1));
         cell->length = block.length;
@@ -96,7 +97,7 @@ static bool vector_post(vector_t *vector)
         }
     }
 
-    size_t mean = long_bytes != 0 ? long_bytes / rounds_cells(group, rounds->flow) : 0;
+    size_t mean = long_bytes != 0 ? long_bytes / cells : 0;
     vector_note_load(vector, vector->src.block, mean);
     header->longest = vector->src.block;
     header->mean = mean;

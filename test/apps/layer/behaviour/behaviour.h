@@ -39,6 +39,11 @@ void intercommunicator(void);
 void spawn(void);
 void spawned(void);
 
+/* lifetimes.c */
+void from_group(void);
+void pending_duplicate(void);
+void attribute_callbacks(void);
+
 /* sessions.c */
 void session(void);
 

@@ -18,7 +18,7 @@ static const char *derive(step_t *step, MPI_Comm parent, MPI_Comm *comm)
 {
     int rank = rank_in(parent), size = size_of(parent);
 
-    switch (random_below(&step->shared, 8)) {
+    switch (random_below(&step->shared, 9)) {
     case 0:
     case 1:
         MPI_Comm_dup(parent, comm);
@@ -38,6 +38,16 @@ static const char *derive(step_t *step, MPI_Comm parent, MPI_Comm *comm)
         MPI_Dims_create(size, 2, dimensions);
         MPI_Cart_create(parent, 2, dimensions, periodic, 0, comm);
         return "cartesian";
+    }
+    case 7: {
+        int last = size - 1 - (size - 1 - rank) % 2, range[1][3] = {{last, last % 2, -2}};
+        MPI_Group all, some;
+        MPI_Comm_group(parent, &all);
+        MPI_Group_range_incl(all, 1, range, &some);
+        MPI_Comm_create_group(parent, some, rank % 2, comm);
+        MPI_Group_free(&some);
+        MPI_Group_free(&all);
+        return "group";
     }
     default:
         MPI_Comm_dup(MPI_COMM_SELF, comm);
