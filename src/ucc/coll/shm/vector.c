@@ -97,7 +97,7 @@ static bool vector_post(vector_t *vector)
         }
     }
 
-    size_t mean = long_bytes != 0 ? long_bytes / cells : 0;
+    size_t mean = long_bytes != 0 && cells != 0 ? long_bytes / cells : 0;
     vector_note_load(vector, vector->src.block, mean);
     header->longest = vector->src.block;
     header->mean = mean;
