@@ -270,7 +270,7 @@ static void deliver(uct_chan_t *chan, uint8_t step, fuzz_input_t *input)
         body = (fuzz_input_t){body.next + first, body.length - first};
     }
     if (chan->status == UCS_OK && chan->sink.remaining > 0 && body.length > 0) {
-        uct_chan_land(chan, body.next, ucs_min(body.length, chan->sink.remaining));
+        uctx_chan_receive(chan, body.next, ucs_min(body.length, chan->sink.remaining));
     }
 }
 

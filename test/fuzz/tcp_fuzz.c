@@ -73,7 +73,7 @@ static void on_message(void *owner, const uct_arrival_t *arrival)
 static const uct_chan_consumer_t consumer = {
     .adopt = adopt,
     .message = {[0 ... UCT_CHAN_ID_COUNT - 1] = on_message},
-    .landed = give_room,
+    .sink_done = give_room,
     .closed = on_closed};
 
 static void add_step(uint8_t step, const void *bytes, size_t length)

@@ -6,7 +6,7 @@
 
 #include <ucs/log/log.h>
 #include <ucs/sys/machine.h>
-#include <uct/base/door.h>
+#include <uct/base/acceptor.h>
 
 #include <errno.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@
 typedef struct ucp_listener {
     ucp_worker_t *worker;
     ucs_list_t link;
-    uct_door_t door;
+    uct_acceptor_t door;
     ucs_sockaddr_t address;
     /* Handlers may destroy the listener, which the door's callback may not: so a task runs them. */
     ucs_list_t callers;
@@ -116,7 +116,7 @@ static ucs_status_t listener_read_request(int fd, ucp_cm_message_t *message)
     return valid ? UCS_OK : UCS_ERR_INVALID_PARAM;
 }
 
-static ucs_status_t listener_identify(uct_door_t *door, int fd)
+static ucs_status_t listener_identify(uct_acceptor_t *door, int fd)
 {
     ucp_listener_t *listener = ucs_container_of(door, ucp_listener_t, door);
     ucp_conn_request_t *request = calloc(1, sizeof(*request));
@@ -183,7 +183,7 @@ static ucs_status_t listener_open(ucp_listener_t *listener)
     }
 
     ucp_worker_lock(worker);
-    status = uctx_door_open(&listener->door, worker->uct, fd, listener_identify);
+    status = uctx_acceptor_open(&listener->door, worker->uct, fd, listener_identify);
     if (status == UCS_OK) {
         ucs_list_append(&worker->cm.listeners, &listener->link);
     }
@@ -218,7 +218,7 @@ ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_
 
 static void listener_free(ucp_listener_t *listener)
 {
-    uctx_door_close(&listener->door);
+    uctx_acceptor_close(&listener->door);
     uct_task_cancel(&listener->announce_task);
     conn_requests_reject(&listener->callers);
     ucs_list_remove(&listener->link);

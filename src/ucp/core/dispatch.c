@@ -32,7 +32,7 @@ static void dispatch_ep_closed(void *owner, const uct_arrival_t *arrival)
 
 const uct_chan_consumer_t ucp_peer_consumer = {
     .adopt = ucp_peer_adopt,
-    .landed = ucp_land_on_landed,
+    .sink_done = ucp_land_on_landed,
     .closed = dispatch_closed,
     .message = {[UCP_MSG_HELLO] = ucp_peer_on_hello,
                 [UCP_MSG_GOODBYE] = ucp_peer_on_goodbye,

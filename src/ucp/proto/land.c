@@ -175,19 +175,17 @@ static void land_memory_step(ucp_peer_t *peer)
     ucp_landing_t landing = land_end(peer);
 
     if (landing.memory_done != NULL) {
-        landing.memory_done(peer,
-                            sink->guard == NULL || __atomic_load_n(sink->guard, __ATOMIC_ACQUIRE) ==
-                                                       sink->guard_value);
+        landing.memory_done(peer, sink->guard == NULL ||
+                                      !__atomic_load_n(&sink->guard->revoked, __ATOMIC_RELAXED));
     }
 }
 
 void ucp_land_in_memory(ucp_peer_t *peer, const uct_arrival_t *arrival, void *dest,
-                        const uint64_t *guard, void (*done)(ucp_peer_t *peer, bool intact))
+                        const uct_sink_guard_t *guard, void (*done)(ucp_peer_t *peer, bool intact))
 {
     uct_sink_t *sink = &peer->chan->sink;
 
     sink->guard = guard;
-    sink->guard_value = guard != NULL ? __atomic_load_n(guard, __ATOMIC_ACQUIRE) : 0;
     ucs_copy(dest, arrival->body, arrival->available);
     peer->landing = (ucp_landing_t){.landed = land_memory_step, .memory_done = done};
     if (arrival->available == arrival->length) {

@@ -68,7 +68,7 @@ void ucp_land_in_request(ucp_peer_t *peer, const uct_arrival_t *arrival, ucp_req
  * `intact` tells whether it did. `done` may be NULL.
  */
 void ucp_land_in_memory(ucp_peer_t *peer, const uct_arrival_t *arrival, void *dest,
-                        const uint64_t *guard, void (*done)(ucp_peer_t *peer, bool intact));
+                        const uct_sink_guard_t *guard, void (*done)(ucp_peer_t *peer, bool intact));
 
 /* Drops the rest of the body that is landing, if any. */
 void ucp_land_cancel(ucp_peer_t *peer);

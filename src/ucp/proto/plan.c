@@ -10,8 +10,8 @@
 
 #include <uct/base/chan.h>
 
-#include <ucs/sys/cpu.h>
 #include <ucs/sys/math.h>
+#include <ucs/sys/profile.h>
 
 enum {
     PLAN_MAX_BIDS = UCP_MAX_TLS + 3,
@@ -46,7 +46,7 @@ static double plan_copy_cost(const plan_input_t *input)
 {
     double bandwidth = input->settings->copy_bandwidth;
 
-    return 1 / (bandwidth > 0 ? bandwidth : ucs_cpu_costs()->copy_bandwidth);
+    return 1 / (bandwidth > 0 ? bandwidth : ucs_profile()->copy_bandwidth);
 }
 
 static void plan_bid(plan_auction_t *auction, ucp_proto_t proto, unsigned tl, size_t min_length,

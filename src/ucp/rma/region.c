@@ -58,6 +58,7 @@ void ucp_region_publish(ucp_region_t *region)
     ucp_rma_context_t *rma = &region->context->rma;
 
     region->refs = 1;
+    region->sink_guard.lock = &rma->lock;
     pthread_rwlock_wrlock(&rma->lock);
     do {
         region->guard = ucs_machine_random();
@@ -110,17 +111,11 @@ void ucp_region_withdraw(ucp_region_t *region)
     pthread_rwlock_wrlock(&rma->lock);
     ucs_hash_remove(&rma->by_token, &region->token, NULL);
     ucs_list_remove(&region->link);
-    /* Release; pairs with uct_chan_sink_room(). */
-    __atomic_store_n(&region->guard, 0, __ATOMIC_RELEASE);
+    region->guard = 0;
+    __atomic_store_n(&region->sink_guard.revoked, true, __ATOMIC_RELAXED);
     pthread_rwlock_unlock(&rma->lock);
 
-    /*
-     * Another thread may be amid one piece of a put, so pages stay until that put lets go. Those at
-     * a fixed address cannot: the application may be about to use the place again.
-     */
-    if (region->fixed) {
-        region_free_memory(region);
-    }
+    region_free_memory(region);
     ucp_region_release(region);
 }
 

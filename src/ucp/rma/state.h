@@ -20,6 +20,7 @@ typedef struct ucp_mem {
     unsigned prot;
     unsigned refs;  /* atomic: the application, and puts that are landing */
     uint64_t guard; /* the token, and 0 once it is unmapped */
+    uct_sink_guard_t sink_guard;
     ucs_hash_node_t token;
     ucs_list_t link;
     ucp_context_h context;

@@ -68,7 +68,7 @@ static void target_land_put(ucp_peer_t *peer, const uct_arrival_t *arrival, cons
     }
     if (region->local != NULL) {
         peer->rma.landing_region = ucp_region_hold(region);
-        ucp_land_in_memory(peer, arrival, ucp_region_at(region, span->address), &region->guard,
+        ucp_land_in_memory(peer, arrival, ucp_region_at(region, span->address), &region->sink_guard,
                            target_put_landed);
     } else {
         ucp_land_in_desc(peer, arrival, 0, target_put_staged);

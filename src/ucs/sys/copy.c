@@ -3,9 +3,9 @@
 /* Long copies, each in the way that suits the processor (cpu.c). */
 #include <ucs/sys/copy.h>
 
-#include <ucs/sys/cpu.h>
 #include <ucs/sys/machine.h>
 #include <ucs/sys/math.h>
+#include <ucs/sys/profile.h>
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -64,7 +64,7 @@ static COPY_AVX2 void copy_by_streaming(void *to, const void *from, size_t lengt
 
 void ucs_copy_long(void *to, const void *from, size_t length)
 {
-    const ucs_cpu_costs_t *costs = ucs_cpu_costs();
+    const ucs_profile_t *costs = ucs_profile();
 
 #ifdef __x86_64__
     if (costs->copies_by_vectors && length <= COPY_MAX_VECTOR && __builtin_cpu_supports("avx2")) {

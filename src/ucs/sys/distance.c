@@ -5,8 +5,8 @@
 
 #include <ucs/config/config.h>
 #include <ucs/sys/clock.h>
-#include <ucs/sys/cpu.h>
 #include <ucs/sys/math.h>
+#include <ucs/sys/profile.h>
 
 enum {
     /* On Zen 3 a trip takes about 40 of these within a group of cores, and 160 between groups. */
@@ -18,10 +18,9 @@ enum {
 
 void ucs_distance_init(ucs_distance_t *distance, size_t stream_from)
 {
-    *distance =
-        stream_from == UCS_CONFIG_SIZE_AUTO
-            ? (ucs_distance_t){.stream_from = ucs_cpu_costs()->stream_from, .measures = true}
-            : (ucs_distance_t){.stream_from = stream_from, .far = true};
+    *distance = stream_from == UCS_CONFIG_SIZE_AUTO
+                    ? (ucs_distance_t){.stream_from = ucs_profile()->stream_from, .measures = true}
+                    : (ucs_distance_t){.stream_from = stream_from, .far = true};
 }
 
 /* The time after everything before the call, and before everything after it. */

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What all channels share: finding them, landing bodies, taking messages back, and closing. */
+/* What all channels share: finding them, receiving bodies, taking messages back, and closing. */
 #include <uct/base/chan.h>
 
 #include <ucs/sys/copy.h>
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +19,23 @@ static ucs_status_t chan_refuse_short(uct_chan_t *chan, uint8_t id, uint64_t hea
 static unsigned chan_run_closing(uct_task_t *task)
 {
     uct_chan_close(ucs_container_of(task, uct_chan_t, closing));
+    return 1;
+}
+
+static unsigned chan_run_resuming(uct_task_t *task)
+{
+    uct_chan_t *chan = ucs_container_of(task, uct_chan_t, resuming);
+    char *unread = chan->unread;
+
+    chan->paused = false;
+    chan->unread = NULL;
+    if (unread != NULL) {
+        uctx_chan_receive(chan, unread, chan->unread_length);
+        free(unread);
+    }
+    if (uct_chan_can_deliver(chan) && chan->ops->resume != NULL) {
+        chan->ops->resume(chan);
+    }
     return 1;
 }
 
@@ -42,6 +60,7 @@ uct_chan_t *uct_chan_obtain(uct_base_iface_t *iface, uint64_t peer_id)
     chan->peer.key = peer_id;
     ucs_list_init(&chan->queue);
     uct_task_init(&chan->closing, chan_run_closing);
+    uct_task_init(&chan->resuming, chan_run_resuming);
     chan->owner = chan->consumer->adopt(iface->consumer_arg, chan);
     if (chan->owner == NULL) {
         free(chan);
@@ -105,6 +124,8 @@ void uct_chan_close(uct_chan_t *chan)
 
     chan->ops->cleanup(chan);
     ucs_list_remove(&chan->link);
+    uct_task_cancel(&chan->resuming);
+    free(chan->unread);
     free(chan->reason);
     free(chan);
 }
@@ -136,22 +157,33 @@ void uctx_chan_detach(uct_chan_t *chan, uct_msg_t *msg)
     ucs_list_replace(&msg->link, &copy->link);
 }
 
-size_t uct_chan_sink_room(uct_chan_t *chan, void **dest_p)
+size_t uct_chan_sink_acquire(uct_chan_t *chan, void **dest_p)
 {
     uct_sink_t *sink = &chan->sink;
 
-    if (sink->room == 0 || (sink->guard != NULL &&
-                            __atomic_load_n(sink->guard, __ATOMIC_ACQUIRE) != sink->guard_value)) {
+    assert(uct_chan_can_deliver(chan));
+    if (sink->guard != NULL) {
+        pthread_rwlock_rdlock(sink->guard->lock);
+    }
+    if (sink->room == 0 || (sink->guard != NULL && sink->guard->revoked)) {
         sink->dest = NULL;
     }
     *dest_p = sink->dest;
     return sink->dest != NULL ? ucs_min(sink->room, sink->remaining) : sink->remaining;
 }
 
-void uct_chan_sink_advance(uct_chan_t *chan, size_t length)
+void uct_chan_sink_release(uct_chan_t *chan, size_t length)
 {
     uct_sink_t *sink = &chan->sink;
     bool full = false;
+
+    assert(length <= sink->remaining && (sink->dest == NULL || length <= sink->room));
+    if (sink->guard != NULL) {
+        pthread_rwlock_unlock(sink->guard->lock);
+    }
+    if (length == 0) {
+        return;
+    }
 
     sink->remaining -= length;
     if (sink->dest != NULL) {
@@ -160,22 +192,50 @@ void uct_chan_sink_advance(uct_chan_t *chan, size_t length)
         sink->dest = full ? NULL : sink->dest + length;
     }
     if (full || sink->remaining == 0) {
-        chan->consumer->landed(chan->owner);
+        chan->consumer->sink_done(chan->owner);
     }
 }
 
-void uct_chan_land(uct_chan_t *chan, const void *data, size_t length)
+static UCS_F_NOINLINE void chan_keep_unread(uct_chan_t *chan, const void *data, size_t length)
 {
-    while (length > 0 && chan->status == UCS_OK) {
+    assert(chan->unread == NULL);
+    if ((chan->unread = malloc(length)) == NULL) {
+        uctx_chan_fail(chan, UCS_ERR_NO_MEMORY, "no memory to keep %zu received bytes", length);
+        return;
+    }
+    memcpy(chan->unread, data, length);
+    chan->unread_length = length;
+}
+
+void uctx_chan_receive(uct_chan_t *chan, const void *data, size_t length)
+{
+    while (length > 0 && uct_chan_can_deliver(chan)) {
         void *dest;
-        size_t piece = ucs_min(uct_chan_sink_room(chan, &dest), length);
+        size_t piece = ucs_min(uct_chan_sink_acquire(chan, &dest), length);
+
         if (dest != NULL && chan->sink.streams) {
             ucs_copy_streaming(dest, data, piece);
         } else if (dest != NULL) {
             ucs_copy(dest, data, piece);
         }
-        uct_chan_sink_advance(chan, piece);
+        uct_chan_sink_release(chan, piece);
         data = UCS_PTR_BYTE_OFFSET(data, piece);
         length -= piece;
+    }
+    if (ucs_unlikely(length > 0) && chan->status == UCS_OK) {
+        chan_keep_unread(chan, data, length);
+    }
+}
+
+void uctx_chan_pause(uct_chan_t *chan)
+{
+    chan->paused = true;
+    uct_task_cancel(&chan->resuming);
+}
+
+void uctx_chan_resume(uct_chan_t *chan)
+{
+    if (chan->paused) {
+        uct_task_schedule(chan->iface->worker, &chan->resuming);
     }
 }

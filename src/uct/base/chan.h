@@ -6,8 +6,9 @@
  * lasts until it fails or either interface closes.
  *
  * A message is an id, a header and a body. The header arrives in one piece. The body has any
- * length and may arrive in many: the consumer sees the first piece and says where the rest is to
- * land, so a transport can overlap its copies or receive in place.
+ * length and may arrive in many: the consumer sees the first piece and names a sink for the rest,
+ * so a transport can overlap its copies or receive in place. A consumer that has no room pauses the
+ * channel, and the sender then feels back-pressure.
  *
  * Every callback runs inside progress (or inside uctx_iface_close()), never inside a send. A
  * callback may send on, detach from or fail any channel.
@@ -18,6 +19,8 @@
 #include <uct/base/iface.h>
 
 #include <ucs/sys/math.h>
+
+#include <pthread.h>
 
 BEGIN_C_DECLS
 
@@ -67,15 +70,19 @@ typedef struct {
     uint8_t id;
 } uct_arrival_t;
 
-/* Where the rest of a body lands. */
+/* Lets another thread take a sink's memory away. It sets `revoked` with `lock` held for writing. */
 typedef struct {
-    size_t remaining; /* of the body; not zero exactly while one is landing */
+    pthread_rwlock_t *lock;
+    bool revoked;
+} uct_sink_guard_t;
+
+/* Where the rest of a body goes. */
+typedef struct {
+    size_t remaining; /* of the body; not zero exactly while one is being received */
     char *dest;       /* NULL discards all that remains */
     size_t room;
-    /* If not NULL, then once *guard differs from guard_value, all that remains is discarded. */
-    const uint64_t *guard;
-    uint64_t guard_value;
-    bool streams; /* the bytes will have left the cache before they are read */
+    const uct_sink_guard_t *guard; /* may be NULL; once it is revoked, the rest is discarded */
+    bool streams;                  /* the bytes will have left the cache before they are read */
 } uct_sink_t;
 
 struct uct_chan_consumer {
@@ -90,7 +97,7 @@ struct uct_chan_consumer {
      * The sink has no room left, or the body has ended. In the first case `dest` has become NULL,
      * and the consumer may give more room.
      */
-    void (*landed)(void *owner);
+    void (*sink_done)(void *owner);
     /*
      * The last call about a channel, after all that arrived whole was delivered and all queued
      * messages were failed. `reason` completes a sentence such as "lost the peer: ...".
@@ -106,6 +113,7 @@ struct uct_chan {
     const uct_chan_consumer_t *consumer;
     void *owner;
     ucs_status_t status; /* UCS_OK until it fails */
+    bool paused;         /* see uctx_chan_pause() */
     uct_sink_t sink;
     const uct_chan_ops_t *ops;
     uct_base_iface_t *iface;
@@ -118,6 +126,9 @@ struct uct_chan {
     ucs_list_t link;      /* in iface->chans */
     ucs_hash_node_t peer; /* its key is the id of the other interface */
     uct_task_t closing;
+    uct_task_t resuming;
+    char *unread; /* the rest of the piece in which it was paused, or NULL */
+    size_t unread_length;
     char *reason;
 };
 
@@ -157,6 +168,10 @@ struct uct_chan_ops {
     /* See uct_chan_send_packed(). It is called only while the queue is empty. May be NULL. */
     ssize_t (*send_packed)(uct_chan_t *chan, uint8_t id, uct_pack_callback_t pack, void *arg,
                            size_t limit);
+    /* The channel is no longer paused: deliver what has waited. It runs in progress. May be NULL.
+     */
+    void (*resume)(uct_chan_t *chan);
+
     /* Whether the peer has certainly gone; asks the kernel, and changes nothing. May be NULL. */
     bool (*peer_gone)(uct_chan_t *chan);
     /*
@@ -255,6 +270,23 @@ static inline void uct_chan_withdraw(uct_chan_t *chan, uct_msg_t *msg)
 void uctx_chan_fail(uct_chan_t *chan, ucs_status_t status, const char *format, ...)
     __attribute__((format(printf, 3, 4), cold));
 
+/*
+ * From `message` or `sink_done`: nothing more is delivered until uctx_chan_resume(), not even the
+ * peer's close. Sending goes on. What the peer sends meanwhile takes bounded memory, and a worker
+ * whose only input is on a paused channel is idle and can sleep.
+ */
+void uctx_chan_pause(uct_chan_t *chan);
+
+/* Delivery goes on at the next progress, into the sink as it is then. */
+void uctx_chan_resume(uct_chan_t *chan);
+
+/*
+ * Passes the body's next `length` bytes, at most sink.remaining, to the sink. If the channel is or
+ * becomes paused, it keeps a copy of the rest. A `message` handler may call it for the bytes that
+ * are available, after it has set sink.remaining to the length of the whole body.
+ */
+void uctx_chan_receive(uct_chan_t *chan, const void *data, size_t length);
+
 /* ---- For transports ---- */
 
 /* The channel to the interface `peer_id` that has not failed, or NULL. */
@@ -280,27 +312,31 @@ static inline void uct_chan_sent(uct_chan_t *chan)
     msg->done(msg, UCS_OK);
 }
 
-/*
- * Delivers the start of a message, whose id the caller has checked. After this call and the
- * landing calls below, deliver nothing more unless chan->status is still UCS_OK.
- */
+/* A transport asks before each delivery, and looks at the sink only while this is true. */
+static inline bool uct_chan_can_deliver(const uct_chan_t *chan)
+{
+    return chan->status == UCS_OK && !chan->paused;
+}
+
+/* Delivers the start of a message, whose id the caller has checked. */
 static inline void uct_chan_deliver(uct_chan_t *chan, const uct_arrival_t *arrival)
 {
     if (arrival->available < arrival->length) {
-        uct_sink_t discard = {arrival->length - arrival->available, NULL, 0, NULL, 0, false};
+        uct_sink_t discard = {arrival->length - arrival->available, NULL, 0, NULL, false};
         chan->sink = discard;
     }
     chan->consumer->message[arrival->id](chan->owner, arrival);
 }
 
-/* How many of the next bytes of the body may go to `*dest_p`. If that is NULL, drop them. */
-size_t uct_chan_sink_room(uct_chan_t *chan, void **dest_p);
+/*
+ * For receiving in place. Returns how many of the body's next bytes may go to `*dest_p`; if that is
+ * NULL, drop them. The memory stays valid until uct_chan_sink_release(), which has to follow before
+ * any other call on the channel and with no waiting in between.
+ */
+size_t uct_chan_sink_acquire(uct_chan_t *chan, void **dest_p);
 
-/* Counts bytes that were written or dropped as uct_chan_sink_room() has just said. */
-void uct_chan_sink_advance(uct_chan_t *chan, size_t length);
-
-/* Lands the body's next `length` bytes, at most sink.remaining, from the transport's memory. */
-void uct_chan_land(uct_chan_t *chan, const void *data, size_t length);
+/* Counts the bytes that were written or dropped, which may be none. */
+void uct_chan_sink_release(uct_chan_t *chan, size_t length);
 
 END_C_DECLS
 

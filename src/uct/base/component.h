@@ -20,11 +20,12 @@ typedef struct uct_chan uct_chan_t;
 typedef struct uct_chan_ops uct_chan_ops_t;
 typedef struct uct_chan_consumer uct_chan_consumer_t;
 typedef struct uct_keyed_ops uct_keyed_ops_t;
+typedef struct uct_lane_ops uct_lane_ops_t;
 
 enum {
     UCT_MAX_COMPONENTS = 8,
     UCT_ADDRESS_MAX = 1024, /* the longest address of an interface */
-    UCT_RKEY_MAX = 64       /* the longest packed key of a domain */
+    UCT_RKEY_MAX = 1024     /* the longest packed key of a domain */
 };
 
 struct uct_md {
@@ -53,7 +54,8 @@ typedef struct uct_md_ops {
     ucs_status_t (*mem_reg)(uct_md_h md, void *address, size_t length, unsigned flags,
                             uct_mem_h *memh_p);
     void (*mem_dereg)(uct_md_h md, uct_mem_h memh);
-    /* The same for one transfer, through a cache; with keyed access only. Errors are not logged. */
+    /* The same for one transfer, through a cache; for UCT_MD_FLAG_REG with a key or handle. Errors
+     * are not logged. */
     ucs_status_t (*mem_borrow)(uct_md_h md, void *address, size_t length, ucs_memory_type_t type,
                                unsigned flags, uct_mem_h *memh_p);
     void (*mem_return)(uct_md_h md, uct_mem_h memh);
@@ -115,6 +117,7 @@ typedef struct {
     const char *(*unreachable)(const void *local, const void *remote, size_t length);
 
     const uct_chan_ops_t *chan_ops;   /* NULL if it carries no messages */
+    const uct_lane_ops_t *lane_ops;   /* NULL if it has no put, get or atomics */
     const uct_keyed_ops_t *keyed_ops; /* NULL unless its channels have keyed access (keyed.h) */
 } uct_tl_t;
 

@@ -12,44 +12,9 @@
 #define UCT_BASE_KEYED_H
 
 #include <uct/base/chan.h>
-
-#include <ucs/sys/atomic.h>
+#include <uct/base/lane.h>
 
 BEGIN_C_DECLS
-
-/* A packed key of such a transport. The `rkey` of an unpacked one points to a copy of it. */
-typedef struct {
-    uint32_t words[4];
-} uct_key_t;
-
-typedef enum {
-    UCT_ACCESS_PUT,
-    UCT_ACCESS_GET,
-    UCT_ACCESS_ATOMIC, /* on an aligned word of 8 bytes */
-    UCT_ACCESS_FLUSH   /* does nothing, but completes after all before it, put_now() included */
-} uct_access_kind_t;
-
-/* The channel owns it, and its buffer, until `done` or cancel(). */
-typedef struct uct_access {
-    uct_access_kind_t kind;
-    void *buffer;
-    size_t length;
-    uct_mem_h memh; /* of the buffer; with none, the transport copies through its own memory */
-    uint64_t address;
-    uct_key_t key;
-    bool readable; /* of a put: the key allows gets too, which a put over several adapters needs */
-    ucs_atomic_op_t op;
-    uint64_t value; /* the operand, and at the end the former value */
-    uint64_t compare;
-    void (*done)(struct uct_access *access, ucs_status_t status);
-
-    /* The transport's. */
-    ucs_list_t link;
-    size_t posted;
-    unsigned pending;
-    bool fenced;
-    bool whole; /* nothing more is to be posted */
-} uct_access_t;
 
 /* None of these calls back. Some wait for the adapters, but never for the peer's progress. */
 struct uct_keyed_ops {

@@ -15,9 +15,9 @@
 #include <uct/base/iov.h>
 
 #include <ucs/log/log.h>
-#include <ucs/sys/cpu.h>
 #include <ucs/sys/machine.h>
 #include <ucs/sys/math.h>
+#include <ucs/sys/profile.h>
 
 #include <errno.h>
 #include <fcntl.h>
@@ -212,9 +212,9 @@ static ucs_status_t cma_open(uct_base_iface_t *base, const uct_iface_spec_t *spe
     attr->cap.put.opt_zcopy_align = attr->cap.get.opt_zcopy_align = 1;
     attr->cap.put.align_mtu = attr->cap.get.align_mtu = 1;
     attr->overhead = config->overhead != UCS_CONFIG_TIME_AUTO ? config->overhead
-                                                              : ucs_cpu_costs()->kernel_overhead;
+                                                              : ucs_profile()->kernel_overhead;
     attr->bandwidth.dedicated =
-        config->bandwidth > 0 ? config->bandwidth : ucs_cpu_costs()->kernel_bandwidth;
+        config->bandwidth > 0 ? config->bandwidth : ucs_profile()->kernel_bandwidth;
 
     base->super.ops.ep_create = cma_ep_create;
     base->super.ops.ep_put_zcopy = cma_put_zcopy;

@@ -145,7 +145,7 @@ _Static_assert(UCT_AM_ID_MAX == UCT_CHAN_ID_COUNT, "the ids are the channel's");
 const uct_chan_consumer_t uct_am_consumer = {
     .adopt = am_adopt,
     .message = {[0 ... UCT_CHAN_ID_COUNT - 1] = am_on_message},
-    .landed = am_on_landed,
+    .sink_done = am_on_landed,
     .closed = am_on_closed,
 };
 

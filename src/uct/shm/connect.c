@@ -181,7 +181,7 @@ static unsigned shm_chan_run_hangup(uct_task_t *task)
 
     /* The peer's hello may be unread, on a socket of the channel or on one yet to be accepted. */
     if (chan->rx.ring == NULL) {
-        uct_door_admit_all(&shm_iface_of(chan)->door);
+        uct_acceptor_accept_all(&shm_iface_of(chan)->door);
     }
     if (chan->rx.ring == NULL && chan->sockets[0].watch.fd >= 0) {
         shm_chan_read_socket(chan, chan->sockets[0].watch.fd);
@@ -296,7 +296,7 @@ static shm_chan_t *shm_chan_for_caller(shm_iface_t *iface, uint64_t id)
     return shm_chan(uct_chan_obtain(&iface->super, id));
 }
 
-static ucs_status_t shm_identify(uct_door_t *door, int fd)
+static ucs_status_t shm_identify(uct_acceptor_t *door, int fd)
 {
     shm_iface_t *iface = ucs_container_of(door, shm_iface_t, door);
     shm_chan_t *chan = NULL;
@@ -329,7 +329,7 @@ ucs_status_t shm_listen(shm_iface_t *iface)
 
     int fd = shm_socket();
     if (fd >= 0 && bind(fd, (struct sockaddr *)&name, length) == 0 && listen(fd, SOMAXCONN) == 0) {
-        return uctx_door_open(&iface->door, iface->super.worker, fd, shm_identify);
+        return uctx_acceptor_open(&iface->door, iface->super.worker, fd, shm_identify);
     }
 
     ucs_status_t status = shm_report_open_error(errno, "listen on a Unix socket");

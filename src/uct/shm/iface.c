@@ -5,9 +5,9 @@
 #include <uct/shm/shm.h>
 
 #include <ucs/log/log.h>
-#include <ucs/sys/cpu.h>
 #include <ucs/sys/memfd.h>
 #include <ucs/sys/numa.h>
+#include <ucs/sys/profile.h>
 
 #include <errno.h>
 #include <string.h>
@@ -113,7 +113,7 @@ static ucs_status_t shm_segment_create(shm_iface_t *iface, size_t rest, int node
     ucs_numa_prefer(iface->inbox, size, node);
     return shm_pool_init(&iface->pool, UCS_PTR_BYTE_OFFSET(iface->inbox, SHM_POOL_OFFSET),
                          iface->sizes.pool_size,
-                         rest == UCS_CONFIG_SIZE_AUTO ? ucs_cpu_costs()->reuse_after : rest);
+                         rest == UCS_CONFIG_SIZE_AUTO ? ucs_profile()->reuse_after : rest);
 }
 
 static void shm_segment_destroy(shm_iface_t *iface)
@@ -144,7 +144,7 @@ static void shm_iface_describe(uct_base_iface_t *base, const uct_iface_spec_t *s
     base->attr.overhead = 10e-9;
     base->attr.latency.c = 120e-9;
     base->attr.bandwidth.dedicated =
-        config->bandwidth > 0 ? config->bandwidth : ucs_cpu_costs()->ring_bandwidth;
+        config->bandwidth > 0 ? config->bandwidth : ucs_profile()->ring_bandwidth;
     uct_iface_use_direct_access(base, true);
 }
 
@@ -184,7 +184,7 @@ static void shm_iface_close(uct_base_iface_t *base)
     shm_iface_t *iface = ucs_derived_of(base, shm_iface_t);
 
     uct_poller_stop(&iface->poller);
-    uctx_door_close(&iface->door);
+    uctx_acceptor_close(&iface->door);
     shm_segment_destroy(iface);
 }
 

@@ -115,7 +115,7 @@ static UCS_F_NOINLINE bool shm_rx_read_piece(shm_chan_t *chan, const shm_cell_t 
         if (length > base->sink.remaining) {
             return false;
         }
-        uct_chan_land(base, piece, length);
+        uctx_chan_receive(base, piece, length);
         return true;
     }
 

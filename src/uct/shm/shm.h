@@ -14,7 +14,7 @@
 #ifndef UCT_SHM_SHM_H
 #define UCT_SHM_SHM_H
 
-#include <uct/base/door.h>
+#include <uct/base/acceptor.h>
 #include <uct/shm/layout.h>
 
 #include <ucs/sys/distance.h>
@@ -128,7 +128,7 @@ typedef struct {
     size_t stream_from; /* the setting */
     int segment_fd;
     uint32_t rings_received;
-    uct_door_t door;
+    uct_acceptor_t door;
     ucs_list_t bells[SHM_BELL_BITS]; /* all rings, by their bit in the doorbell */
 } shm_iface_t;
 

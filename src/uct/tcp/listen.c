@@ -82,7 +82,7 @@ static ucs_status_t tcp_admit(tcp_door_t *door, int fd, const tcp_greeting_t *gr
     return UCS_OK;
 }
 
-static ucs_status_t tcp_identify(uct_door_t *base, int fd)
+static ucs_status_t tcp_identify(uct_acceptor_t *base, int fd)
 {
     tcp_door_t *door = ucs_container_of(base, tcp_door_t, door);
     tcp_greeting_t greeting;
@@ -184,7 +184,7 @@ static ucs_status_t tcp_open_door(tcp_iface_t *iface, tcp_place_t place)
     }
 
     door->iface = iface;
-    ucs_status_t status = uctx_door_open(&door->door, iface->super.worker, fd, tcp_identify);
+    ucs_status_t status = uctx_acceptor_open(&door->door, iface->super.worker, fd, tcp_identify);
     if (status == UCS_OK) {
         address->places[address->count++] = place;
     }
@@ -210,13 +210,13 @@ ucs_status_t tcp_listen(tcp_iface_t *iface, const tcp_place_t *places, unsigned 
 void tcp_listen_stop(tcp_iface_t *iface)
 {
     for (unsigned i = 0; i < tcp_iface_address(iface)->count; i++) {
-        uctx_door_close(&iface->doors[i].door);
+        uctx_acceptor_close(&iface->doors[i].door);
     }
 }
 
 void tcp_listen_admit_all(tcp_iface_t *iface)
 {
     for (unsigned i = 0; i < tcp_iface_address(iface)->count; i++) {
-        uct_door_admit_all(&iface->doors[i].door);
+        uct_acceptor_accept_all(&iface->doors[i].door);
     }
 }

@@ -142,7 +142,7 @@ static tcp_parse_t tcp_parse_body(tcp_link_t *link, tcp_input_t *input)
 {
     size_t length = ucs_min(input->length, link->body_left);
 
-    uct_chan_land(&link->chan->super, tcp_input_take(input, length), length);
+    uctx_chan_receive(&link->chan->super, tcp_input_take(input, length), length);
     tcp_rx_count_body(link, length);
     return TCP_PARSE_ON;
 }
@@ -243,16 +243,21 @@ static void tcp_rx_parse(tcp_link_t *link, size_t length)
 /* Reads into the sink, and once the body ends there, on into the buffer. */
 static ssize_t tcp_rx_read_in_place(tcp_link_t *link, char *buffer, size_t *in_place_p)
 {
+    uct_chan_t *chan = &link->chan->super;
     void *dest;
-    size_t room = ucs_min(uct_chan_sink_room(&link->chan->super, &dest), link->body_left);
-    if (dest == NULL) {
-        return recv(link->fd, buffer, TCP_BUFFER_SIZE, 0);
-    }
-
+    size_t room = ucs_min(uct_chan_sink_acquire(chan, &dest), link->body_left);
     struct iovec iov[] = {{dest, room}, {buffer, link->read_ahead}};
     struct msghdr message = {.msg_iov = iov, .msg_iovlen = room == link->body_left ? 2 : 1};
-    *in_place_p = room;
-    return recvmsg(link->fd, &message, 0);
+    ssize_t result =
+        dest != NULL ? recvmsg(link->fd, &message, 0) : recv(link->fd, buffer, TCP_BUFFER_SIZE, 0);
+
+    if (result > 0) {
+        link->active = link->chan->rx.heard = true;
+        link->chan->tx.burst.writes = 0;
+        *in_place_p = dest != NULL ? ucs_min(room, (size_t)result) : 0;
+    }
+    uct_chan_sink_release(chan, *in_place_p);
+    return result;
 }
 
 unsigned tcp_rx_read(tcp_link_t *link)
@@ -267,7 +272,7 @@ unsigned tcp_rx_read(tcp_link_t *link)
         return 0;
     }
 
-    ssize_t result = link->body_left > 0
+    ssize_t result = link->body_left > 0 && uct_chan_can_deliver(&chan->super)
                          ? tcp_rx_read_in_place(link, buffer, &in_place)
                          : recv(link->fd, buffer + link->stash_length,
                                 ucs_min(link->read_ahead, TCP_BUFFER_SIZE - link->stash_length), 0);
@@ -279,12 +284,10 @@ unsigned tcp_rx_read(tcp_link_t *link)
         return 1;
     }
 
-    link->active = true;
-    chan->rx.heard = true;
-    chan->tx.burst.writes = 0;
-    in_place = ucs_min(in_place, (size_t)result);
-    if (in_place > 0) {
-        uct_chan_sink_advance(&chan->super, in_place);
+    if (in_place == 0) {
+        link->active = chan->rx.heard = true;
+        chan->tx.burst.writes = 0;
+    } else {
         tcp_rx_count_body(link, in_place);
     }
     tcp_rx_parse(link, (size_t)result - in_place);

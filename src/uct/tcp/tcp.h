@@ -19,7 +19,7 @@
 #ifndef UCT_TCP_TCP_H
 #define UCT_TCP_TCP_H
 
-#include <uct/base/door.h>
+#include <uct/base/acceptor.h>
 #include <uct/tcp/route.h>
 
 BEGIN_C_DECLS
@@ -163,7 +163,7 @@ struct tcp_chan {
 };
 
 typedef struct {
-    uct_door_t door;
+    uct_acceptor_t door;
     tcp_iface_t *iface;
 } tcp_door_t;
 

@@ -6,7 +6,7 @@
 #include "rma/window.h"
 
 #include <ucp/cm/exchange.h>
-#include <uct/base/door.h>
+#include <uct/base/acceptor.h>
 
 #include <poll.h>
 #include <thread>
@@ -354,7 +354,7 @@ TEST_P(Exchange, RepeatedRequestCannotTakeOverAnEndpoint)
 TEST_P(Exchange, SilentCallersAreLimitedAndKeepNoClientOut)
 {
     const Place place = listen();
-    std::deque<Socket> silent(UCT_DOOR_MAX_STRANGERS + 1);
+    std::deque<Socket> silent(UCT_ACCEPTOR_MAX_UNIDENTIFIED + 1);
     for (const Socket &caller : silent) {
         caller.connect(place);
     }

@@ -156,15 +156,15 @@ TEST_F(Tcp, HalfGreetingsAreLimitedAndKeepNobodyOut)
 {
     Node &node = add_node(tcp());
     Node &honest = add_node(tcp());
-    const uct_door_t &door = reinterpret_cast<tcp_iface_t *>(node.iface)->doors[0].door;
+    const uct_acceptor_t &door = reinterpret_cast<tcp_iface_t *>(node.iface)->doors[0].door;
     std::list<Socket> callers;
 
-    for (int i = 0; i <= UCT_DOOR_MAX_STRANGERS; i++) {
+    for (int i = 0; i <= UCT_ACCEPTOR_MAX_UNIDENTIFIED; i++) {
         callers.push_back(Socket::calling(address_of(node).places[0]));
         callers.back().write(bytes_of(greeting_for(node)).substr(0, 10));
     }
     EXPECT_EQ(last_words(callers.front()), "");
-    EXPECT_EQ(door.stranger_count, UCT_DOOR_MAX_STRANGERS);
+    EXPECT_EQ(door.stranger_count, UCT_ACCEPTOR_MAX_UNIDENTIFIED);
     EXPECT_TRUE(node.links.empty());
     exchange(honest.link_to(node.address), node.link_to(honest.address));
 }

@@ -287,14 +287,15 @@ TEST_P(Peers, OneSideAloneKnowsTheAddress)
 TEST_P(Peers, AGuardStopsABodyFromLanding)
 {
     std::string buffer(32 * UCS_KIB, 'x');
-    uint64_t guard = 7;
+    pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
+    uct_sink_guard_t guard = {&lock, false};
     bool ended = false;
     in.on_message = [&](const uct_arrival_t &) {
-        in.chan->sink = {in.chan->sink.remaining, buffer.data(), 1000, &guard, guard, true};
+        in.chan->sink = {in.chan->sink.remaining, buffer.data(), 1000, &guard, true};
     };
     in.on_landed = [&] {
         ended = in.chan->sink.remaining == 0;
-        guard++;
+        guard.revoked = true;
         in.chan->sink.dest = buffer.data() + 1000;
         in.chan->sink.room = buffer.size() - 1000;
     };

@@ -64,7 +64,7 @@ size_t shm_probe_pool_memory(uct_base_iface_t *iface)
     return (size_t)status.st_blocks * 512;
 }
 
-const uct_door_t *shm_probe_door(uct_base_iface_t *iface)
+const uct_acceptor_t *shm_probe_door(uct_base_iface_t *iface)
 {
     return &ucs_derived_of(iface, shm_iface_t)->door;
 }

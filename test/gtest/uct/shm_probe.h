@@ -4,8 +4,8 @@
 #ifndef TEST_UCT_SHM_PROBE_H
 #define TEST_UCT_SHM_PROBE_H
 
+#include <uct/base/acceptor.h>
 #include <uct/base/chan.h>
-#include <uct/base/door.h>
 
 BEGIN_C_DECLS
 
@@ -30,7 +30,7 @@ unsigned shm_probe_last_block(uct_chan_t *chan);
 
 /* How many bytes of the segment have pages. */
 size_t shm_probe_pool_memory(uct_base_iface_t *iface);
-const uct_door_t *shm_probe_door(uct_base_iface_t *iface);
+const uct_acceptor_t *shm_probe_door(uct_base_iface_t *iface);
 void shm_probe_spoil_secret(void *address);
 
 /* The rest of a send whose thread was held up just after it had published its cell. */

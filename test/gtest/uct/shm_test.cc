@@ -334,23 +334,23 @@ TEST_F(Shm, ACallerThatTalksNonsenseIsTurnedAway)
 
 TEST_F(Shm, SilentCallersAreLimitedAndKeepNobodyOut)
 {
-    const uct_door_t *door = shm_probe_door(b.iface);
+    const uct_acceptor_t *door = shm_probe_door(b.iface);
     int oldest = knock();
-    for (int i = 0; i < UCT_DOOR_MAX_STRANGERS; i++) {
+    for (int i = 0; i < UCT_ACCEPTOR_MAX_UNIDENTIFIED; i++) {
         knock();
         b.progress();
     }
     ASSERT_TRUE(wait([&] { return is_readable(oldest, 0); }));
-    EXPECT_EQ(door->stranger_count, UCT_DOOR_MAX_STRANGERS);
+    EXPECT_EQ(door->stranger_count, UCT_ACCEPTOR_MAX_UNIDENTIFIED);
     exchange(a.link_to(b.address), b.link_to(a.address));
 
     /* Their patience runs out. */
     ucs_list_t *timers = &b.worker()->timers;
     ucs_list_for_each (link, timers) {
-        ucs_container_of(link, uct_timer_t, link)->deadline -= UCT_DOOR_PATIENCE_SECONDS;
+        ucs_container_of(link, uct_timer_t, link)->deadline -= UCT_ACCEPTOR_TIMEOUT_SECONDS;
     }
     uctx_timer_start(b.worker(), ucs_list_first(timers, uct_timer_t, link),
-                     -UCT_DOOR_PATIENCE_SECONDS);
+                     -UCT_ACCEPTOR_TIMEOUT_SECONDS);
     EXPECT_TRUE(wait([&] { return door->stranger_count == 0; }));
 }
 
@@ -368,7 +368,7 @@ class SlowCaller : public Shm
 
     void crowd_out()
     {
-        for (int i = 0; i < UCT_DOOR_MAX_STRANGERS; i++) {
+        for (int i = 0; i < UCT_ACCEPTOR_MAX_UNIDENTIFIED; i++) {
             knock();
         }
         ASSERT_TRUE(wait(b, [&] { return out.chan->ops->peer_gone(out.chan); }));

@@ -27,7 +27,7 @@ static UCS_F_NOINLINE void recv_fragment(uct_chan_t *chan, uct_rc_head_t head, c
     uint64_t total;
 
     if (head.kind == UCT_RC_MORE && length <= chan->sink.remaining) {
-        uct_chan_land(chan, data, length);
+        uctx_chan_receive(chan, data, length);
         return;
     }
     if (head.kind < UCT_RC_FIRST || head.kind >= UCT_RC_MORE || chan->sink.remaining != 0 ||

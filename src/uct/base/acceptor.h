@@ -5,19 +5,19 @@
  * strangers, limited in number and in time, so that port scanners and monitors cost nothing
  * lasting.
  */
-#ifndef UCT_BASE_DOOR_H
-#define UCT_BASE_DOOR_H
+#ifndef UCT_BASE_ACCEPTOR_H
+#define UCT_BASE_ACCEPTOR_H
 
 #include <uct/base/worker.h>
 
 BEGIN_C_DECLS
 
 enum {
-    UCT_DOOR_MAX_STRANGERS = 128,
-    UCT_DOOR_PATIENCE_SECONDS = 10
+    UCT_ACCEPTOR_MAX_UNIDENTIFIED = 128,
+    UCT_ACCEPTOR_TIMEOUT_SECONDS = 10
 };
 
-typedef struct uct_door uct_door_t;
+typedef struct uct_acceptor uct_acceptor_t;
 
 /*
  * Looks at a caller's non-blocking socket, at first and whenever it is readable. It should read
@@ -25,12 +25,12 @@ typedef struct uct_door uct_door_t;
  * UCS_INPROGRESS: wait for more bytes. An error: the door closes the socket. It must not close the
  * door.
  */
-typedef ucs_status_t (*uct_door_identify_t)(uct_door_t *door, int fd);
+typedef ucs_status_t (*uct_acceptor_identify_t)(uct_acceptor_t *door, int fd);
 
-struct uct_door {
+struct uct_acceptor {
     uct_base_worker_t *worker;
     uct_watch_t listener;
-    uct_door_identify_t identify;
+    uct_acceptor_identify_t identify;
     ucs_list_t strangers; /* oldest first */
     unsigned stranger_count;
     int spare_fd; /* given up to turn a caller away when there is no other descriptor */
@@ -38,13 +38,13 @@ struct uct_door {
 };
 
 /* Takes over a listening, non-blocking socket, even on failure. Logs its errors. */
-ucs_status_t uctx_door_open(uct_door_t *door, uct_base_worker_t *worker, int fd,
-                            uct_door_identify_t identify);
+ucs_status_t uctx_acceptor_open(uct_acceptor_t *door, uct_base_worker_t *worker, int fd,
+                                uct_acceptor_identify_t identify);
 
-void uctx_door_close(uct_door_t *door);
+void uctx_acceptor_close(uct_acceptor_t *door);
 
 /* Lets in, now, all callers whose greeting has arrived. Progress does the same in its own time. */
-void uct_door_admit_all(uct_door_t *door);
+void uct_acceptor_accept_all(uct_acceptor_t *door);
 
 END_C_DECLS
 

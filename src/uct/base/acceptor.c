@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Accepting connections, and keeping strangers within bounds. */
-#include <uct/base/door.h>
+#include <uct/base/acceptor.h>
 
 #include <ucs/log/log.h>
 #include <ucs/sys/fork.h>
@@ -21,7 +21,7 @@ enum {
 
 typedef struct {
     ucs_list_t link;
-    uct_door_t *door;
+    uct_acceptor_t *door;
     uct_watch_t watch;
     uct_timer_t timer;
 } stranger_t;
@@ -76,9 +76,9 @@ static void stranger_on_timeout(uct_timer_t *timer)
     stranger_examine(ucs_container_of(timer, stranger_t, timer), true);
 }
 
-static bool door_keep_waiting(uct_door_t *door, int fd)
+static bool door_keep_waiting(uct_acceptor_t *door, int fd)
 {
-    if (door->stranger_count == UCT_DOOR_MAX_STRANGERS) {
+    if (door->stranger_count == UCT_ACCEPTOR_MAX_UNIDENTIFIED) {
         stranger_examine(ucs_container_of(ucs_list_pop(&door->strangers), stranger_t, link), true);
     }
 
@@ -96,12 +96,12 @@ static bool door_keep_waiting(uct_door_t *door, int fd)
     ucs_list_append(&door->strangers, &stranger->link);
     door->stranger_count++;
     uct_timer_init(&stranger->timer, stranger_on_timeout);
-    uctx_timer_start(door->worker, &stranger->timer, UCT_DOOR_PATIENCE_SECONDS);
+    uctx_timer_start(door->worker, &stranger->timer, UCT_ACCEPTOR_TIMEOUT_SECONDS);
     return true;
 }
 
 /* A caller left in the backlog would wait for ever; one that is hung up on reports an error. */
-static bool door_turn_away(uct_door_t *door, int error)
+static bool door_turn_away(uct_acceptor_t *door, int error)
 {
     if (door->spare_fd >= 0) {
         close(door->spare_fd);
@@ -119,7 +119,7 @@ static bool door_turn_away(uct_door_t *door, int error)
 }
 
 /* Returns whether there was a caller. */
-static bool door_accept(uct_door_t *door)
+static bool door_accept(uct_acceptor_t *door)
 {
     int fd = accept4(door->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0) {
@@ -134,7 +134,7 @@ static bool door_accept(uct_door_t *door)
     return true;
 }
 
-static unsigned door_accept_some(uct_door_t *door, unsigned limit)
+static unsigned door_accept_some(uct_acceptor_t *door, unsigned limit)
 {
     unsigned count = 0;
 
@@ -146,10 +146,10 @@ static unsigned door_accept_some(uct_door_t *door, unsigned limit)
 
 static unsigned door_on_knock(uct_watch_t *watch, uint32_t events)
 {
-    return door_accept_some(ucs_container_of(watch, uct_door_t, listener), DOOR_BATCH);
+    return door_accept_some(ucs_container_of(watch, uct_acceptor_t, listener), DOOR_BATCH);
 }
 
-void uct_door_admit_all(uct_door_t *door)
+void uct_acceptor_accept_all(uct_acceptor_t *door)
 {
     door_accept_some(door, DOOR_BACKLOG);
     ucs_list_for_each_safe (link, &door->strangers) {
@@ -157,10 +157,10 @@ void uct_door_admit_all(uct_door_t *door)
     }
 }
 
-ucs_status_t uctx_door_open(uct_door_t *door, uct_base_worker_t *worker, int fd,
-                            uct_door_identify_t identify)
+ucs_status_t uctx_acceptor_open(uct_acceptor_t *door, uct_base_worker_t *worker, int fd,
+                                uct_acceptor_identify_t identify)
 {
-    *door = (uct_door_t){.worker = worker, .identify = identify};
+    *door = (uct_acceptor_t){.worker = worker, .identify = identify};
     ucs_list_init(&door->strangers);
 
     ucs_status_t status = uctx_watch_add(worker, &door->listener, fd, EPOLLIN, door_on_knock);
@@ -173,7 +173,7 @@ ucs_status_t uctx_door_open(uct_door_t *door, uct_base_worker_t *worker, int fd,
     return UCS_OK;
 }
 
-void uctx_door_close(uct_door_t *door)
+void uctx_acceptor_close(uct_acceptor_t *door)
 {
     ucs_list_for_each_safe (link, &door->strangers) {
         stranger_free(ucs_container_of(link, stranger_t, link));
