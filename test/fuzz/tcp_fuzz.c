@@ -23,7 +23,9 @@ enum {
     STEP_SOCKET_MASK = SOCKET_COUNT - 1,
     STEP_REPLY = 1 << 2, /* from now on, each message gets one back */
     STEP_HURRY = 1 << 3, /* no progress follows */
-    STEP_END = 1 << 4    /* the socket sends no more */
+    STEP_END = 1 << 4,   /* the socket sends no more */
+    STEP_PAUSE = 1 << 5, /* during this step, each callback pauses its channel */
+    STEP_RESUME = 1 << 6 /* all channels are resumed first */
 };
 
 static uct_iface_spec_t spec;
@@ -31,6 +33,7 @@ static int listener;
 static ucs_sockaddr_t listener_address;
 static unsigned open_chans;
 static bool replies;
+static bool pauses;
 
 static void *adopt(void *arg, uct_chan_t *chan)
 {
@@ -44,36 +47,64 @@ static void on_closed(void *owner, ucs_status_t status, const char *reason)
     open_chans--;
 }
 
-static void give_room(void *owner)
+static void give_room(uct_chan_t *chan)
 {
     static char room[7];
-    uct_sink_t *sink = &((uct_chan_t *)owner)->sink;
 
-    if (sink->remaining > 0) {
-        sink->dest = room;
-        sink->room = sizeof(room);
+    if (chan->sink.remaining > 0) {
+        chan->sink.dest = room;
+        chan->sink.room = sizeof(room);
+    }
+}
+
+static void on_sink_done(void *owner)
+{
+    fuzz_require(uct_chan_can_deliver(owner), "a paused or failed channel fills no sink");
+    give_room(owner);
+    if (pauses) {
+        uctx_chan_pause(owner);
     }
 }
 
 static void on_message(void *owner, const uct_arrival_t *arrival)
 {
+    uct_chan_t *chan = owner;
+
+    fuzz_require(uct_chan_can_deliver(chan), "a paused or failed channel delivers no message");
+    fuzz_require(chan->unread == NULL &&
+                     chan->sink.remaining == arrival->length - arrival->available,
+                 "the previous body has ended");
     fuzz_require(arrival->header_length <= UCT_CHAN_MAX_HEADER &&
                      arrival->available <= arrival->length,
                  "an arrival is within the limits");
     fuzz_touch(arrival->header, arrival->header_length);
     fuzz_touch(arrival->body, arrival->available);
-    if (arrival->id % 2 != 0) {
-        give_room(owner);
+    if (arrival->id % 4 == 3) {
+        chan->sink.remaining = arrival->length;
+        give_room(chan);
+        uctx_chan_receive(chan, arrival->body, arrival->available);
+    } else if (arrival->id % 4 == 1) {
+        give_room(chan);
     }
     if (replies) {
-        uct_chan_send_short(owner, 0, 0, "reply", 5);
+        uct_chan_send_short(chan, 0, 0, "reply", 5);
+    }
+    if (pauses) {
+        uctx_chan_pause(chan);
+    }
+}
+
+static void resume_all(uct_base_iface_t *iface)
+{
+    ucs_list_for_each (element, &iface->chans) {
+        uctx_chan_resume(ucs_container_of(element, uct_chan_t, link));
     }
 }
 
 static const uct_chan_consumer_t consumer = {
     .adopt = adopt,
     .message = {[0 ... UCT_CHAN_ID_COUNT - 1] = on_message},
-    .sink_done = give_room,
+    .sink_done = on_sink_done,
     .closed = on_closed};
 
 static void add_step(uint8_t step, const void *bytes, size_t length)
@@ -122,6 +153,20 @@ static void add_seed(uint8_t first, uint8_t second, uint16_t trusting)
     fuzz_seed_end();
 }
 
+/* Pauses inside a first piece and at the end of a stripe, with hang-ups behind them. */
+static void add_pausing_seed(void)
+{
+    add_opening(1, false);
+    add_frame(1, TCP_KIND_TURN, 0, 0, 0);
+    add_frame(1 | STEP_PAUSE, 3, 0, 24, 16);
+    add_step(1 | STEP_PAUSE | STEP_RESUME, "the rest", 8);
+    add_frame(1 | STEP_RESUME, 1 | TCP_FRAME_YIELD, 0, 20, 0);
+    add_frame(1 | STEP_PAUSE | STEP_END, TCP_KIND_TURN, 1, 10, 10);
+    add_opening(2, false);
+    add_frame(2 | STEP_END, TCP_KIND_TURN, 2, 10, 10);
+    fuzz_seed_end();
+}
+
 void fuzz_setup(void)
 {
     static uct_tl_resource_desc_t device = {"tcp", "lo", UCT_DEVICE_TYPE_NET, 0};
@@ -140,6 +185,7 @@ void fuzz_setup(void)
     add_seed(0, 1, true);
     add_seed(1, 0, true);
     add_seed(1, 2, false);
+    add_pausing_seed();
 }
 
 static int have_it_call(uct_base_iface_t *iface)
@@ -179,6 +225,10 @@ void fuzz_one(fuzz_input_t *input)
             continue;
         }
         replies |= step & STEP_REPLY;
+        pauses = step & STEP_PAUSE;
+        if (step & STEP_RESUME) {
+            resume_all(iface);
+        }
         send(*fd, piece.next, piece.length, MSG_NOSIGNAL | MSG_DONTWAIT);
         if (step & STEP_END) {
             shutdown(*fd, SHUT_WR);
@@ -194,6 +244,10 @@ void fuzz_one(fuzz_input_t *input)
         }
     }
     fuzz_settle_uct(spec.worker);
+    if (!pauses) {
+        resume_all(iface);
+        fuzz_settle_uct(spec.worker);
+    }
     uctx_iface_close(iface);
     fuzz_require(open_chans == 0 && spec.worker->data_watches == 0, "each channel closes once");
     for (int fd = fuzz_accept(listener); fd >= 0; fd = fuzz_accept(listener)) {

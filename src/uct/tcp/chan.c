@@ -8,6 +8,7 @@
  *
  * A channel fails only when all that can still arrive has been delivered. When it loses a link that
  * it needs, it stops sending and reads on, until its other links have ended too or fall silent.
+ * While the consumer has paused the channel, that decision is put off until it resumes.
  */
 #include <uct/tcp/tcp.h>
 
@@ -101,13 +102,20 @@ void tcp_chan_on_peer_settled(tcp_link_t *link)
     }
 }
 
+static void tcp_chan_start_grace(tcp_chan_t *chan)
+{
+    if (!chan->super.paused) {
+        uctx_timer_start(tcp_worker_of(chan), &chan->grace, tcp_grace_seconds);
+    }
+}
+
 void tcp_chan_lose(tcp_chan_t *chan, int error)
 {
     if (!chan->lost) {
         chan->lost = true;
         tcp_chan_note_end(chan, error);
         tcp_tx_stop(chan);
-        uctx_timer_start(tcp_worker_of(chan), &chan->grace, tcp_grace_seconds);
+        tcp_chan_start_grace(chan);
     }
 }
 
@@ -143,6 +151,9 @@ static unsigned tcp_chan_run_review(uct_task_t *task)
 {
     tcp_chan_t *chan = ucs_container_of(task, tcp_chan_t, review);
 
+    if (chan->super.paused) {
+        return 0;
+    }
     if (!tcp_chan_can_hear(chan)) {
         tcp_listen_admit_all(tcp_iface_of(chan));
     }
@@ -157,7 +168,7 @@ static bool tcp_chan_has_input(tcp_chan_t *chan)
     ucs_list_for_each (element, &chan->links) {
         const tcp_link_t *link = tcp_link_at(element);
         struct pollfd socket = {.fd = link->fd, .events = POLLIN};
-        if (link->state != TCP_LINK_PARKED && poll(&socket, 1, 0) == 1) {
+        if (tcp_link_is_read(link) && poll(&socket, 1, 0) == 1) {
             return true;
         }
     }
@@ -169,11 +180,24 @@ static void tcp_chan_on_grace_over(uct_timer_t *timer)
     tcp_chan_t *chan = ucs_container_of(timer, tcp_chan_t, grace);
 
     tcp_listen_admit_all(tcp_iface_of(chan));
-    if (chan->rx.heard || tcp_chan_has_input(chan)) {
+    if (chan->super.paused || chan->rx.heard || tcp_chan_has_input(chan)) {
         chan->rx.heard = false;
-        uctx_timer_start(tcp_worker_of(chan), timer, tcp_grace_seconds);
+        tcp_chan_start_grace(chan);
     } else {
         tcp_chan_end(chan, 0);
+    }
+}
+
+static void tcp_chan_resume(uct_chan_t *base)
+{
+    tcp_chan_t *chan = tcp_chan(base);
+
+    tcp_rx_resume(chan);
+    if (chan->lost) {
+        tcp_chan_start_grace(chan);
+    }
+    if (chan->rx.link == NULL) {
+        tcp_chan_review(chan);
     }
 }
 
@@ -250,7 +274,7 @@ static void tcp_chan_cleanup(uct_chan_t *base)
         tcp_link_destroy(tcp_link_at(element));
     }
     uct_task_cancel(&chan->review);
-    uct_task_cancel(&chan->rx.resume);
+    uct_task_cancel(&chan->rx.parse_stash);
     uct_task_cancel(&chan->rx.acknowledge);
     uct_timer_stop(&chan->grace);
     uct_timer_stop(&chan->dial.timer);
@@ -264,6 +288,7 @@ const uct_chan_ops_t tcp_chan_ops = {
     .set_address = tcp_dial_set_address,
     .post = tcp_tx_post,
     .ready = tcp_tx_ready,
+    .resume = tcp_chan_resume,
     .peer_gone = tcp_chan_peer_gone,
     .list_devices = tcp_chan_list_devices,
     .cleanup = tcp_chan_cleanup,

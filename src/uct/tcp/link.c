@@ -128,7 +128,7 @@ static unsigned tcp_link_serve(tcp_link_t *link, bool readable, bool writable)
     if (writable && chan->tx.blocked == link) {
         count = tcp_tx_flush(chan);
     }
-    if (readable && link->state != TCP_LINK_PARKED && chan->super.status == UCS_OK) {
+    if (readable && tcp_link_is_read(link) && chan->super.status == UCS_OK) {
         count += tcp_rx_read(link);
     }
     return count;
@@ -159,8 +159,7 @@ static uint32_t tcp_link_events(const tcp_link_t *link)
     if (link->state == TCP_LINK_CONNECTING) {
         return EPOLLOUT;
     }
-    return (link->state != TCP_LINK_PARKED ? EPOLLIN : 0) |
-           (link->chan->tx.blocked == link ? EPOLLOUT : 0);
+    return (tcp_link_is_read(link) ? EPOLLIN : 0) | (link->chan->tx.blocked == link ? EPOLLOUT : 0);
 }
 
 static void tcp_link_watch(tcp_link_t *link, uint32_t events)

@@ -5,6 +5,10 @@
  * there. The rest of a large body is read straight into its sink. Whatever a read leaves unused,
  * half a header or the start of a later turn, waits in the link's stash; so no length from the wire
  * ever sizes an allocation.
+ *
+ * While the consumer has paused the channel, the link that has the turn is not read and no turn
+ * begins. The other links are read only up to their next TURN, so connecting goes on. Each link
+ * then holds at most one buffer's worth in its stash, and TCP's flow control stops the sender.
  */
 #include <uct/tcp/tcp.h>
 
@@ -49,7 +53,7 @@ static bool tcp_rx_is_due(const tcp_link_t *link)
 {
     const tcp_rx_t *rx = &link->chan->rx;
 
-    return link->state == TCP_LINK_PARKED && rx->link == NULL &&
+    return link->state == TCP_LINK_PARKED && rx->link == NULL && !link->chan->super.paused &&
            tcp_frame_count(link->turn) == (rx->turn & TCP_FRAME_MAX_COUNT);
 }
 
@@ -68,22 +72,26 @@ static void tcp_rx_begin_turn(tcp_link_t *link)
     link->body_left = length;
 }
 
-static void tcp_rx_end_turn(tcp_link_t *link)
+/* Gives the turn to the parked link that is next in order, if there is one. */
+static void tcp_rx_pass_turn(tcp_chan_t *chan)
 {
-    tcp_chan_t *chan = link->chan;
-
-    chan->rx.link = NULL;
-    link->state = TCP_LINK_WAITING;
-    link->read_ahead = TCP_SHORT_READ_AHEAD;
     ucs_list_for_each (element, &chan->links) {
         tcp_link_t *next = tcp_link_at(element);
         if (tcp_rx_is_due(next)) {
             tcp_rx_begin_turn(next);
             tcp_link_update(next);
-            /* No event tells of what is in its stash. */
-            uct_task_schedule(tcp_worker_of(chan), &chan->rx.resume);
+            /* No epoll event announces the bytes in its stash. */
+            uct_task_schedule(tcp_worker_of(chan), &chan->rx.parse_stash);
         }
     }
+}
+
+static void tcp_rx_end_turn(tcp_link_t *link)
+{
+    link->chan->rx.link = NULL;
+    link->state = TCP_LINK_WAITING;
+    link->read_ahead = TCP_SHORT_READ_AHEAD;
+    tcp_rx_pass_turn(link->chan);
 }
 
 static void tcp_rx_count_body(tcp_link_t *link, size_t length)
@@ -188,6 +196,9 @@ static tcp_parse_t tcp_parse_next(tcp_link_t *link, tcp_input_t *input)
 {
     switch (link->state) {
     case TCP_LINK_READING:
+        if (ucs_unlikely(link->chan->super.paused)) {
+            return TCP_PARSE_STOP;
+        }
         return link->body_left > 0 ? tcp_parse_body(link, input) : tcp_parse_frame(link, input);
     case TCP_LINK_WAITING:
         return tcp_parse_turn(link, input);
@@ -235,76 +246,122 @@ static void tcp_rx_parse(tcp_link_t *link, size_t length)
     if (input.length > 0) {
         tcp_rx_stash(link, &input);
     }
+    if (ucs_unlikely(chan->paused) && link->state == TCP_LINK_READING) {
+        link->state = TCP_LINK_PAUSED;
+        tcp_link_update(link);
+    }
     if (link->chan->rx.in_burst) {
         tcp_burst_acknowledge(link->chan);
     }
 }
 
-/* Reads into the sink, and once the body ends there, on into the buffer. */
-static ssize_t tcp_rx_read_in_place(tcp_link_t *link, char *buffer, size_t *in_place_p)
+/* Comes before any delivery, since a handler that replies must not be taken for a burst. */
+static void tcp_rx_note_input(tcp_link_t *link)
+{
+    link->active = true;
+    link->chan->rx.heard = true;
+    link->chan->tx.burst.writes = 0;
+}
+
+/* These two return what recv() does. `*buffered_p` is how much of that is in the buffer. */
+static ssize_t tcp_rx_read_buffered(tcp_link_t *link, size_t limit, size_t *buffered_p)
+{
+    char *buffer = tcp_iface_of(link->chan)->rx_buffer;
+    ssize_t result = recv(link->fd, buffer + link->stash_length,
+                          ucs_min(limit, TCP_BUFFER_SIZE - link->stash_length), 0);
+
+    if (result > 0) {
+        tcp_rx_note_input(link);
+        *buffered_p = (size_t)result;
+    }
+    return result;
+}
+
+/* Reads into the sink and, if this link's part of the body ends there, on into the buffer. */
+static ssize_t tcp_rx_read_body(tcp_link_t *link, size_t *buffered_p)
 {
     uct_chan_t *chan = &link->chan->super;
     void *dest;
     size_t room = ucs_min(uct_chan_sink_acquire(chan, &dest), link->body_left);
-    struct iovec iov[] = {{dest, room}, {buffer, link->read_ahead}};
-    struct msghdr message = {.msg_iov = iov, .msg_iovlen = room == link->body_left ? 2 : 1};
-    ssize_t result =
-        dest != NULL ? recvmsg(link->fd, &message, 0) : recv(link->fd, buffer, TCP_BUFFER_SIZE, 0);
 
-    if (result > 0) {
-        link->active = link->chan->rx.heard = true;
-        link->chan->tx.burst.writes = 0;
-        *in_place_p = dest != NULL ? ucs_min(room, (size_t)result) : 0;
+    if (dest == NULL) {
+        uct_chan_sink_release(chan, 0);
+        return tcp_rx_read_buffered(link, TCP_BUFFER_SIZE, buffered_p);
     }
-    uct_chan_sink_release(chan, *in_place_p);
+
+    struct iovec iov[] = {{dest, room}, {tcp_iface_of(link->chan)->rx_buffer, link->read_ahead}};
+    struct msghdr message = {.msg_iov = iov, .msg_iovlen = room == link->body_left ? 2 : 1};
+    ssize_t result = recvmsg(link->fd, &message, 0);
+    if (result <= 0) {
+        uct_chan_sink_release(chan, 0);
+        return result;
+    }
+
+    size_t in_place = ucs_min(room, (size_t)result);
+    tcp_rx_note_input(link);
+    uct_chan_sink_release(chan, in_place);
+    tcp_rx_count_body(link, in_place);
+    *buffered_p = (size_t)result - in_place;
     return result;
 }
 
 unsigned tcp_rx_read(tcp_link_t *link)
 {
     tcp_chan_t *chan = link->chan;
-    char *buffer = tcp_iface_of(chan)->rx_buffer;
-    size_t in_place = 0;
+    size_t buffered = 0;
 
-    /* A turn has begun, and its stash comes first. */
-    if (ucs_unlikely(!ucs_list_is_empty(&chan->rx.resume.link)) && link == chan->rx.link &&
+    /* A callback of another channel has paused this one. */
+    if (ucs_unlikely(chan->super.paused) && link->state == TCP_LINK_READING) {
+        tcp_rx_parse(link, 0);
+        return 0;
+    }
+    /* Its turn has just begun, and the stash has to be parsed first. */
+    if (ucs_unlikely(!ucs_list_is_empty(&chan->rx.parse_stash.link)) && link == chan->rx.link &&
         link->stash != NULL) {
         return 0;
     }
 
-    ssize_t result = link->body_left > 0 && uct_chan_can_deliver(&chan->super)
-                         ? tcp_rx_read_in_place(link, buffer, &in_place)
-                         : recv(link->fd, buffer + link->stash_length,
-                                ucs_min(link->read_ahead, TCP_BUFFER_SIZE - link->stash_length), 0);
+    ssize_t result = link->body_left > 0 ? tcp_rx_read_body(link, &buffered)
+                                         : tcp_rx_read_buffered(link, link->read_ahead, &buffered);
     if (result < 0 && (errno == EAGAIN || errno == EINTR)) {
         return 0;
     }
     if (ucs_unlikely(result <= 0)) {
         tcp_chan_on_hangup(link, result < 0 ? errno : 0);
-        return 1;
-    }
-
-    if (in_place == 0) {
-        link->active = chan->rx.heard = true;
-        chan->tx.burst.writes = 0;
     } else {
-        tcp_rx_count_body(link, in_place);
+        tcp_rx_parse(link, buffered);
     }
-    tcp_rx_parse(link, (size_t)result - in_place);
     return 1;
 }
 
-static unsigned tcp_rx_run_resume(uct_task_t *task)
+static void tcp_rx_parse_stash(tcp_chan_t *chan)
 {
-    tcp_chan_t *chan = ucs_container_of(task, tcp_chan_t, rx.resume);
-
-    if (chan->rx.link != NULL) {
+    if (chan->rx.link != NULL && chan->rx.link->state == TCP_LINK_READING) {
+        chan->rx.heard = true;
         tcp_rx_parse(chan->rx.link, 0);
     }
+}
+
+static unsigned tcp_rx_run_parse_stash(uct_task_t *task)
+{
+    tcp_rx_parse_stash(ucs_container_of(task, tcp_chan_t, rx.parse_stash));
     return 1;
+}
+
+void tcp_rx_resume(tcp_chan_t *chan)
+{
+    tcp_link_t *link = chan->rx.link;
+
+    if (link == NULL) {
+        tcp_rx_pass_turn(chan);
+    } else if (link->state == TCP_LINK_PAUSED) {
+        link->state = TCP_LINK_READING;
+        tcp_link_update(link);
+    }
+    tcp_rx_parse_stash(chan);
 }
 
 void tcp_rx_init(tcp_chan_t *chan)
 {
-    uct_task_init(&chan->rx.resume, tcp_rx_run_resume);
+    uct_task_init(&chan->rx.parse_stash, tcp_rx_run_parse_stash);
 }

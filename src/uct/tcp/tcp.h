@@ -60,7 +60,8 @@ typedef enum {
     TCP_LINK_GREETED,    /* the answer */
     TCP_LINK_WAITING,    /* a TURN */
     TCP_LINK_PARKED,     /* the turn in `turn`, whose time has not come; it is not read */
-    TCP_LINK_READING     /* the current turn */
+    TCP_LINK_READING,    /* the current turn */
+    TCP_LINK_PAUSED      /* the current turn, while the consumer has paused; it is not read */
 } tcp_link_state_t;
 
 typedef struct {
@@ -131,7 +132,7 @@ typedef struct {
     bool in_burst;            /* the last frame had TCP_FRAME_BURST */
     uint64_t acknowledged_at; /* rough nanoseconds */
     uct_task_t acknowledge;
-    uct_task_t resume;
+    uct_task_t parse_stash;
 } tcp_rx_t;
 
 typedef struct {
@@ -208,6 +209,12 @@ static inline tcp_address_t *tcp_iface_address(tcp_iface_t *iface)
 static inline tcp_link_t *tcp_link_at(ucs_list_t *element)
 {
     return ucs_container_of(element, tcp_link_t, link);
+}
+
+/* Whether the link's socket is being read. */
+static inline bool tcp_link_is_read(const tcp_link_t *link)
+{
+    return link->state != TCP_LINK_PARKED && link->state != TCP_LINK_PAUSED;
 }
 
 /* ---- device.c ---- */
@@ -340,6 +347,9 @@ void tcp_rx_init(tcp_chan_t *chan);
 
 /* Reads once, and delivers. The link may be freed. */
 unsigned tcp_rx_read(tcp_link_t *link);
+
+/* The consumer has resumed the channel: delivers what is stashed, and reads again. */
+void tcp_rx_resume(tcp_chan_t *chan);
 
 /* ---- keepalive.c ---- */
 

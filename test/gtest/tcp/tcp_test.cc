@@ -105,6 +105,80 @@ TEST(TcpRoutes, UnreachableSaysWhy)
 
 /* ---- On loopback ---- */
 
+/* Records messages through a sink of `step` bytes at a time, and may pause at every callback. */
+struct PausingReader {
+    PausingReader(Link &link, size_t step, const std::function<bool()> &pauses)
+        : link_(link), step_(step), pauses_(pauses)
+    {
+        link.on_message = [this](const uct_arrival_t &arrival) { on_message(arrival); };
+        link.on_landed = [this] { advance(); };
+    }
+
+    /* Also resumes the channel. */
+    bool has(size_t count) const
+    {
+        if (link_.chan != nullptr) {
+            uctx_chan_resume(link_.chan);
+        }
+        return link_.received.size() >= count || link_.chan == nullptr;
+    }
+
+  private:
+    void on_message(const uct_arrival_t &arrival)
+    {
+        message_ = {arrival.id,
+                    {static_cast<const char *>(arrival.header), arrival.header_length},
+                    std::string(arrival.length, '\0')};
+        link_.chan->sink.remaining = arrival.length;
+        advance();
+        uctx_chan_receive(link_.chan, arrival.body, arrival.available);
+    }
+
+    void advance()
+    {
+        uct_sink_t &sink = link_.chan->sink;
+
+        EXPECT_FALSE(link_.chan->paused);
+        if (sink.remaining == 0) {
+            link_.received.push_back(message_);
+        } else {
+            sink.dest = message_.body.data() + message_.body.size() - sink.remaining;
+            sink.room = std::min(step_, sink.remaining);
+        }
+        if (pauses_()) {
+            uctx_chan_pause(link_.chan);
+        }
+    }
+
+    Link &link_;
+    size_t step_;
+    std::function<bool()> pauses_;
+    Message message_;
+};
+
+/* How many bytes the channel has taken from the kernel and not delivered. */
+size_t bytes_held(const Link &link)
+{
+    size_t bytes = link.chan->unread != nullptr ? link.chan->unread_length : 0;
+    ucs_list_for_each (element, &tcp_chan(link.chan)->links) {
+        bytes += tcp_link_at(element)->stash_length;
+    }
+    return bytes;
+}
+
+/* As if all its timers had run out. */
+void expire_timers(const Node &node)
+{
+    std::vector<uct_timer_t *> timers;
+    ucs_list_for_each (element, &node.worker()->timers) {
+        timers.push_back(reinterpret_cast<uct_timer_t *>(element));
+    }
+    for (uct_timer_t *timer : timers) {
+        uctx_timer_start(node.worker(), timer, 0);
+    }
+    EXPECT_TRUE(node.arm());
+}
+
 class Tcp : public testing::Test, protected Cluster
 {
   protected:
@@ -394,6 +468,99 @@ TEST_F(Tcp, ClosingWithUnreadInputLosesNothing)
     EXPECT_EQ(in.received, sent);
 }
 
+TEST_F(Tcp, APausedChannelHoldsLittleSleepsAndSends)
+{
+    Node &a = add_node(tcp({{"TCP_SNDBUF", "80K"}}));
+    Node &b = add_node(tcp({{"TCP_RCVBUF", "128K"}}));
+    Link &out = a.link_to(b.address);
+    Link &in = b.link_to(a.address);
+    for (int i = 0; i < 3; i++) {
+        exchange(out, in);
+    }
+
+    bool pauses = true;
+    PausingReader reader(in, SIZE_MAX, [&] { return pauses; });
+    std::vector<Message> sent;
+    for (size_t i = 0; i < 200; i++) {
+        out.post(sent.emplace_back(make_message(8, 10000, i)));
+    }
+    ASSERT_TRUE(wait([&] { return in.chan->paused; }));
+    exchange(in, out, make_message(8, UCS_MIB));
+    ASSERT_TRUE(b.arm());
+    repeat_for(0.01, [&] { a.progress(); });
+    EXPECT_FALSE(b.woken(0));
+    EXPECT_EQ(b.progress(), 0U);
+    EXPECT_TRUE(in.received.empty());
+    EXPECT_FALSE(out.all_sent());
+    EXPECT_LE(bytes_held(in), TCP_BUFFER_SIZE);
+
+    pauses = false;
+    ASSERT_TRUE(wait([&] { return reader.has(sent.size()); }));
+    EXPECT_EQ(in.received, sent);
+}
+
+/* The second time, a send meets the closed socket while the channel is paused. */
+TEST_F(Tcp, AHangUpWaitsForAPausedChannel)
+{
+    for (bool sends : {false, true}) {
+        Node &a = add_node(tcp());
+        Node &b = add_node(tcp());
+        Link &out = a.link_to(b.address);
+        Link &in = b.link_to(a.address);
+        exchange(out, in);
+
+        PausingReader reader(in, 100, [] { return true; });
+        const std::vector<Message> sent = {make_message(8, 1000, 1), make_message(8, 0, 2),
+                                           make_message(0, 200, 3)};
+        for (const Message &message : sent) {
+            ASSERT_EQ(out.post(message).status, UCS_OK);
+        }
+        ASSERT_TRUE(wait([&] { return in.chan->paused; }));
+        a.close();
+        ASSERT_TRUE(wait([&] {
+            if (sends) {
+                in.post(make_message(8, 8));
+            }
+            return !sends || tcp_chan(in.chan)->lost;
+        }));
+
+        for (int i = 0; i < 100 && in.received.size() < sent.size(); i++) {
+            uctx_chan_resume(in.chan);
+            ASSERT_TRUE(b.arm());
+            expire_timers(b);
+            expire_timers(b);
+            ASSERT_NE(in.chan, nullptr) << in.reason;
+        }
+        EXPECT_EQ(in.received, sent);
+        ASSERT_TRUE(wait([&] { return reader.has(SIZE_MAX); }));
+        EXPECT_EQ(in.end, UCS_ERR_CONNECTION_RESET);
+    }
+}
+
+/* The pause comes at the end of a turn, so the links are read on and are found closed. */
+TEST_F(Tcp, AChannelThatIsPausedBetweenTurnsOutlivesItsLinks)
+{
+    Node &node = add_node(tcp());
+    std::optional<PausingReader> reader;
+    node.on_link = [&](Link &link) {
+        reader.emplace(link, 2, [&link] { return link.chan->sink.remaining == 2; });
+    };
+
+    Socket::calling(address_of(node).places[0])
+        .write(opening_for(node) + frame(TCP_FRAME_YIELD, 0, 4) + frame(TCP_KIND_TURN, 1, 4) +
+               "body");
+    ASSERT_TRUE(wait([&] { return reader && sockets(node.links.back()) == 0; }));
+    Link &in = node.links.back();
+    expire_timers(node);
+    expire_timers(node);
+    ASSERT_NE(in.chan, nullptr) << in.reason;
+    EXPECT_TRUE(ucs_list_is_empty(&node.worker()->timers));
+
+    ASSERT_TRUE(wait([&] { return reader->has(SIZE_MAX); }));
+    EXPECT_THAT(in.received, ElementsAre(Message{0, "", "body"}));
+    EXPECT_EQ(in.end, UCS_ERR_CONNECTION_RESET);
+}
+
 TEST_F(Tcp, ABadFamilyIsReported)
 {
     LogCapture log;
@@ -632,6 +799,79 @@ TEST_F(TcpHosts, StripesOutliveTheirSender)
     a.close();
     ASSERT_TRUE(wait([&] { return in.chan == nullptr; }));
     EXPECT_THAT(in.received, ElementsAre(message, message));
+}
+
+TEST_F(TcpHosts, PausesKeepTheOrderOfStripes)
+{
+    for (size_t step : {size_t(700), size_t(3072), SIZE_MAX}) {
+        Node &a = add_host(1, {{"TCP_STRIPE_SIZE", "3K"}});
+        Node &b = add_host(2);
+        Link &out = a.link_to(b.address);
+        Link &in = b.link_to(a.address);
+        std::mt19937 random(step);
+        PausingReader reader(in, step, [&] { return random() % 3 == 0; });
+        std::vector<Message> sent;
+
+        for (size_t i = 0; i < 200; i++) {
+            out.post(sent.emplace_back(
+                make_message(random() % 100, random() % (1 << random() % 17), i)));
+            for (unsigned rounds = random() % 8; rounds > 0; rounds--) {
+                progress_all();
+            }
+            if (random() % 2 != 0) {
+                uctx_chan_resume(in.chan);
+            }
+            ASSERT_LE(bytes_held(in), (sockets(in) + 1) * TCP_BUFFER_SIZE);
+        }
+        ASSERT_TRUE(wait([&] { return reader.has(sent.size()); }));
+        ASSERT_EQ(in.received, sent) << in.reason;
+        EXPECT_TRUE(wait([&] { return tcp_chan(out.chan)->tx.rail_count == 1; }));
+    }
+}
+
+TEST_F(TcpHosts, StripesWaitThroughAPauseAndTheirSendersEnd)
+{
+    Node &a = add_host(1, {{"TCP_STRIPE_SIZE", "1K"}});
+    Node &b = add_host(2);
+    Link &out = a.link_to(b.address);
+    Link &in = b.link_to(a.address);
+    Message message = make_message(8, 8192);
+    exchange(out, in, message);
+    ASSERT_TRUE(wait([&] { return tcp_chan(out.chan)->tx.rail_count == 1; }));
+
+    PausingReader reader(in, 512, [] { return true; });
+    out.post(message);
+    out.post(message);
+    ASSERT_TRUE(wait(a, [&] { return out.all_sent(); }));
+    a.close();
+    ASSERT_TRUE(wait([&] {
+        uctx_chan_resume(in.chan);
+        EXPECT_TRUE(b.arm());
+        expire_timers(b);
+        expire_timers(b);
+        return in.received.size() == 2 || in.chan == nullptr;
+    }));
+    ASSERT_NE(in.chan, nullptr) << in.reason;
+    EXPECT_THAT(in.received, ElementsAre(message, message));
+    EXPECT_TRUE(wait([&] { return reader.has(SIZE_MAX); }));
+}
+
+TEST_F(TcpHosts, APausedChannelStillConnectsItsRails)
+{
+    Node &a = add_host(1, {{"TCP_STRIPE_SIZE", "1K"}});
+    Node &b = add_host(2);
+    Link &out = a.link_to(b.address);
+    Link &in = b.link_to(a.address);
+    exchange(out, in);
+
+    PausingReader reader(out, SIZE_MAX, [] { return true; });
+    in.post(make_message(8, 8));
+    ASSERT_TRUE(wait([&] { return out.chan->paused; }));
+    exchange(out, in, make_message(8, 20000));
+    ASSERT_TRUE(wait([&] { return tcp_chan(out.chan)->tx.rail_count == 1; }));
+    exchange(out, in, make_message(8, 20000));
+    EXPECT_TRUE(tcp_chan(out.chan)->tx.rails[0]->has_sent);
+    EXPECT_TRUE(out.received.empty());
 }
 
 TEST_F(TcpHosts, AChannelListsTheDevicesOfItsHomeAndItsRails)
