@@ -4,14 +4,15 @@
  * Put, get and atomics on memory that is mapped in this process. Each is complete when its call
  * returns, and none looks at its endpoint. Staying inside the region is the caller's duty.
  */
-#include <uct/base/iface.h>
 #include <uct/base/iov.h>
+#include <uct/base/lane.h>
 
 #include <ucs/log/log.h>
 #include <ucs/sys/atomic.h>
 
 #include <inttypes.h>
 #include <limits.h>
+#include <stdatomic.h>
 
 static inline void *direct_target(uct_ep_h ep, uint64_t remote_addr, uct_rkey_t rkey)
 {
@@ -134,6 +135,40 @@ static ucs_status_t direct_cswap64(uct_ep_h ep, uint64_t compare, uint64_t swap,
     return direct_atomic(ep, UCS_ATOMIC_CSWAP, UCS_ATOMIC_LAST, sizeof(swap), swap, compare,
                          remote_addr, rkey, result);
 }
+
+/* Only the processor's store buffer can still hold a put, and a later get could pass it there. */
+static void direct_lane_fence(uct_lane_t *lane)
+{
+    atomic_thread_fence(memory_order_seq_cst);
+}
+
+static ucs_status_t direct_lane_start(uct_lane_t *lane, uct_access_t *access)
+{
+    void *target = (void *)(access->address + (access->rkey & lane->iface->rkey_mask));
+
+    switch (access->kind) {
+    case UCT_ACCESS_PUT:
+        ucs_copy(target, access->buffer, access->length);
+        break;
+    case UCT_ACCESS_GET:
+        ucs_copy(access->buffer, target, access->length);
+        break;
+    case UCT_ACCESS_ATOMIC:
+        access->value =
+            ucs_atomic_apply(access->op, target, access->length, access->value, access->compare);
+        break;
+    case UCT_ACCESS_FLUSH:
+        direct_lane_fence(lane);
+        break;
+    }
+    return UCS_OK;
+}
+
+const uct_lane_ops_t uct_direct_lane_ops = {
+    .lane_size = sizeof(uct_lane_t),
+    .start = direct_lane_start,
+    .fence = direct_lane_fence,
+};
 
 static void direct_describe(uct_iface_attr_t *attr)
 {

@@ -36,9 +36,13 @@ typedef struct uct_access {
     uct_access_kind_t kind;
     void *buffer;
     size_t length;
-    uct_mem_h
-        memh; /* of the buffer; with none, a lane that needs one copies through its own memory */
+    /*
+     * Of the buffer. With none, a lane that needs one copies through its own memory, and only then
+     * can a put on such a lane complete inline.
+     */
+    uct_mem_h memh;
     uint64_t address;
+    ucs_memory_type_t mem_type; /* of `address`, if known; a lane that cares checks host memory */
     uct_rkey_t rkey; /* from the domain's rkey_unpack(), if it has UCT_MD_FLAG_NEED_RKEY */
     uct_key_t key;
     bool readable; /* of a put: the key allows gets too, which a put over several adapters needs */
@@ -83,6 +87,13 @@ struct uct_lane_ops {
      * UCS_ERR_CONNECTION_RESET: the peer has gone. Other errors concern only this access.
      */
     ucs_status_t (*start)(uct_lane_t *lane, uct_access_t *access);
+
+    /*
+     * Starts a put or get of at most UCT_MAX_IOV entries, which stand for `buffer`, `length` and
+     * `memh`, and are read only during the call.
+     */
+    ucs_status_t (*start_vector)(uct_lane_t *lane, uct_access_t *access, const uct_iov_t *iov,
+                                 size_t iovcnt);
 
     /* Whether all accesses have taken effect, so that a flush would have nothing to wait for. */
     bool (*is_idle)(const uct_lane_t *lane);
@@ -129,6 +140,9 @@ static inline bool uct_lane_is_idle(const uct_lane_t *lane)
 {
     return lane->ops->is_idle == NULL || lane->ops->is_idle(lane);
 }
+
+/* Loads and stores, for an interface that has called uct_iface_use_direct_access(). */
+extern const uct_lane_ops_t uct_direct_lane_ops;
 
 END_C_DECLS
 

@@ -5,22 +5,24 @@
  * messages, registers nothing and has no key. Every operation is complete when its call returns.
  *
  * A process id is only a number: it means another process in another namespace, and it is reused
- * after death. So an address also names a random cookie in its owner's memory, and an endpoint
+ * after death. So an address also names a random cookie in its owner's memory, and a lane
  * reads that cookie before its first copy, and again after any pause.
  *
  * UCS_ERR_UNSUPPORTED from an operation says that the kernel refuses, and that nothing is wrong
  * with the peer.
  */
-#include <uct/base/iface.h>
 #include <uct/base/iov.h>
+#include <uct/base/lane.h>
 
 #include <ucs/log/log.h>
 #include <ucs/sys/machine.h>
 #include <ucs/sys/math.h>
 #include <ucs/sys/profile.h>
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -51,9 +53,14 @@ typedef struct {
 } cma_iface_t;
 
 typedef struct {
-    uct_ep_t super;
+    uct_lane_t super;
     cma_address_t peer;
     uint64_t verified_at; /* rough time; 0 before the first check */
+} cma_lane_t;
+
+typedef struct {
+    uct_ep_t super;
+    cma_lane_t lane;
 } cma_ep_t;
 
 typedef ssize_t (*cma_call_t)(pid_t, const struct iovec *, unsigned long, const struct iovec *,
@@ -74,41 +81,41 @@ static int cma_copy(cma_call_t call, pid_t pid, void *buffer, size_t length, uin
     return 0;
 }
 
-static ucs_status_t cma_explain(const cma_ep_t *ep, int error)
+static ucs_status_t cma_explain(const cma_lane_t *lane, int error)
 {
     ucs_status_t status = ucs_status_from_errno(error);
     if (status == UCS_ERR_CONNECTION_RESET || status == UCS_ERR_INVALID_ADDR) {
         return status;
     }
 
-    ucs_diag("cma: the kernel refuses access to process %d: %s", ep->peer.pid, strerror(error));
+    ucs_diag("cma: the kernel refuses access to process %d: %s", lane->peer.pid, strerror(error));
     return UCS_ERR_UNSUPPORTED;
 }
 
-static UCS_F_NOINLINE ucs_status_t cma_verify_peer(cma_ep_t *ep)
+static UCS_F_NOINLINE ucs_status_t cma_verify_peer(cma_lane_t *lane)
 {
     uint64_t cookie = 0;
-    int error =
-        cma_copy(process_vm_readv, ep->peer.pid, &cookie, sizeof(cookie), ep->peer.cookie_address);
+    int error = cma_copy(process_vm_readv, lane->peer.pid, &cookie, sizeof(cookie),
+                         lane->peer.cookie_address);
 
-    if (error == 0 && cookie == ep->peer.cookie) {
-        ep->verified_at = ucs_clock_rough_ns();
+    if (error == 0 && cookie == lane->peer.cookie) {
+        lane->verified_at = ucs_clock_rough_ns();
         return UCS_OK;
     }
     if (error != 0 && error != EFAULT && error != ESRCH) {
-        return cma_explain(ep, error);
+        return cma_explain(lane, error);
     }
     /* With no /proc, a peer in another namespace looks the same as one that has gone. */
-    return ep->verified_at != 0 ? UCS_ERR_CONNECTION_RESET : UCS_ERR_UNSUPPORTED;
+    return lane->verified_at != 0 ? UCS_ERR_CONNECTION_RESET : UCS_ERR_UNSUPPORTED;
 }
 
-static ucs_status_t cma_access(uct_ep_h tl_ep, cma_call_t call, const uct_iov_t *iov, size_t iovcnt,
-                               uint64_t address)
+static ucs_status_t cma_access(uct_lane_t *base, cma_call_t call, const uct_iov_t *iov,
+                               size_t iovcnt, uint64_t address)
 {
-    cma_ep_t *ep = ucs_derived_of(tl_ep, cma_ep_t);
+    cma_lane_t *lane = ucs_derived_of(base, cma_lane_t);
 
-    if (ucs_unlikely(ucs_clock_rough_ns() - ep->verified_at >= CMA_TRUST_NS)) {
-        ucs_status_t status = cma_verify_peer(ep);
+    if (ucs_unlikely(ucs_clock_rough_ns() - lane->verified_at >= CMA_TRUST_NS)) {
+        ucs_status_t status = cma_verify_peer(lane);
         if (status != UCS_OK) {
             return status;
         }
@@ -116,10 +123,10 @@ static ucs_status_t cma_access(uct_ep_h tl_ep, cma_call_t call, const uct_iov_t 
 
     for (size_t i = 0; i < iovcnt; i++) {
         for (unsigned block = 0; block < iov[i].count; block++) {
-            int error =
-                cma_copy(call, ep->peer.pid, uct_iov_block(&iov[i], block), iov[i].length, address);
+            int error = cma_copy(call, lane->peer.pid, uct_iov_block(&iov[i], block), iov[i].length,
+                                 address);
             if (ucs_unlikely(error != 0)) {
-                return cma_explain(ep, error);
+                return cma_explain(lane, error);
             }
             address += iov[i].length;
         }
@@ -127,16 +134,57 @@ static ucs_status_t cma_access(uct_ep_h tl_ep, cma_call_t call, const uct_iov_t 
     return UCS_OK;
 }
 
+static ucs_status_t cma_lane_start_vector(uct_lane_t *lane, uct_access_t *access,
+                                          const uct_iov_t *iov, size_t iovcnt)
+{
+    assert(access->kind == UCT_ACCESS_PUT || access->kind == UCT_ACCESS_GET);
+    return cma_access(lane, access->kind == UCT_ACCESS_PUT ? process_vm_writev : process_vm_readv,
+                      iov, iovcnt, access->address);
+}
+
+/* The kernel copies with this processor, whose store buffer may still hold a put. */
+static void cma_lane_fence(uct_lane_t *lane)
+{
+    atomic_thread_fence(memory_order_seq_cst);
+}
+
+static ucs_status_t cma_lane_start(uct_lane_t *lane, uct_access_t *access)
+{
+    uct_iov_t iov = {.buffer = access->buffer, .length = access->length, .count = 1};
+
+    if (access->kind == UCT_ACCESS_FLUSH) {
+        cma_lane_fence(lane);
+        return UCS_OK;
+    }
+    return cma_lane_start_vector(lane, access, &iov, 1);
+}
+
+static ucs_status_t cma_lane_init(uct_lane_t *lane, const void *address)
+{
+    memcpy(&ucs_derived_of(lane, cma_lane_t)->peer, address, sizeof(cma_address_t));
+    return UCS_OK;
+}
+
+static const uct_lane_ops_t cma_lane_ops = {
+    .lane_size = sizeof(cma_lane_t),
+    .init = cma_lane_init,
+    .start = cma_lane_start,
+    .start_vector = cma_lane_start_vector,
+    .fence = cma_lane_fence,
+};
+
 static ucs_status_t cma_put_zcopy(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
                                   uint64_t remote_addr, uct_rkey_t rkey, uct_completion_t *comp)
 {
-    return cma_access(ep, process_vm_writev, iov, iovcnt, remote_addr);
+    return cma_access(&ucs_derived_of(ep, cma_ep_t)->lane.super, process_vm_writev, iov, iovcnt,
+                      remote_addr);
 }
 
 static ucs_status_t cma_get_zcopy(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
                                   uint64_t remote_addr, uct_rkey_t rkey, uct_completion_t *comp)
 {
-    return cma_access(ep, process_vm_readv, iov, iovcnt, remote_addr);
+    return cma_access(&ucs_derived_of(ep, cma_ep_t)->lane.super, process_vm_readv, iov, iovcnt,
+                      remote_addr);
 }
 
 static const char *cma_unreachable(const void *local, const void *remote, size_t length)
@@ -165,7 +213,7 @@ static ucs_status_t cma_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
     }
 
     ep->super.iface = params->iface;
-    memcpy(&ep->peer, params->iface_addr, sizeof(ep->peer));
+    cma_lane_init(&ep->lane.super, params->iface_addr);
     *ep_p = &ep->super;
     return UCS_OK;
 }
@@ -259,5 +307,6 @@ const uct_component_t uct_cma_component = {
            .device_type = UCT_DEVICE_TYPE_SHM,
            .open = cma_open,
            .close = cma_close,
-           .unreachable = cma_unreachable},
+           .unreachable = cma_unreachable,
+           .lane_ops = &cma_lane_ops},
 };

@@ -4,7 +4,7 @@
  * The cuda_copy transport: put and get between any two addresses of one process. UCP uses the
  * component's device operations, and the interface here serves programs that use UCT.
  */
-#include <uct/cuda_copy/copier.h>
+#include <uct/cuda_copy/lane.h>
 
 #include <uct/base/iface.h>
 #include <uct/base/iov.h>
@@ -19,26 +19,25 @@
 static const double cuda_default_bandwidth = 25e9;
 
 typedef struct {
-    uct_base_iface_t super;
-    uct_copier_t *copier;
+    cuda_iface_t super;
     ucs_list_t transfers; /* under way, and flushes that wait for them; oldest first */
     ucs_status_t failure; /* of one that had no completion; the next flush takes it */
-} cuda_iface_t;
+} cuda_table_iface_t;
 
 typedef struct {
     uct_copy_job_t job;
     ucs_list_t link;
-    cuda_iface_t *iface;
+    cuda_table_iface_t *iface;
     uct_completion_t *completion;
     bool is_flush;
 } cuda_transfer_t;
 
-static cuda_iface_t *cuda_iface(uct_iface_h iface)
+static cuda_table_iface_t *cuda_iface(uct_iface_h iface)
 {
-    return (cuda_iface_t *)iface;
+    return (cuda_table_iface_t *)iface;
 }
 
-static ucs_status_t cuda_take_failure(cuda_iface_t *iface)
+static ucs_status_t cuda_take_failure(cuda_table_iface_t *iface)
 {
     ucs_status_t status = iface->failure;
 
@@ -61,7 +60,7 @@ static void transfer_complete(cuda_transfer_t *transfer, ucs_status_t status)
 static void transfer_done(uct_copy_job_t *job, ucs_status_t status)
 {
     cuda_transfer_t *transfer = ucs_container_of(job, cuda_transfer_t, job);
-    cuda_iface_t *iface = transfer->iface;
+    cuda_table_iface_t *iface = transfer->iface;
 
     ucs_list_remove(&transfer->link);
     transfer_complete(transfer, status);
@@ -72,7 +71,7 @@ static void transfer_done(uct_copy_job_t *job, ucs_status_t status)
     }
 }
 
-static cuda_transfer_t *transfer_new(cuda_iface_t *iface, uct_completion_t *completion)
+static cuda_transfer_t *transfer_new(cuda_table_iface_t *iface, uct_completion_t *completion)
 {
     cuda_transfer_t *transfer = malloc(sizeof(*transfer));
 
@@ -98,7 +97,7 @@ static ucs_status_t transfer_find_device(uct_copy_order_t *order)
     return status;
 }
 
-static ucs_status_t transfer_start(cuda_iface_t *iface, bool put, const uct_iov_t *iov,
+static ucs_status_t transfer_start(cuda_table_iface_t *iface, bool put, const uct_iov_t *iov,
                                    size_t iovcnt, uint64_t address, uct_copy_job_t *job)
 {
     uct_copy_t list[UCT_MAX_IOV];
@@ -120,7 +119,7 @@ static ucs_status_t transfer_start(cuda_iface_t *iface, bool put, const uct_iov_
 
     ucs_status_t status = transfer_find_device(&order);
     if (status == UCS_OK && order.anchor != NULL) {
-        return cuda_copier_copy(iface->copier, &order, job);
+        return cuda_copier_copy(iface->super.copier, &order, job);
     }
     if (status == UCS_OK && put) {
         uct_iov_gather((void *)(uintptr_t)address, iov, iovcnt);
@@ -150,12 +149,12 @@ static ucs_status_t transfer_zcopy(uct_ep_h ep, bool put, const uct_iov_t *iov, 
 static ucs_status_t transfer_short(uct_ep_h ep, bool put, const void *buffer, unsigned length,
                                    uint64_t address)
 {
-    cuda_iface_t *iface = cuda_iface(ep->iface);
+    cuda_table_iface_t *iface = cuda_iface(ep->iface);
     uct_iov_t iov = {.buffer = (void *)buffer, .length = length, .count = 1};
     uct_copy_job_t job;
 
     ucs_status_t status = transfer_start(iface, put, &iov, 1, address, &job);
-    return status == UCS_INPROGRESS ? cuda_copier_wait(iface->copier, &job) : status;
+    return status == UCS_INPROGRESS ? cuda_copier_wait(iface->super.copier, &job) : status;
 }
 
 static ucs_status_t cuda_put_short(uct_ep_h ep, const void *buffer, unsigned length,
@@ -184,7 +183,7 @@ static ucs_status_t cuda_get_zcopy(uct_ep_h ep, const uct_iov_t *iov, size_t iov
 
 static ucs_status_t cuda_flush(uct_iface_h base, unsigned flags, uct_completion_t *completion)
 {
-    cuda_iface_t *iface = cuda_iface(base);
+    cuda_table_iface_t *iface = cuda_iface(base);
 
     if (ucs_list_is_empty(&iface->transfers)) {
         return cuda_take_failure(iface);
@@ -207,7 +206,7 @@ static ucs_status_t cuda_ep_flush(uct_ep_h ep, unsigned flags, uct_completion_t 
 /* Copies in other contexts, and those of the CPU, are on no common stream. */
 static ucs_status_t cuda_fence(uct_iface_h iface, unsigned flags)
 {
-    cuda_copier_settle(cuda_iface(iface)->copier);
+    cuda_copier_settle(cuda_iface(iface)->super.copier);
     return UCS_OK;
 }
 
@@ -226,12 +225,12 @@ static ucs_linear_func_t cuda_cost(const void *values)
 
 static ucs_status_t cuda_open(uct_base_iface_t *base, const uct_iface_spec_t *spec)
 {
-    cuda_iface_t *iface = cuda_iface(&base->super);
+    cuda_table_iface_t *iface = cuda_iface(&base->super);
     uct_iface_attr_t *attr = &base->attr;
     uct_iface_ops_t *ops = &base->super.ops;
 
     ucs_list_init(&iface->transfers);
-    if ((iface->copier = cuda_copier_open(spec->config, spec->worker)) == NULL) {
+    if ((iface->super.copier = cuda_copier_open(spec->config, spec->worker)) == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
 
@@ -261,7 +260,7 @@ static ucs_status_t cuda_open(uct_base_iface_t *base, const uct_iface_spec_t *sp
 
 static void cuda_close(uct_base_iface_t *base)
 {
-    cuda_copier_close(cuda_iface(&base->super)->copier);
+    cuda_copier_close(cuda_iface(&base->super)->super.copier);
 }
 
 static const char *cuda_unreachable(const void *local, const void *remote, size_t length)
@@ -343,12 +342,13 @@ static const uct_component_t cuda_component = {
     .device_ops = &cuda_device_ops,
     .tl = {.name = "cuda_copy",
            .aliases = (const char *const[]){"cuda", NULL},
-           .iface_size = sizeof(cuda_iface_t),
+           .iface_size = sizeof(cuda_table_iface_t),
            .query_devices = cuda_query_devices,
            .device_type = UCT_DEVICE_TYPE_ACC,
            .open = cuda_open,
            .close = cuda_close,
-           .unreachable = cuda_unreachable},
+           .unreachable = cuda_unreachable,
+           .lane_ops = &cuda_lane_ops},
 };
 
 const uct_module_t uct_module = {.version = PACKAGE_VERSION,

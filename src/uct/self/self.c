@@ -7,6 +7,7 @@
  * inside a send. Past SELF_MAX_BUFFERED, messages wait in the channel's queue uncopied.
  */
 #include <uct/base/chan.h>
+#include <uct/base/lane.h>
 
 #include <ucs/sys/copy.h>
 
@@ -178,5 +179,6 @@ const uct_component_t uct_self_component = {
            .device_type = UCT_DEVICE_TYPE_SELF,
            .open = self_open,
            .unreachable = self_unreachable,
-           .chan_ops = &self_chan_ops},
+           .chan_ops = &self_chan_ops,
+           .lane_ops = &uct_direct_lane_ops},
 };

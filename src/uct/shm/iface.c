@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The shm component, its settings, and the poll over all of an interface's channels. */
+#include <uct/base/lane.h>
 #include <uct/shm/md.h>
 #include <uct/shm/shm.h>
 
@@ -285,5 +286,6 @@ const uct_component_t uct_shm_component = {
            .open = shm_iface_open,
            .close = shm_iface_close,
            .unreachable = shm_unreachable,
-           .chan_ops = &shm_chan_ops},
+           .chan_ops = &shm_chan_ops,
+           .lane_ops = &uct_direct_lane_ops},
 };

@@ -74,7 +74,8 @@ inline bool carries_messages(const Transport &transport)
 
 inline bool reaches_others(const Transport &transport)
 {
-    return transport.component()->tl.device_type != UCT_DEVICE_TYPE_SELF;
+    uct_device_type_t type = transport.component()->tl.device_type;
+    return type != UCT_DEVICE_TYPE_SELF && type != UCT_DEVICE_TYPE_ACC;
 }
 
 inline bool messages_others(const Transport &transport)

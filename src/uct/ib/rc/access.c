@@ -260,6 +260,7 @@ void uct_rc_access_start(uct_chan_t *base, uct_access_t *access)
 {
     uct_rc_chan_t *chan = uct_rc_chan(base);
 
+    access->context = base;
     access->posted = 0;
     access->pending = 0;
     access->whole = false;
@@ -277,8 +278,8 @@ void uct_rc_access_start(uct_chan_t *base, uct_access_t *access)
     }
 }
 
-static ucs_status_t access_put_now(uct_chan_t *base, const void *buffer, size_t length,
-                                   uint64_t address, const uct_key_t *key)
+ucs_status_t uct_rc_access_put_inline(uct_chan_t *base, const void *buffer, size_t length,
+                                      uint64_t address, const uct_key_t *key)
 {
     uct_rc_chan_t *chan = uct_rc_chan(base);
     uct_rc_conn_t *conn = chan->conn;
@@ -310,7 +311,7 @@ static ucs_status_t access_put_now(uct_chan_t *base, const void *buffer, size_t 
 }
 
 /* Earlier put_now()s are on the first queue pair, where no later access can overtake a write. */
-static void access_fence(uct_chan_t *base)
+void uct_rc_access_fence(uct_chan_t *base)
 {
     uct_rc_chan_t *chan = uct_rc_chan(base);
 
@@ -337,10 +338,10 @@ static bool access_has_atomics(const uct_chan_t *base)
 }
 
 const uct_keyed_ops_t uct_rc_keyed_ops = {
-    .put_now = access_put_now,
+    .put_now = uct_rc_access_put_inline,
     .start = uct_rc_access_start,
     .cancel = uct_rc_access_cancel,
-    .fence = access_fence,
+    .fence = uct_rc_access_fence,
     .settle = uct_rc_access_settle,
     .is_idle = access_is_idle,
     .has_atomics = access_has_atomics,

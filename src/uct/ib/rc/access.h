@@ -32,6 +32,10 @@ static inline bool access_is_idle(const uct_chan_t *base)
 
 void uct_rc_access_start(uct_chan_t *base, uct_access_t *access);
 
+ucs_status_t uct_rc_access_put_inline(uct_chan_t *base, const void *buffer, size_t length,
+                                      uint64_t address, const uct_key_t *key);
+void uct_rc_access_fence(uct_chan_t *base);
+
 /* Posts what it can. The channel has to be open. */
 void uct_rc_access_pump(uct_rc_chan_t *chan);
 

@@ -368,6 +368,7 @@ static void chan_init(uct_chan_t *base)
     uct_task_init(&chan->serving, chan_serve);
     ucs_list_init(&chan->starved);
     ucs_list_init(&chan->accesses);
+    ucs_list_init(&chan->lanes);
     chan->cursor = &chan->accesses;
 }
 
@@ -401,6 +402,7 @@ static void chan_cleanup(uct_chan_t *base)
 {
     uct_rc_chan_t *chan = uct_rc_chan(base);
 
+    uct_rc_lanes_unbind(chan);
     uct_rc_access_cleanup(chan);
     if (chan->conn != NULL) {
         conn_bury(chan->conn);

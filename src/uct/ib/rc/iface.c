@@ -375,5 +375,6 @@ const uct_component_t uct_ib_component = {
            .close = iface_close,
            .unreachable = uct_rc_unreachable,
            .chan_ops = &uct_rc_chan_ops,
+           .lane_ops = &uct_rc_lane_ops,
            .keyed_ops = &uct_rc_keyed_ops},
 };

@@ -103,7 +103,19 @@ struct uct_rc_chan {
     bool fence_next;     /* the next access has to wait for those before it */
     uint64_t fence_head; /* no striping until the first access queue has completed this much */
     bool disowned;
+    ucs_list_t lanes;
+    bool closing; /* it has unbound them */
 };
+
+typedef struct {
+    uct_lane_t super;
+    uct_rc_chan_t *chan; /* NULL while it is not bound */
+    ucs_list_t link;     /* in chan->lanes */
+    bool lost_puts;      /* a channel closed with inline puts unconfirmed; the next flush fails */
+    bool has_atomics;
+    const uct_rc_rail_t *rail; /* of the first pair of ports */
+    uct_rc_address_t peer;
+} uct_rc_lane_t;
 
 struct uct_rc_iface {
     uct_base_iface_t super;
@@ -288,6 +300,12 @@ void uct_rc_access_on_ticket(uct_rc_qp_t *qp, const uct_rc_ticket_t *ticket, boo
 
 /* Posts a write of no bytes, whose completion shows that the peer's adapter has all before it. */
 bool uct_rc_access_probe(uct_rc_conn_t *conn, uct_access_t *access);
+
+/* ---- lane.c ---- */
+
+extern const uct_lane_ops_t uct_rc_lane_ops;
+
+void uct_rc_lanes_unbind(uct_rc_chan_t *chan);
 
 /* ---- settle.c ---- */
 
