@@ -2,8 +2,11 @@
 
 /* ucc_collective_init(): from a call to a task with a plan. */
 #include <ucc/call/args.h>
+#include <ucc/coll/allreduce/allreduce.h>
+#include <ucc/coll/alltoall/alltoall.h>
+#include <ucc/coll/base/tune.h>
 #include <ucc/coll/onesided/handles.h>
-#include <ucc/coll/tune.h>
+#include <ucc/coll/registry/registry.h>
 
 /* Reads the options, and with them how the members tell this collective from others. */
 static ucc_status_t collective_read_options(ucc_task_t *task, const ucc_coll_args_t *args)
@@ -48,6 +51,11 @@ static void collective_trace(const ucc_task_t *task, const ucc_coll_t *coll, uns
     }
 }
 
+static bool is_one_sided(const ucc_alg_t *alg)
+{
+    return alg == &ucc_allreduce_sliding_window || alg == &ucc_alltoall_onesided;
+}
+
 /* A group of one needs no algorithm, unless it works on a host's memory. */
 static ucc_status_t collective_choose(const ucc_task_t *task, const ucc_coll_t *coll,
                                       unsigned *alg_p)
@@ -60,8 +68,9 @@ static ucc_status_t collective_choose(const ucc_task_t *task, const ucc_coll_t *
     if (status == UCC_OK && (coll->group->size > 1 || attached)) {
         status = ucc_tune_choose(task, coll, alg_p);
     }
-    return ucs_unlikely(attached) && status == UCC_OK
-               ? ucc_args_check_reach(coll, ucc_registry[coll->kind].algs[*alg_p])
+    return ucs_unlikely(attached) && status == UCC_OK &&
+                   !is_one_sided(ucc_registry[coll->kind].algs[*alg_p])
+               ? ucc_args_refuse_attached(task, coll)
                : status;
 }
 

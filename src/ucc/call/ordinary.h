@@ -7,7 +7,7 @@
 #ifndef UCC_CALL_ORDINARY_H
 #define UCC_CALL_ORDINARY_H
 
-#include <ucc/coll/coll.h>
+#include <ucc/coll/base/coll.h>
 
 enum {
     UCC_ORDINARY_MAX_RANKS = 256 /* with counts and displacements */

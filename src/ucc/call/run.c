@@ -2,6 +2,7 @@
 
 /* uccx_collective_run(): a collective from start to end, for a caller with its own progress. */
 #include <ucc/call/ordinary.h>
+#include <ucc/coll/registry/registry.h>
 #include <ucc/coll/shm/segment.h>
 
 #include <ucp/api/ucpx.h>

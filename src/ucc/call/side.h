@@ -4,7 +4,7 @@
 #ifndef UCC_CALL_SIDE_H
 #define UCC_CALL_SIDE_H
 
-#include <ucc/coll/coll.h>
+#include <ucc/coll/registry/registry.h>
 
 typedef enum {
     SHAPE_NONE,

@@ -60,7 +60,8 @@ struct ucc_context {
     ucp_worker_h worker; /* serialized by `lock` */
     ucc_lib_t *lib;
     ucc_settings_t *settings;
-    ucc_tune_t *tune; /* NULL if nothing is forced */
+    const struct ucc_kind_info *registry; /* the algorithms, by kind of collective */
+    ucc_tune_t *tune;                     /* NULL if nothing is forced */
     const ucc_kernels_t *kernels;
     ucc_context_type_t type;
     ucc_coll_sync_type_t sync_type;

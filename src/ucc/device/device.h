@@ -13,7 +13,7 @@
 #ifndef UCC_DEVICE_DEVICE_H
 #define UCC_DEVICE_DEVICE_H
 
-#include <ucc/coll/coll.h>
+#include <ucc/coll/base/coll.h>
 #include <ucc/core/module.h>
 
 BEGIN_C_DECLS

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Creating and destroying contexts. */
-#include <ucc/coll/tune.h>
+#include <ucc/coll/base/tune.h>
+#include <ucc/coll/registry/registry.h>
 #include <ucc/setup/peers.h>
 #include <ucc/setup/setup.h>
 
@@ -67,7 +68,8 @@ static ucc_status_t context_configure(ucc_context_t *context, ucc_context_config
     }
 
     context->kernels = ucc_kernels_select((ucc_simd_t)context->settings->simd);
-    return ucc_tune_parse(context->settings->tune, &context->tune);
+    context->registry = ucc_registry;
+    return ucc_tune_parse(ucc_registry, context->settings->tune, &context->tune);
 }
 
 static ucc_status_t context_open_worker(ucc_context_t *context)

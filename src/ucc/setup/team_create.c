@@ -10,7 +10,7 @@
  * on and disjoint teams cannot clash; the members gather each other's numbers, under a tag that is
  * a hash of who they are. The modules' set-up follows.
  */
-#include <ucc/coll/coll.h>
+#include <ucc/coll/base/coll.h>
 #include <ucc/mem/region.h>
 #include <ucc/setup/peers.h>
 #include <ucc/setup/setup.h>

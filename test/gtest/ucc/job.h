@@ -8,7 +8,8 @@
 #include <common/rc.h>
 
 #include <ucc/api/uccx.h>
-#include <ucc/coll/tune.h>
+#include <ucc/coll/base/tune.h>
+#include <ucc/coll/registry/registry.h>
 
 #include <chrono>
 #include <cstring>
@@ -241,7 +242,7 @@ class Job
                 ucc_recall_cleanup(ucs_container_of(link, ucc_team_t, link));
             }
             free(context->tune);
-            ASSERT_EQ(ucc_tune_parse(rules.c_str(), &context->tune), UCC_OK);
+            ASSERT_EQ(ucc_tune_parse(ucc_registry, rules.c_str(), &context->tune), UCC_OK);
         }
     }
 

@@ -137,10 +137,10 @@ TEST(UccTune, WrongRulesAreNamed)
 
     for (const char *rules : {"alreduce:@ring", "4k-1k", "[2-", "[]", "allreduce::0", "1x-2",
                               "99999999999t-inf", "1,2,3,4,5,6,7,8,9"}) {
-        EXPECT_INVALID(ucc_tune_parse(rules, &tune), rules);
+        EXPECT_INVALID(ucc_tune_parse(ucc_registry, rules, &tune), rules);
     }
-    EXPECT_INVALID(ucc_tune_parse("allreduce:@rnig", &tune), "sra_knomial");
-    EXPECT_REFUSED(ucc_tune_parse("allreduce:@dbt", &tune), UCC_OK, "ignoring @dbt");
+    EXPECT_INVALID(ucc_tune_parse(ucc_registry, "allreduce:@rnig", &tune), "sra_knomial");
+    EXPECT_REFUSED(ucc_tune_parse(ucc_registry, "allreduce:@dbt", &tune), UCC_OK, "ignoring @dbt");
     free(tune);
 }
 

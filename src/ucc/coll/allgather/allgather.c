@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Allgather and allgatherv. */
-#include <ucc/coll/algs.h>
+#include <ucc/coll/allgather/allgather.h>
+#include <ucc/coll/base/topology.h>
 
 #define BRUCK_MAX_BLOCK (16 * UCS_KIB)
 

@@ -4,7 +4,10 @@
  * Allreduce. Every rank gets the same bits: either one rank alone computes an element, or all that
  * do take the same operands in the same order.
  */
-#include <ucc/coll/algs.h>
+#include <ucc/coll/allgather/allgather.h>
+#include <ucc/coll/allreduce/allreduce.h>
+#include <ucc/coll/base/topology.h>
+#include <ucc/coll/reduce_scatter/reduce_scatter.h>
 
 #define ALLREDUCE_SMALL      (64 * UCS_KIB)
 #define ALLREDUCE_RING_BLOCK (256 * UCS_KIB)

@@ -15,7 +15,7 @@
  * On a host the accumulator is the destination itself. A helper cannot load or store its host's
  * memory, so it also gets from and puts to its own rank, and takes turns with two accumulators.
  */
-#include <ucc/coll/algs.h>
+#include <ucc/coll/allreduce/allreduce.h>
 #include <ucc/coll/onesided/access.h>
 
 #include <ucs/sys/machine.h>

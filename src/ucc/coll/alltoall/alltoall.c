@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Alltoall and alltoallv. */
-#include <ucc/coll/algs.h>
+#include <ucc/coll/alltoall/alltoall.h>
+#include <ucc/coll/base/topology.h>
 
 #include <string.h>
 

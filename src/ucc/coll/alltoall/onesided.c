@@ -5,7 +5,7 @@
  * into its destination. The owners say where the blocks are, so layouts need not be alike. Each
  * rank begins with its successor, which spreads the load.
  */
-#include <ucc/coll/algs.h>
+#include <ucc/coll/alltoall/alltoall.h>
 #include <ucc/coll/onesided/access.h>
 
 enum {

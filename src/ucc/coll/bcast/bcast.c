@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Broadcast. */
-#include <ucc/coll/algs.h>
+#include <ucc/coll/base/topology.h>
+#include <ucc/coll/bcast/bcast.h>
 
 #define BCAST_SAG_BLOCK (128 * UCS_KIB)
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Gather and scatter, each of which is the other backwards, and their forms with counts. */
-#include <ucc/coll/algs.h>
+#include <ucc/coll/base/topology.h>
+#include <ucc/coll/gather/gather.h>
 
 enum {
     TREE_MIN_RANKS = 8,

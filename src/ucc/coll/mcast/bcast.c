@@ -4,8 +4,8 @@
  * The leader of the root's node multicasts to the other leaders, and each passes the data on within
  * its node. Long data goes in pieces, so that the two levels overlap.
  */
+#include <ucc/coll/base/tune.h>
 #include <ucc/coll/mcast/mcast.h>
-#include <ucc/coll/tune.h>
 
 enum {
     MCAST_MIN_PIECE = 4 * UCS_MIB,
@@ -190,5 +190,5 @@ bool ucc_mcast_takes_device_memory(const ucc_task_t *task, const ucc_coll_t *col
     return task->team->node.size == 1 && mcast_fit(task, coll) != UCC_FIT_NONE &&
            ucc_dt_generic(task->args->src.info.datatype) == NULL &&
            ucc_tune_choose(task, coll, &alg) == UCC_OK &&
-           ucc_registry[UCC_COLL_BCAST].algs[alg] == &ucc_bcast_mcast;
+           ucc_kind_info(task, coll)->algs[alg] == &ucc_bcast_mcast;
 }

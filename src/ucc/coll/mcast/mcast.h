@@ -4,7 +4,7 @@
 #ifndef UCC_COLL_MCAST_MCAST_H
 #define UCC_COLL_MCAST_MCAST_H
 
-#include <ucc/coll/coll.h>
+#include <ucc/coll/base/coll.h>
 #include <ucc/core/module.h>
 
 #include <ucp/api/ucpx.h>

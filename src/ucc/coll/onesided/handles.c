@@ -3,7 +3,6 @@
 /* Checking the handles in a collective's arguments. */
 #include <ucc/coll/onesided/handles.h>
 
-#include <ucc/coll/algs.h>
 #include <ucc/mem/handle.h>
 
 #include <inttypes.h>
@@ -89,12 +88,12 @@ ucc_mem_map_t ucc_buffer_extent(const ucc_buffer_t *buffer, uint32_t blocks)
     return (ucc_mem_map_t){(void *)start, end > start ? end - start : 0};
 }
 
-static ucc_status_t args_refuse_attached(const ucc_coll_t *coll)
+ucc_status_t ucc_args_refuse_attached(const ucc_task_t *task, const ucc_coll_t *coll)
 {
     ucs_error(
         "%s: a host's memory is reached only by sliding_window and, out of place, by onesided, "
         "with a contiguous datatype",
-        ucc_registry[coll->kind].name);
+        ucc_kind_info(task, coll)->name);
     return UCC_ERR_NOT_SUPPORTED;
 }
 
@@ -125,14 +124,7 @@ ucc_status_t ucc_args_check_handles(const ucc_task_t *task, const ucc_coll_t *co
                                region->deed->address);
         }
     }
-    return *attached && copied ? args_refuse_attached(coll) : UCC_OK;
-}
-
-ucc_status_t ucc_args_check_reach(const ucc_coll_t *coll, const ucc_alg_t *alg)
-{
-    return alg == &ucc_allreduce_sliding_window || alg == &ucc_alltoall_onesided
-               ? UCC_OK
-               : args_refuse_attached(coll);
+    return *attached && copied ? ucc_args_refuse_attached(task, coll) : UCC_OK;
 }
 
 static void args_release_one(ucc_task_t *task, void *region)

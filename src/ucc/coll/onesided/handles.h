@@ -4,7 +4,7 @@
 #ifndef UCC_COLL_ONESIDED_HANDLES_H
 #define UCC_COLL_ONESIDED_HANDLES_H
 
-#include <ucc/coll/coll.h>
+#include <ucc/coll/base/coll.h>
 #include <ucc/mem/region.h>
 
 BEGIN_C_DECLS
@@ -37,8 +37,8 @@ ucc_mem_map_t ucc_buffer_extent(const ucc_buffer_t *buffer, uint32_t blocks);
  */
 ucc_status_t ucc_args_check_handles(const ucc_task_t *task, const ucc_coll_t *coll, bool *attached);
 
-/* UCC_ERR_NOT_SUPPORTED, with a message, unless `alg` can reach a host's buffers. */
-ucc_status_t ucc_args_check_reach(const ucc_coll_t *coll, const ucc_alg_t *alg);
+/* Logs that the collective cannot reach a host's buffers, and returns UCC_ERR_NOT_SUPPORTED. */
+ucc_status_t ucc_args_refuse_attached(const ucc_task_t *task, const ucc_coll_t *coll);
 
 /* Has the task hold the regions of one side's handles. A wrong handle fails it. */
 ucc_handles_t ucc_args_hold_handles(ucc_task_t *task, ucc_role_t role);

@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Reduce. */
-#include <ucc/coll/algs.h>
+#include <ucc/coll/base/topology.h>
+#include <ucc/coll/gather/gather.h>
+#include <ucc/coll/reduce/reduce.h>
+#include <ucc/coll/reduce_scatter/reduce_scatter.h>
 
 #define REDUCE_SRG_BLOCK (128 * UCS_KIB)
 

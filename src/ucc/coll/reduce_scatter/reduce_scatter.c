@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Reduce-scatter, with equal blocks or with counts. */
-#include <ucc/coll/algs.h>
+#include <ucc/coll/reduce_scatter/reduce_scatter.h>
 
 /* Blocks go round the ring in pieces, so that scratch memory stays small and in the cache. */
 #define RING_PIECE           (512 * UCS_KIB)

@@ -15,7 +15,7 @@
 #ifndef UCC_COLL_SHM_SEGMENT_H
 #define UCC_COLL_SHM_SEGMENT_H
 
-#include <ucc/coll/coll.h>
+#include <ucc/coll/base/coll.h>
 #include <ucc/core/module.h>
 
 #include <ucs/sys/distance.h>

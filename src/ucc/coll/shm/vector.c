@@ -11,7 +11,8 @@
  * ones, of much the same length, those go through the pipeline instead. Its rounds each take a
  * piece of every block, so they would be wasted on sparse data.
  */
-#include <ucc/coll/algs.h>
+#include <ucc/coll/alltoall/alltoall.h>
+#include <ucc/coll/gather/gather.h>
 #include <ucc/coll/shm/rounds.h>
 
 #include <ucs/sys/copy.h>

@@ -1,19 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* UCC_TL_UCP_TUNE: the user's rules for choosing algorithms. */
-#ifndef UCC_COLL_TUNE_H
-#define UCC_COLL_TUNE_H
+#ifndef UCC_COLL_BASE_TUNE_H
+#define UCC_COLL_BASE_TUNE_H
 
-#include <ucc/coll/coll.h>
+#include <ucc/coll/base/coll.h>
 
 BEGIN_C_DECLS
 
-enum {
-    UCC_ALG_LOCAL = UCC_MAX_ALGS /* stands for ucc_plan_local() */
-};
-
 /* Gives NULL for an empty text, and otherwise memory for free(). It logs its errors. */
-ucc_status_t ucc_tune_parse(const char *text, ucc_tune_t **tune_p);
+ucc_status_t ucc_tune_parse(const ucc_kind_info_t *registry, const char *text, ucc_tune_t **tune_p);
 
 /* ucc_tune_choose() for a context that has rules. */
 ucc_status_t ucc_tune_apply(const ucc_task_t *task, const ucc_coll_t *coll, unsigned *alg_p);
@@ -30,11 +26,6 @@ static inline ucc_status_t ucc_tune_choose(const ucc_task_t *task, const ucc_col
     }
     *alg_p = ucc_coll_choose(task, coll);
     return UCC_OK;
-}
-
-static inline const char *ucc_alg_name(unsigned kind, unsigned alg)
-{
-    return alg == UCC_ALG_LOCAL ? "local" : ucc_registry[kind].algs[alg]->name;
 }
 
 END_C_DECLS

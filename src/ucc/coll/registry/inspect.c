@@ -2,7 +2,7 @@
 
 /* The extensions that name algorithms. */
 #include <ucc/api/uccx.h>
-#include <ucc/coll/tune.h>
+#include <ucc/coll/registry/registry.h>
 
 const char *uccx_collective_name(ucc_coll_type_t coll_type)
 {

@@ -1,8 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Every algorithm. Of those that say that they are best for a collective, the first one runs. */
-#include <ucc/coll/algs.h>
+#include <ucc/coll/allgather/allgather.h>
+#include <ucc/coll/allreduce/allreduce.h>
+#include <ucc/coll/alltoall/alltoall.h>
+#include <ucc/coll/bcast/bcast.h>
+#include <ucc/coll/gather/gather.h>
 #include <ucc/coll/mcast/mcast.h>
+#include <ucc/coll/reduce/reduce.h>
+#include <ucc/coll/reduce_scatter/reduce_scatter.h>
+#include <ucc/coll/registry/registry.h>
 #include <ucc/coll/shm/segment.h>
 
 const ucc_kind_info_t ucc_registry[UCC_COLL_KINDS] = {

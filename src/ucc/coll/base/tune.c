@@ -10,7 +10,7 @@
  *   @ring             the algorithm
  *   0                 a score: 0 declines the collective, and others change nothing
  */
-#include <ucc/coll/tune.h>
+#include <ucc/coll/base/tune.h>
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -108,7 +108,7 @@ static bool parse_ranges(char *text, bool includes_end, tune_ranges_t *list)
     return true;
 }
 
-static bool parse_names(char *text, tune_rule_t *rule)
+static bool parse_names(const ucc_kind_info_t *registry, char *text, tune_rule_t *rule)
 {
     static const char *const devices[] = {"cuda", "cuda_managed", "cuda-managed",
                                           "rocm", "rocm_managed", "rocm-managed"};
@@ -116,7 +116,7 @@ static bool parse_names(char *text, tune_rule_t *rule)
 
     for (char *word; (word = strsep(&text, ",")) != NULL;) {
         unsigned kind = 0;
-        while (kind < UCC_COLL_KINDS && strcasecmp(word, ucc_registry[kind].name) != 0) {
+        while (kind < UCC_COLL_KINDS && strcasecmp(word, registry[kind].name) != 0) {
             kind++;
         }
 
@@ -134,7 +134,7 @@ static bool parse_names(char *text, tune_rule_t *rule)
     return true;
 }
 
-static bool parse_part(char *part, tune_rule_t *rule)
+static bool parse_part(const ucc_kind_info_t *registry, char *part, tune_rule_t *rule)
 {
     size_t length = strlen(part);
     char *rest = part;
@@ -149,7 +149,7 @@ static bool parse_part(char *part, tune_rule_t *rule)
         return parse_ranges(part + 1, true, &rule->teams);
     }
     if (!parse_size(&rest, &score)) {
-        return parse_names(part, rule);
+        return parse_names(registry, part, rule);
     }
     if (*rest == '\0') {
         rule->declines = score == 0;
@@ -158,9 +158,9 @@ static bool parse_part(char *part, tune_rule_t *rule)
     return parse_ranges(part, false, &rule->sizes);
 }
 
-static ucc_status_t refuse_name(const tune_rule_t *rule)
+static ucc_status_t refuse_name(const ucc_kind_info_t *registry, const tune_rule_t *rule)
 {
-    const ucc_kind_info_t *kind = &ucc_registry[__builtin_ctz(rule->kinds)];
+    const ucc_kind_info_t *kind = &registry[__builtin_ctz(rule->kinds)];
     char names[256] = "";
 
     if (isdigit((unsigned char)*rule->name) ||
@@ -176,14 +176,15 @@ static ucc_status_t refuse_name(const tune_rule_t *rule)
                        kind->name, names);
 }
 
-static ucc_status_t parse_rule(char *text, const char *whole, tune_rule_t *rule)
+static ucc_status_t parse_rule(const ucc_kind_info_t *registry, char *text, const char *whole,
+                               tune_rule_t *rule)
 {
     bool found = false;
 
     for (char *part; (part = strsep(&text, ":")) != NULL;) {
         char shown[64];
         snprintf(shown, sizeof(shown), "%s", part);
-        if (!parse_part(part, rule)) {
+        if (!parse_part(registry, part, rule)) {
             return ucc_invalid("UCC_TL_UCP_TUNE='%.200s': '%s' is no list of collectives, sizes "
                                "(0-4k), team sizes ([2-8]) or types of memory, no score and no "
                                "@algorithm",
@@ -193,18 +194,18 @@ static ucc_status_t parse_rule(char *text, const char *whole, tune_rule_t *rule)
 
     rule->kinds = rule->kinds != 0 ? rule->kinds : UCS_MASK(UCC_COLL_KINDS);
     for (unsigned kind = 0; kind < UCC_COLL_KINDS && rule->name != NULL; kind++) {
-        for (unsigned alg = 0; ucc_registry[kind].algs[alg] != NULL; alg++) {
+        for (unsigned alg = 0; registry[kind].algs[alg] != NULL; alg++) {
             if ((rule->kinds & UCS_BIT(kind)) &&
-                strcasecmp(rule->name, ucc_alg_name(kind, alg)) == 0) {
+                strcasecmp(rule->name, registry[kind].algs[alg]->name) == 0) {
                 rule->algs[kind] = alg + 1;
                 found = true;
             }
         }
     }
-    return rule->name == NULL || found ? UCC_OK : refuse_name(rule);
+    return rule->name == NULL || found ? UCC_OK : refuse_name(registry, rule);
 }
 
-ucc_status_t ucc_tune_parse(const char *text, ucc_tune_t **tune_p)
+ucc_status_t ucc_tune_parse(const ucc_kind_info_t *registry, const char *text, ucc_tune_t **tune_p)
 {
     size_t most = 1;
 
@@ -223,7 +224,7 @@ ucc_status_t ucc_tune_parse(const char *text, ucc_tune_t **tune_p)
 
     for (char *rule; status == UCC_OK && (rule = strsep(&rest, "#")) != NULL;) {
         if (*rule != '\0') {
-            status = parse_rule(rule, text, &tune->rules[tune->count++]);
+            status = parse_rule(registry, rule, text, &tune->rules[tune->count++]);
         }
     }
     free(copy);
@@ -257,12 +258,12 @@ ucc_status_t ucc_tune_apply(const ucc_task_t *task, const ucc_coll_t *coll, unsi
             continue;
         }
         if (rule->declines) {
-            ucs_diag("UCC_TL_UCP_TUNE declines this %s", ucc_registry[coll->kind].name);
+            ucs_diag("UCC_TL_UCP_TUNE declines this %s", ucc_kind_info(task, coll)->name);
             return UCC_ERR_NOT_SUPPORTED;
         }
         if (rule->algs[coll->kind] != 0) {
             *alg_p = rule->algs[coll->kind] - 1;
-            const ucc_alg_t *alg = ucc_registry[coll->kind].algs[*alg_p];
+            const ucc_alg_t *alg = ucc_kind_info(task, coll)->algs[*alg_p];
             if (alg->fit == NULL || alg->fit(task, coll) != UCC_FIT_NONE) {
                 return UCC_OK;
             }

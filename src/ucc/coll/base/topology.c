@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Trees and levels. */
-#include <ucc/coll/algs.h>
+#include <ucc/coll/base/topology.h>
 
 /* A rank's distance from the root, without its lowest digit that is not 0, is its parent's. */
 void ucc_tree_init(ucc_tree_t *tree, const ucc_coll_t *coll, uint32_t radix)

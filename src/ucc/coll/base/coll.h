@@ -19,8 +19,8 @@
  *   alltoallv                  blocks              blocks              0
  *   barrier, fanin, fanout     empty               empty               0
  */
-#ifndef UCC_COLL_COLL_H
-#define UCC_COLL_COLL_H
+#ifndef UCC_COLL_BASE_COLL_H
+#define UCC_COLL_BASE_COLL_H
 
 #include <ucc/core/task.h>
 
@@ -68,12 +68,16 @@ typedef struct {
     void (*plan)(ucc_task_t *task, const ucc_coll_t *coll);
 } ucc_alg_t;
 
-typedef struct {
+/* A row of the registry, which has one for each ucc_coll_kind_t. */
+typedef struct ucc_kind_info {
     const char *name;
     const ucc_alg_t *algs[UCC_MAX_ALGS + 1]; /* ends with one that is always best, and NULL */
 } ucc_kind_info_t;
 
-extern const ucc_kind_info_t ucc_registry[UCC_COLL_KINDS];
+static inline const ucc_kind_info_t *ucc_kind_info(const ucc_task_t *task, const ucc_coll_t *coll)
+{
+    return &task->context->registry[coll->kind];
+}
 
 static inline ucc_fit_t ucc_fit_best_if(bool best)
 {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Choosing algorithms by default, and planning collectives as parts of a task. */
-#include <ucc/coll/coll.h>
+#include <ucc/coll/base/coll.h>
 
 typedef struct {
     ucc_step_t super;
@@ -12,7 +12,7 @@ typedef struct {
 
 unsigned ucc_coll_choose(const ucc_task_t *task, const ucc_coll_t *coll)
 {
-    const ucc_alg_t *const *algs = ucc_registry[coll->kind].algs;
+    const ucc_alg_t *const *algs = ucc_kind_info(task, coll)->algs;
     unsigned index = 0;
 
     while (algs[index]->fit != NULL && algs[index]->fit(task, coll) != UCC_FIT_BEST) {
@@ -34,7 +34,7 @@ void ucc_plan_coll(ucc_task_t *task, const ucc_coll_t *coll)
     if (coll->group->size == 1) {
         ucc_plan_local(task, coll);
     } else {
-        ucc_registry[coll->kind].algs[ucc_coll_choose(task, coll)]->plan(task, coll);
+        ucc_kind_info(task, coll)->algs[ucc_coll_choose(task, coll)]->plan(task, coll);
     }
 }
 
