@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Finding out whether all ranks have the layer. A collective cannot ask that, because a rank that
+ * Finding out whether all ranks have the layer. A collective cannot do that, because a rank that
  * lacks the layer would not join it. So messages go along the edges of a binary tree:
  *
  *   hello   both ways. A neighbour that has sent none by the deadline counts as missing.
- *   up      the flags of the sender's subtree, or 0 if it misses a neighbour
+ *   up      the flags of the sender's subtree, or 0 if a neighbour is missing
  *   down    the result
  *
- * A rank waits without limit only for a neighbour whose hello it has. One that it has given up on
- * may merely be late, so that gets its messages too, and the receives from it stay posted.
+ * A rank waits without a timeout only for a neighbour whose hello has arrived. One that has timed
+ * out may merely be late, so it is still sent its messages, and the receives from it stay posted.
  *
  * A rank without the layer never receives its two messages. Where the MPI allows it, they are of a
  * kind that the program's own receives cannot match.
@@ -23,11 +23,11 @@
 
 enum {
     CHILDREN = 2,
-    PUBLIC_TAG = 32749 /* where the MPI has no private one; every MPI allows it */
+    PUBLIC_TAG = 32749 /* for an MPI with no private tag; it is valid in every MPI */
 };
 
 /* Ranks leave MPI_Init nearly together, unless many of them share a core. */
-#define PATIENCE_SECONDS(ranks) (5 + ((ranks) < 1600 ? (ranks) / 16.0 : 100))
+#define HELLO_TIMEOUT_SECONDS(ranks) (5 + ((ranks) < 1600 ? (ranks) / 16.0 : 100))
 
 typedef struct {
     int value;
@@ -80,7 +80,10 @@ static void post_send(message_t *message, int rank, int value)
 static bool await(message_t *message, double deadline)
 {
     while (message->pending) {
-        /* The clock comes first, so that a rank which was stopped still sees what has come. */
+        /*
+         * Read the clock before testing, so that a suspended rank still sees what arrived
+         * meanwhile.
+         */
         bool is_late = ucs_clock_seconds() > deadline;
         int done = 0;
         if (pmpi.Test(&message->request, &done, mpi_library.abi.status_ignore) != MPI_SUCCESS ||
@@ -100,7 +103,7 @@ static bool await(message_t *message, double deadline)
 
 static void greet(int rank, int size)
 {
-    double deadline = ucs_clock_seconds() + PATIENCE_SECONDS(size);
+    double deadline = ucs_clock_seconds() + HELLO_TIMEOUT_SECONDS(size);
 
     for (int i = 0; i <= CHILDREN; i++) {
         neighbour_t *neighbour = &neighbours[i];
@@ -120,8 +123,8 @@ static void greet(int rank, int size)
     }
 }
 
-/* A missing neighbour says 0. */
-static int hear(neighbour_t *neighbour)
+/* Returns the neighbour's flags, or 0 if it is missing. */
+static int await_flags(neighbour_t *neighbour)
 {
     return neighbour->answered && await(&neighbour->flags_in, __builtin_inf())
                ? neighbour->flags_in.value
@@ -133,11 +136,11 @@ static int exchange(int flags)
     neighbour_t *parent = &neighbours[CHILDREN];
 
     for (int i = 0; i < CHILDREN; i++) {
-        flags &= neighbours[i].rank >= 0 ? hear(&neighbours[i]) : -1;
+        flags &= neighbours[i].rank >= 0 ? await_flags(&neighbours[i]) : -1;
     }
     if (parent->rank >= 0) {
         post_send(&parent->flags_out, parent->rank, parent->answered ? flags : 0);
-        flags = hear(parent);
+        flags = await_flags(parent);
     }
     for (int i = 0; i < CHILDREN; i++) {
         if (neighbours[i].rank >= 0) {
@@ -153,7 +156,7 @@ static int exchange(int flags)
     return flags;
 }
 
-/* Of the neighbours of one missing rank, one speaks: its parent, or else rank 1. */
+/* Only one neighbour of a missing rank warns: its parent, or rank 1 for the root. */
 static void report_missing(int rank)
 {
     for (int i = 0; i <= CHILDREN; i++) {
@@ -170,14 +173,14 @@ static void report_missing(int rank)
 static void choose_tag(void)
 {
     const mpi_abi_t *abi = &mpi_library.abi;
-    message_t trial = {0};
+    message_t probe = {0};
 
     tag = abi->private_tag;
     if (abi->checks_arguments != NULL) {
-        post_receive(&trial, abi->proc_null);
+        post_receive(&probe, abi->proc_null);
     }
-    tag = trial.pending ? tag : PUBLIC_TAG;
-    await(&trial, __builtin_inf());
+    tag = probe.pending ? tag : PUBLIC_TAG;
+    await(&probe, __builtin_inf());
 }
 
 unsigned mpi_agree(unsigned flags)

@@ -63,7 +63,7 @@ typedef enum {
     MPI_LAYOUT_PACKED
 } mpi_layout_t;
 
-/* Packing less than this takes no longer than finding out that there is no need. */
+/* Below this size, packing is no slower than finding out that the datatype needs none. */
 enum {
     MPI_INSPECT_FROM = 2048
 };

@@ -11,7 +11,7 @@
 #include <mpi/reduction.h>
 
 enum {
-    /* A rank that is always the last to come never waits, but its messages have to move too. */
+    /* A rank that always arrives last never waits, but its MPI messages need progress too. */
     PROGRESS_PERIOD = 64
 };
 
@@ -127,7 +127,7 @@ static bool find_team(call_t *call)
     bool synchronises =
         form->type == UCC_COLL_TYPE_BARRIER || (bytes != 0 && !(form->flags & MPI_FORM_ROOTED));
 
-    call->comm = mpi_comm_earn_team(call->comm, bytes, synchronises);
+    call->comm = mpi_comm_count_usage(call->comm, bytes, synchronises);
     return call->comm != NULL;
 }
 
@@ -197,7 +197,7 @@ static int call_run(call_t *call)
 {
     ucc_coll_args_t args;
 
-    /* One by one, since clearing the whole struct shows in the time of a small collective. */
+    /* Field by field: clearing the whole struct measurably slows a small collective. */
     args.mask = UCC_COLL_ARGS_FIELD_FLAGS;
     args.flags = UCC_COLL_ARGS_FLAG_COUNT_64BIT | UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT |
                  UCCX_COLL_ARGS_FLAG_CHECK_EMPTY;
@@ -262,7 +262,7 @@ static int call_take(const mpi_form_t *form, bool wide, const mpi_word_t *args)
 
 /* ---- The collectives ---- */
 
-/* Each gets its own copy of all the above, from which the tests of its form are gone. */
+/* Each gets an inlined copy of all the above, specialised for its form. */
 #define HANDLER(name)                                                                         \
     __attribute__((flatten)) static int take_##name(mpi_link_t *link, const mpi_word_t *args) \
     {                                                                                         \

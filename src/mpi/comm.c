@@ -11,19 +11,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Each collective earns one credit, and one more for each share of this size. */
+/*
+ * A communicator gets a team when its usage reaches the threshold. Each collective adds one, and
+ * one more for every USAGE_BYTES of data.
+ */
 enum {
-    TEAM_PRICE = 64,
-    CREDIT_BYTES = 32 * UCS_KIB
+    TEAM_THRESHOLD = 64,
+    USAGE_BYTES = 32 * UCS_KIB
 };
 
 /* A communicator that a thread is freeing. The callbacks of its attributes may free others. */
-typedef struct dying {
+typedef struct freeing {
     mpi_handle_t handle;
-    const struct dying *outer;
-} dying_t;
+    const struct freeing *outer;
+} freeing_t;
 
-static _Thread_local const dying_t *dying;
+static _Thread_local const freeing_t *freeing;
 static _Thread_local bool in_create_group;
 static int keyval;
 mpi_comm_t mpi_world;
@@ -40,7 +43,7 @@ int mpi_error_of(ucc_status_t status)
 
 int mpi_comm_raise(mpi_comm_t *comm, ucc_status_t status)
 {
-    /* All ranks fail in such a collective, and other duplicates need not suffer for it. */
+    /* Every rank sees this failure, so all the duplicates can fall back to the MPI together. */
     comm->with_mpi |= comm->is_common;
     if (comm->handle != 0) {
         pmpi.Comm_call_errhandler(comm->handle, mpi_error_of(status));
@@ -130,7 +133,7 @@ void mpi_comms_init(void)
     pmpi.Comm_size(mpi_library.abi.comm_world, &size);
     comm_init(&mpi_world, mpi_library.abi.comm_world, size);
     /* It lives as long as the job, and later teams share its team's memory. */
-    mpi_world.credit = TEAM_PRICE;
+    mpi_world.usage = TEAM_THRESHOLD;
     pmpi.Comm_set_attr(mpi_world.handle, keyval, &mpi_world);
 }
 
@@ -152,7 +155,7 @@ static UCS_F_NOINLINE mpi_comm_t *comm_attach(mpi_handle_t handle)
     if (!is_inter && size > 1) {
         comm = malloc(sizeof(*comm));
         if (comm == NULL) {
-            /* Going on without it would leave this rank's count behind the others'. */
+            /* Without the attribute, this rank's usage count would fall behind the others'. */
             pmpi.Comm_call_errhandler(handle, mpi_library.abi.err_no_mem);
             return &left_with_mpi;
         }
@@ -164,7 +167,7 @@ static UCS_F_NOINLINE mpi_comm_t *comm_attach(mpi_handle_t handle)
 
 static bool can_have_attribute(mpi_handle_t handle)
 {
-    for (const dying_t *comm = dying; comm != NULL; comm = comm->outer) {
+    for (const freeing_t *comm = freeing; comm != NULL; comm = comm->outer) {
         if (comm->handle == handle) {
             return false;
         }
@@ -193,11 +196,11 @@ mpi_comm_t *mpi_comm_look_up(mpi_handle_t handle)
 
 /*
  * The callbacks of the program's attributes may run collectives, in any order with the deletion of
- * the layer's, and MPICH's list of attributes cannot be read by then. So the layer leaves first.
+ * the layer's, and MPICH's list of attributes cannot be read by then. So the layer detaches first.
  */
 static int take_free(mpi_link_t *link, const mpi_word_t *args)
 {
-    dying_t comm = {0, dying};
+    freeing_t comm = {0, freeing};
     void *value;
     int found = 0;
 
@@ -210,9 +213,9 @@ static int take_free(mpi_link_t *link, const mpi_word_t *args)
         pmpi.Comm_get_attr(comm.handle, keyval, &value, &found) == MPI_SUCCESS && found) {
         pmpi.Comm_delete_attr(comm.handle, keyval);
     }
-    dying = &comm;
+    freeing = &comm;
     int error = mpi_link_forward(link, args);
-    dying = comm.outer;
+    freeing = comm.outer;
     return error;
 }
 
@@ -325,10 +328,10 @@ static bool team_create(mpi_comm_t *comm)
     return false;
 }
 
-static bool earn(mpi_comm_t *comm, size_t bytes)
+static bool count_usage(mpi_comm_t *comm, size_t bytes)
 {
-    comm->credit += 1 + (unsigned)ucs_min(bytes / CREDIT_BYTES, TEAM_PRICE);
-    if (comm->credit < TEAM_PRICE) {
+    comm->usage += 1 + (unsigned)ucs_min(bytes / USAGE_BYTES, TEAM_THRESHOLD);
+    if (comm->usage < TEAM_THRESHOLD) {
         return false;
     }
 
@@ -345,16 +348,16 @@ static bool earn(mpi_comm_t *comm, size_t bytes)
     return !comm->with_mpi;
 }
 
-mpi_comm_t *mpi_comm_earn_team(mpi_comm_t *comm, size_t bytes, bool synchronises)
+mpi_comm_t *mpi_comm_count_usage(mpi_comm_t *comm, size_t bytes, bool synchronises)
 {
     mpi_comm_t *common = comm->duplicates;
 
-    if (earn(comm, bytes)) {
+    if (count_usage(comm, bytes)) {
         return comm;
     }
     if (!synchronises || !comm->is_duplicate || common->with_mpi) {
         return NULL;
     }
     common->handle = comm->handle;
-    return common->team != NULL || earn(common, bytes) ? common : NULL;
+    return common->team != NULL || count_usage(common, bytes) ? common : NULL;
 }

@@ -3,12 +3,14 @@
 /*
  * What the layer keeps for a communicator. It is an attribute, and so ends with the communicator.
  *
- * A team costs as much to make as some dozens of small collectives, so a communicator has to earn
- * it. All members see the same calls and sizes, and so make the team in the same call.
+ * Creating a team costs as much as some dozens of small collectives, so it is put off until the
+ * communicator's usage reaches a threshold. All members see the same calls and sizes, and so create
+ * the team in the same call.
  *
- * Libraries make duplicates that end too soon for that. So all the duplicates that descend from one
- * communicator earn a common team as well, for the collectives in which every rank waits for every
- * other. Without threads, ranks cannot call those in different orders and ever end them.
+ * Libraries often free a duplicate before then. So all the duplicates that descend from one
+ * communicator also count towards a common team, for the synchronising collectives, in which every
+ * rank waits for every other. Without threads, calling those in different orders would deadlock, so
+ * all ranks call them in one order.
  */
 #ifndef MPI_COMM_H
 #define MPI_COMM_H
@@ -17,13 +19,13 @@
 
 typedef struct mpi_comm {
     mpi_handle_t handle; /* 0 once the program has freed it */
-    ucc_team_h team;     /* NULL until it is earned */
+    ucc_team_h team;     /* NULL until `usage` reaches the threshold */
     uint32_t size;
     uint32_t rank;
     bool with_mpi; /* it will never have a team */
     bool is_duplicate;
     bool is_common; /* it stands for the duplicates, and has the handle of the one in use */
-    unsigned credit;
+    unsigned usage;
     unsigned calls;
     unsigned references;         /* of the communicator, and of its unfinished requests */
     struct mpi_comm *duplicates; /* what they have in common, or NULL; each holds a reference */
@@ -47,10 +49,11 @@ static inline mpi_comm_t *mpi_comm_find(mpi_handle_t handle)
 }
 
 /*
- * Counts a collective on a communicator that has no team, and makes one if it is due. Returns the
- * holder of the team that it can run on, or NULL. The last two must be alike on all ranks.
+ * Counts a collective on a communicator that has no team, and creates one at the threshold. Returns
+ * the owner of the team that it can run on, or NULL. The last two arguments must be equal on all
+ * ranks.
  */
-mpi_comm_t *mpi_comm_earn_team(mpi_comm_t *comm, size_t bytes, bool synchronises);
+mpi_comm_t *mpi_comm_count_usage(mpi_comm_t *comm, size_t bytes, bool synchronises);
 
 /* The MPI error for a failure of libucc's. The second also calls the error handler. */
 int mpi_error_of(ucc_status_t status);

@@ -50,7 +50,7 @@ static int copy_nothing(mpi_handle_t comm, int key, void *extra, void *value, vo
 static int layer_stop(mpi_handle_t comm, int key, void *value, void *extra)
 {
     if (mpi_layer.active) {
-        /* Past this point no rank waits in libucc, or needs another to answer there. */
+        /* Past this point no rank waits in libucc, or needs another's progress there. */
         mpi_maximise(mpi_library.abi.comm_world, &(int){0}, 1);
         mpi_layer.active = false;
         if (mpi_library.abi.unhook_progress != NULL) {

@@ -212,7 +212,7 @@ static UCS_F_NOINLINE mpi_caller_t classify(const void *code)
     return has_other_mpi(code) ? MPI_CALLER_FOREIGN : MPI_CALLER_PROGRAM;
 }
 
-/* dladdr() is slow, so the answers are kept, each below the address of its page. */
+/* dladdr() is slow, so results are cached, each in the low bits of its page's address. */
 mpi_caller_t mpi_caller_classify(const void *code)
 {
     enum {

@@ -114,7 +114,7 @@ extern mpi_functions_t pmpi;
 typedef int (*mpi_function_t)(mpi_word_t, mpi_word_t, mpi_word_t, mpi_word_t, mpi_word_t,
                               mpi_word_t, mpi_word_t, mpi_word_t, mpi_word_t);
 
-/* What lies behind the layer's two definitions of a call. */
+/* Where the layer's two definitions of a call forward it to. */
 typedef struct {
     const char *name;            /* with PMPI_ */
     _Atomic mpi_function_t next; /* the MPI's; NULL until the link is resolved */

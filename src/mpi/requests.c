@@ -5,8 +5,8 @@
  *
  * A non-blocking collective has to advance during any MPI call, so these run here only where the
  * MPI lets its progress be hooked, and only without threads. They cannot wait for a team to be
- * made, and so use one that blocking collectives have earned. Nothing is packed, since the datatype
- * and the operation may be freed before the end.
+ * made, and so use only one that blocking collectives have created. Nothing is packed, since the
+ * datatype and the operation may be freed before the end.
  */
 #include <mpi/form.h>
 #include <mpi/reduction.h>

@@ -14,7 +14,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Never zero, which is what an untouched sink holds, and of a period that no fragment has. */
+/*
+ * Never zero, which is what an untouched sink holds, and with a period that divides no fragment
+ * size.
+ */
 static uint8_t *make_pattern(size_t size, unsigned round)
 {
     uint8_t *message = perf_calloc(size, 1);

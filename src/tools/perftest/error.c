@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* A failing thread never unlocks, so only the first failure is told. */
+/* A failing thread never unlocks, so only the first failure is reported. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char prefix[256];
 static void (*on_failure)(const char *message);

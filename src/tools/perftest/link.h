@@ -9,7 +9,7 @@
 #include <sys/types.h>
 
 enum {
-    PERF_SILENCE_SECONDS = 10 /* after which a side gives its partner up */
+    PERF_SILENCE_SECONDS = 10 /* after which a side takes its partner for dead */
 };
 
 typedef struct {

@@ -130,8 +130,8 @@ static void split_pair(const char *text, const char *fallback, char *pair[2])
     }
 }
 
-/* UINT_MAX if it is no likely mistake. People also shorten and lengthen names: tag, tag_latency. */
-static unsigned unlikeness(const char *typed, const char *name)
+/* A distance between names, or UINT_MAX if too far. Substrings count as near: tag, tag_latency. */
+static unsigned name_distance(const char *typed, const char *name)
 {
     unsigned distance =
         ucs_text_equal_in_any_case(typed, name) ? 0 : ucs_text_distance(typed, name);
@@ -154,7 +154,7 @@ static const perf_test_t *find_test(const char *name)
         if (strcmp(test->name, name) == 0) {
             return test;
         }
-        unsigned distance = unlikeness(name, test->name);
+        unsigned distance = name_distance(name, test->name);
         if (distance < least) {
             nearest = test;
             least = distance;

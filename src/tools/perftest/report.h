@@ -22,7 +22,7 @@ void perf_report_describe(const perf_params_t *params);
 void perf_report_begin(const perf_options_t *options, const perf_case_t *test_case,
                        const perf_params_t *params);
 
-/* The first thread calls these each second: a row, or else a passing line on a terminal. */
+/* The first thread calls these each second: a row, or else a status line on a terminal. */
 void perf_report_warmup(const perf_result_t *result);
 void perf_report_progress(const perf_result_t *result);
 

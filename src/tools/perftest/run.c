@@ -135,7 +135,7 @@ static void measure(thread_t *thread, perf_idle_t progress)
     perf_oob_set_deadline(NULL);
 }
 
-/* The timed messages share one buffer, so these go one at a time, and off the clock. */
+/* The timed messages share one buffer, so these go one at a time, and are not timed. */
 static void verify(thread_t *thread, perf_idle_t progress)
 {
     const perf_driver_t *driver = thread->job->driver;
@@ -145,7 +145,7 @@ static void verify(thread_t *thread, perf_idle_t progress)
         ucs_max(ucs_min(VERIFY_BYTES / ucs_max(params->size, 1), MAX_ROUNDS), MIN_ROUNDS);
 
     end->passive = false;
-    end->stats.next_look_tick = UINT64_MAX;
+    end->stats.next_check_tick = UINT64_MAX;
     for (unsigned round = 1; round <= rounds; round++) {
         perf_data_prepare(end, round);
         barrier(thread, progress);

@@ -91,7 +91,7 @@ static UCS_F_ALWAYS_INLINE void perf_number_message(perf_end_t *end)
 }
 
 /* The library or another process writes the sink, so it is not a C11 atomic object. */
-static UCS_F_ALWAYS_INLINE bool perf_message_landed(const uint8_t *last_byte, uint64_t number)
+static UCS_F_ALWAYS_INLINE bool perf_message_arrived(const uint8_t *last_byte, uint64_t number)
 {
     return __atomic_load_n(last_byte, __ATOMIC_ACQUIRE) == (uint8_t)number;
 }

@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* A few milliseconds on x86, and well under a second on the slowest Arm counters. */
-#define LOOK_TICKS (UINT64_C(1) << 23)
+#define CHECK_TICKS (UINT64_C(1) << 23)
 
 const double perf_spread_ranks[PERF_SPREAD] = {0, 50, 90, 99, 99.9, 100};
 
@@ -17,7 +17,8 @@ void perf_stats_start(perf_stats_t *stats)
     stats->result_iterations = 0;
     stats->start_time = stats->result_time = ucs_clock_seconds();
     stats->start_tick = stats->last_tick = perf_ticks();
-    stats->next_look_tick = stats->each_second == NULL ? UINT64_MAX : stats->last_tick + LOOK_TICKS;
+    stats->next_check_tick =
+        stats->each_second == NULL ? UINT64_MAX : stats->last_tick + CHECK_TICKS;
 }
 
 /* The middle of the range that perf_stats_count() puts in this bucket. */
@@ -74,7 +75,7 @@ static perf_result_t take_result(perf_stats_t *stats)
     return result;
 }
 
-void perf_stats_look_at_clock(perf_stats_t *stats)
+void perf_stats_check_clock(perf_stats_t *stats)
 {
     if (ucs_clock_seconds() - stats->result_time >= 1) {
         perf_result_t result = take_result(stats);
@@ -82,7 +83,7 @@ void perf_stats_look_at_clock(perf_stats_t *stats)
         /* Printing is not part of the next iteration. */
         stats->last_tick = perf_ticks();
     }
-    stats->next_look_tick = stats->last_tick + LOOK_TICKS;
+    stats->next_check_tick = stats->last_tick + CHECK_TICKS;
 }
 
 void perf_stats_stop(perf_stats_t *stats)

@@ -35,7 +35,7 @@ typedef struct perf_stats perf_stats_t;
 
 struct perf_stats {
     uint64_t last_tick;
-    uint64_t next_look_tick;
+    uint64_t next_check_tick;
     uint64_t start_tick;
     double start_time;
     double result_time;
@@ -65,7 +65,7 @@ static inline uint64_t perf_ticks(void)
 }
 
 void perf_stats_start(perf_stats_t *stats);
-void perf_stats_look_at_clock(perf_stats_t *stats);
+void perf_stats_check_clock(perf_stats_t *stats);
 void perf_stats_stop(perf_stats_t *stats);
 
 /* Ends an iteration. */
@@ -77,8 +77,8 @@ static inline void perf_stats_count(perf_stats_t *stats)
 
     stats->last_tick = now;
     stats->histogram[(shift << PERF_BUCKET_BITS) + (ticks >> shift)]++;
-    if (__builtin_expect(now >= stats->next_look_tick, 0)) {
-        perf_stats_look_at_clock(stats);
+    if (__builtin_expect(now >= stats->next_check_tick, 0)) {
+        perf_stats_check_clock(stats);
     }
 }
 

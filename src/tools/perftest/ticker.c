@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The passing line on a terminal. */
+/* The status line on a terminal. */
 
 #include "ticker.h"
 

@@ -39,7 +39,7 @@ typedef struct {
     /* Awaited. Active messages need no receive, so early ones make this negative. */
     int64_t receives;
     size_t stream_bytes; /* taken from the stream but not yet counted as a message */
-    int receipts;        /* that have come, and that no drain has taken */
+    int receipts;        /* acknowledgements received, and not yet consumed by a drain */
 } perf_ucp_end_t;
 
 /* Adds the callbacks to the request parameters, and sets the active message handler. */

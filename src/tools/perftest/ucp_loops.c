@@ -280,7 +280,7 @@ static UCS_F_ALWAYS_INLINE void wait_for_put(perf_ucp_end_t *end)
         wait_for_put_on_device(end, last_byte, number);
         return;
     }
-    while (!perf_message_landed(last_byte, number)) {
+    while (!perf_message_arrived(last_byte, number)) {
         if (ucs_unlikely(end->super.passive) && end->sends == 0) {
             continue;
         }

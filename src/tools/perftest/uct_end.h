@@ -34,7 +34,7 @@ typedef struct {
     int64_t unread; /* active messages that arrived and that no iteration has counted */
     int credits;    /* active messages that am_bw may still send */
     int owed;       /* credits not yet returned */
-    int receipts;   /* that have come, and that no drain has taken */
+    int receipts;   /* acknowledgements received, and not yet consumed by a drain */
 } perf_uct_end_t;
 
 /* Fails unless the interface can do what the test asks. */

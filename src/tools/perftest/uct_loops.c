@@ -197,12 +197,12 @@ static UCS_F_ALWAYS_INLINE void send_one(perf_uct_end_t *end, perf_op_t op, int 
     }
 }
 
-static UCS_F_ALWAYS_INLINE bool has_landed(const perf_uct_end_t *end, perf_op_t op, size_t size,
-                                           uint64_t number)
+static UCS_F_ALWAYS_INLINE bool has_arrived(const perf_uct_end_t *end, perf_op_t op, size_t size,
+                                            uint64_t number)
 {
     const void *sink = end->sink.address;
     if (op == PERF_OP_PUT) {
-        return perf_message_landed((const uint8_t *)sink + size - 1, number);
+        return perf_message_arrived((const uint8_t *)sink + size - 1, number);
     }
     return size == sizeof(uint64_t)
                ? __atomic_load_n((const uint64_t *)sink, __ATOMIC_ACQUIRE) == number
@@ -221,7 +221,7 @@ static UCS_F_ALWAYS_INLINE void receive_one(perf_uct_end_t *end, perf_op_t op)
 
     size_t size = end->super.params->size;
     uint64_t number = ++end->super.received;
-    while (!has_landed(end, op, size, number)) {
+    while (!has_arrived(end, op, size, number)) {
         if (ucs_likely(!end->super.passive) || end->completion.count > 1) {
             uct_worker_progress(end->worker);
         }

@@ -200,8 +200,8 @@ static void describe_pieces(perf_uct_end_t *end)
     }
 }
 
-/* Gives away a local address or key, and returns the partner's. */
-static void *trade(void *mine, size_t length)
+/* Sends a local address or key, frees it, and returns the partner's. */
+static void *exchange_with_partner(void *mine, size_t length)
 {
     perf_message_t remote = perf_oob_exchange(mine, length, (perf_idle_t){0});
     free(mine);
@@ -215,7 +215,7 @@ static void connect_to_endpoint(perf_uct_end_t *end, const uct_device_addr_t *de
 
     void *address = perf_calloc(end->iface_attr.ep_addr_len, 1);
     perf_check(uct_ep_get_address(end->ep, address), "get the endpoint's address");
-    address = trade(address, end->iface_attr.ep_addr_len);
+    address = exchange_with_partner(address, end->iface_attr.ep_addr_len);
     perf_check(uct_ep_connect_to_ep(end->ep, device, address), "connect to the partner");
     free(address);
 }
@@ -229,8 +229,8 @@ static void create_endpoint(perf_uct_end_t *end)
     if (attr->iface_addr_len > 0) {
         perf_check(uct_iface_get_address(end->iface, iface), "get the interface's address");
     }
-    device = trade(device, attr->device_addr_len);
-    iface = trade(iface, attr->iface_addr_len);
+    device = exchange_with_partner(device, attr->device_addr_len);
+    iface = exchange_with_partner(iface, attr->iface_addr_len);
 
     if (!uct_iface_is_reachable(end->iface, device, iface)) {
         perf_fail("%s/%s cannot reach the partner; choose another transport with -x and -d",
@@ -263,7 +263,7 @@ static void exchange_keys(perf_uct_end_t *end)
     void *key = perf_calloc(domain->md_attr.rkey_packed_size, 1);
     perf_check(uct_md_mkey_pack(domain->md, source ? end->source.memh : end->sink.memh, key),
                "pack a key");
-    key = trade(key, domain->md_attr.rkey_packed_size);
+    key = exchange_with_partner(key, domain->md_attr.rkey_packed_size);
     perf_check(uct_rkey_unpack(domain->component, key, &end->key), "unpack the partner's key");
     free(key);
 }

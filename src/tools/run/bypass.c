@@ -93,7 +93,7 @@ static bool starts_ranks_by_laneway_run(char *const *command)
     return false;
 }
 
-/* Under `srun laneway-run ./app`, every rank comes by here. */
+/* Under `srun laneway-run ./app`, every rank runs this. */
 static bool is_later_rank(void)
 {
     static const char *const names[] = {"PMI_RANK", "PMIX_RANK", "SLURM_PROCID"};

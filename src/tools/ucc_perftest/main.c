@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * ucc_perftest: times and checks a collective. At each count the variants take turns, round after
- * round, so that a change in the machine's speed touches them all alike.
+ * ucc_perftest: times and checks a collective. At each count the variants are interleaved, so that
+ * a change in the machine's speed affects them all equally.
  */
 #include "job.h"
 #include "variant.h"
@@ -23,7 +23,7 @@ typedef struct {
     variant_t variant;
     size_t iterations;
     timing_t *rounds;
-} trial_t;
+} series_t;
 
 static timing_t time_round(const variant_t *variant, size_t iterations)
 {
@@ -56,9 +56,9 @@ static size_t choose_iterations(const variant_t *variant, const options_t *optio
     return options->iterations;
 }
 
-static void prepare(trial_t *trial, const workload_t *workload)
+static void prepare(series_t *series, const workload_t *workload)
 {
-    variant_t *variant = &trial->variant;
+    variant_t *variant = &series->variant;
 
     variant_attach(variant, workload);
     workload_fill(workload);
@@ -67,7 +67,7 @@ static void prepare(trial_t *trial, const workload_t *workload)
     for (size_t i = 0; i < workload->options->warmups; i++) {
         variant_run(variant);
     }
-    trial->iterations = choose_iterations(variant, workload->options);
+    series->iterations = choose_iterations(variant, workload->options);
 }
 
 static int compare_timings(const void *left, const void *right)
@@ -78,18 +78,18 @@ static int compare_timings(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static void report(const trial_t *trial, const workload_t *workload)
+static void report(const series_t *series, const workload_t *workload)
 {
     const options_t *options = workload->options;
-    const variant_t *variant = &trial->variant;
+    const variant_t *variant = &series->variant;
     uccx_counters_t counters;
     uint64_t scratch;
 
     uccx_counters_read(variant->context, &counters, sizeof(counters));
     MPI_Allreduce(&counters.scratch_peak, &scratch, 1, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD);
-    qsort(trial->rounds, options->rounds, sizeof(timing_t), compare_timings);
+    qsort(series->rounds, options->rounds, sizeof(timing_t), compare_timings);
     if (job_rank == 0) {
-        timing_t median = trial->rounds[options->rounds / 2];
+        timing_t median = series->rounds[options->rounds / 2];
         printf("%11zu %12zu %12.2f %12.2f %12.2f %10zu %-7s %-16s %s\n", workload->count,
                workload->count * options->datatype->size, median.mean * 1e6, median.least * 1e6,
                median.most * 1e6, (size_t)scratch, mapping_names[variant->mapping],
@@ -98,22 +98,23 @@ static void report(const trial_t *trial, const workload_t *workload)
     }
 }
 
-static void measure(trial_t *trials, size_t trial_count, const options_t *options, size_t count)
+static void measure(series_t *all_series, size_t series_count, const options_t *options,
+                    size_t count)
 {
     workload_t workload;
 
     workload_init(&workload, options, count);
-    for (trial_t *trial = trials; trial < trials + trial_count; trial++) {
-        prepare(trial, &workload);
+    for (series_t *series = all_series; series < all_series + series_count; series++) {
+        prepare(series, &workload);
     }
     for (size_t round = 0; round < options->rounds; round++) {
-        for (trial_t *trial = trials; trial < trials + trial_count; trial++) {
-            trial->rounds[round] = time_round(&trial->variant, trial->iterations);
+        for (series_t *series = all_series; series < all_series + series_count; series++) {
+            series->rounds[round] = time_round(&series->variant, series->iterations);
         }
     }
-    for (trial_t *trial = trials; trial < trials + trial_count; trial++) {
-        report(trial, &workload);
-        variant_detach(&trial->variant);
+    for (series_t *series = all_series; series < all_series + series_count; series++) {
+        report(series, &workload);
+        variant_detach(&series->variant);
     }
     workload_cleanup(&workload);
 }
@@ -142,30 +143,30 @@ static ucc_lib_h open_library(void)
 
 static void sweep(ucc_lib_h lib, const options_t *options)
 {
-    size_t trial_count = options->algorithm_count * options->mapping_count;
-    trial_t *trials = job_allocate(trial_count, sizeof(*trials));
+    size_t series_count = options->algorithm_count * options->mapping_count;
+    series_t *all_series = job_allocate(series_count, sizeof(*all_series));
     size_t count = options->first_count;
 
-    for (size_t i = 0; i < trial_count; i++) {
-        variant_init(&trials[i].variant, lib, options,
+    for (size_t i = 0; i < series_count; i++) {
+        variant_init(&all_series[i].variant, lib, options,
                      options->algorithms[i / options->mapping_count],
                      options->mappings[i % options->mapping_count]);
-        trials[i].rounds = job_allocate(options->rounds, sizeof(timing_t));
+        all_series[i].rounds = job_allocate(options->rounds, sizeof(timing_t));
     }
 
     if (job_rank == 0) {
         print_heading(options);
     }
     do {
-        measure(trials, trial_count, options, count);
+        measure(all_series, series_count, options, count);
         count *= options->factor;
     } while (count != 0 && count <= options->last_count);
 
-    for (size_t i = 0; i < trial_count; i++) {
-        variant_cleanup(&trials[i].variant);
-        free(trials[i].rounds);
+    for (size_t i = 0; i < series_count; i++) {
+        variant_cleanup(&all_series[i].variant);
+        free(all_series[i].rounds);
     }
-    free(trials);
+    free(all_series);
 }
 
 int main(int argc, char **argv)

@@ -6,7 +6,9 @@
 #include <string.h>
 
 enum {
-    /* Values repeat, so that large buffers are quick to fill. No likely offset hides in a prime. */
+    /*
+     * Values repeat, so that large buffers are quick to fill. A prime period exposes wrong offsets.
+     */
     PERIOD = 4093,
     HALF_REBIAS = (127 - 15) << 10 /* between the exponents of a float and of a float16 */
 };

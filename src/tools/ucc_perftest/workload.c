@@ -134,7 +134,7 @@ ucc_coll_args_t workload_args(const workload_t *workload, char *memory)
     if (collective->src == SHAPE_VECTOR) {
         args.src.info_v = describe_vector(workload, memory + workload->src.offset);
     }
-    /* That one gives each member one block, but names all their counts. */
+    /* reduce_scatterv has one block in its destination, but passes every member's count. */
     if (collective->dst == SHAPE_VECTOR || collective->type == UCC_COLL_TYPE_REDUCE_SCATTERV) {
         args.dst.info_v = describe_vector(workload, memory + workload->dst.offset);
     }

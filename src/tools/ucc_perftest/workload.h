@@ -38,7 +38,7 @@ void workload_cleanup(workload_t *workload);
 /* The arguments, for buffers that are laid out from `memory` on. */
 ucc_coll_args_t workload_args(const workload_t *workload, char *memory);
 
-/* Writes the contribution, and spoils the rest. */
+/* Writes the contribution, and poisons the rest. */
 void workload_fill(const workload_t *workload);
 
 /* Aborts the job if the result is wrong. */

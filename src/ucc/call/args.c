@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Reading a collective's arguments. Callers leave junk in what the collective does not use on this
- * rank, so nothing else is looked at.
+ * Reading a collective's arguments. Fields that the collective does not use on this rank may be
+ * uninitialised, and are never read.
  */
 #include <ucc/call/args.h>
 
@@ -134,7 +134,7 @@ static ucc_status_t read_dst(ucc_task_t *task, ucc_call_t *call, ucc_shape_t sha
     return status;
 }
 
-/* What this rank gives to itself. */
+/* The part of the buffer that this rank sends to itself. */
 static ucc_buffer_t own_part(const ucc_buffer_t *buffer, ucc_shape_t shape, uint32_t rank)
 {
     return shape == SHAPE_WHOLE ? *buffer : ucc_block_whole(buffer, rank);
@@ -170,7 +170,9 @@ static ucc_status_t read_in_place(ucc_task_t *task, ucc_call_t *call, const form
     return UCC_OK;
 }
 
-/* reduce_scatterv gives the blocks of its source with its destination. */
+/*
+ * reduce_scatterv passes the counts of its source's blocks in the description of its destination.
+ */
 static ucc_status_t move_counts(ucc_coll_t *coll)
 {
     ucc_buffer_t counted = coll->dst;
@@ -238,7 +240,7 @@ static UCS_F_NOINLINE void copy_source(ucc_task_t *task, ucc_coll_t *coll)
     coll->src = copy;
 }
 
-/* ---- The whole ---- */
+/* ---- The collective as a whole ---- */
 
 static ucc_status_t read_reducer(ucc_task_t *task, ucc_call_t *call, ucc_datatype_t datatype)
 {
@@ -352,7 +354,7 @@ static inline ucc_status_t read_call(ucc_task_t *task, ucc_call_t *call, ucc_col
     return status == UCC_OK && form->src != SHAPE_NONE ? read_data(task, call, form) : status;
 }
 
-/* The commonest collectives get a copy each, from which the tests of their form are gone. */
+/* The commonest collectives each get an inlined copy, specialised for their form. */
 __attribute__((flatten)) ucc_status_t ucc_call_begin(ucc_task_t *task, ucc_call_t *call)
 {
     unsigned type = task->args->coll_type;

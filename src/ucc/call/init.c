@@ -8,7 +8,7 @@
 #include <ucc/coll/onesided/handles.h>
 #include <ucc/coll/registry/registry.h>
 
-/* Reads the options, and with them how the members tell this collective from others. */
+/* Reads the options, and chooses the tag by which the members match this collective. */
 static ucc_status_t collective_read_options(ucc_task_t *task, const ucc_coll_args_t *args)
 {
     const ucc_team_t *team = task->team;
@@ -56,7 +56,7 @@ static bool is_one_sided(const ucc_alg_t *alg)
     return alg == &ucc_allreduce_sliding_window || alg == &ucc_alltoall_onesided;
 }
 
-/* A group of one needs no algorithm, unless it works on a host's memory. */
+/* A group of one needs no algorithm, unless it is a helper that works on its host's memory. */
 static ucc_status_t collective_choose(const ucc_task_t *task, const ucc_coll_t *coll,
                                       unsigned *alg_p)
 {
@@ -116,8 +116,8 @@ static ucc_status_t collective_init(const ucc_coll_args_t *args, ucc_coll_req_h 
         return status;
     }
 
-    ucc_recall_key_t key;
-    ucc_task_t *task = ucc_recall_find(team, args, &key);
+    ucc_task_cache_key_t key;
+    ucc_task_t *task = ucc_task_cache_find(team, args, &key);
     if (task != NULL) {
         *request = &task->super;
         return UCC_OK;
@@ -137,7 +137,7 @@ static ucc_status_t collective_init(const ucc_coll_args_t *args, ucc_coll_req_h 
     if (!task->ordered && task->tag >> UCC_TAG_SPACE_SHIFT == UCC_TAG_BY_INIT) {
         team->inits++;
     }
-    ucc_recall_note(task, &key);
+    ucc_task_cache_add(task, &key);
     *request = &task->super;
     return UCC_OK;
 }

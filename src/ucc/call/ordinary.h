@@ -13,11 +13,11 @@ enum {
     UCC_ORDINARY_MAX_RANKS = 256 /* with counts and displacements */
 };
 
-/* What a collective points to. */
+/* Storage for what the ucc_coll_t points to. */
 typedef struct {
     ucc_reducer_t reducer;
     ucc_span_t spans[2][UCC_ORDINARY_MAX_RANKS];
-} ucc_ordinary_room_t;
+} ucc_ordinary_storage_t;
 
 /* The size of an element, or 0. */
 static UCS_F_ALWAYS_INLINE size_t ordinary_element(ucc_datatype_t datatype,
@@ -117,14 +117,16 @@ static UCS_F_ALWAYS_INLINE bool ordinary_rooted_vector(const ucc_coll_buffer_inf
 }
 
 static UCS_F_ALWAYS_INLINE bool ordinary_exchange(const ucc_coll_args_t *args, uint64_t flags,
-                                                  ucc_coll_t *coll, ucc_ordinary_room_t *room)
+                                                  ucc_coll_t *coll, ucc_ordinary_storage_t *storage)
 {
     const ucc_group_t *group = coll->group;
 
     if (coll->kind == UCC_COLL_ALLTOALLV) {
-        return ordinary_vector(&args->src.info_v, flags, group->size, room->spans[0], &coll->src) &&
-               ordinary_vector(&args->dst.info_v, flags, group->size, room->spans[1], &coll->dst) &&
-               room->spans[0][group->rank].length == room->spans[1][group->rank].length &&
+        return ordinary_vector(&args->src.info_v, flags, group->size, storage->spans[0],
+                               &coll->src) &&
+               ordinary_vector(&args->dst.info_v, flags, group->size, storage->spans[1],
+                               &coll->dst) &&
+               storage->spans[0][group->rank].length == storage->spans[1][group->rank].length &&
                coll->src.base != coll->dst.base;
     }
 
@@ -139,7 +141,7 @@ static UCS_F_ALWAYS_INLINE bool ordinary_exchange(const ucc_coll_args_t *args, u
 /* The team has no device memory. Tells whether the collective is ordinary. */
 static UCS_F_ALWAYS_INLINE bool ucc_ordinary_read(const ucc_team_t *team,
                                                   const ucc_coll_args_t *args, ucc_coll_kind_t kind,
-                                                  ucc_coll_t *coll, ucc_ordinary_room_t *room)
+                                                  ucc_coll_t *coll, ucc_ordinary_storage_t *storage)
 {
     const unsigned rooted = UCC_COLL_TYPE_BCAST | UCC_COLL_TYPE_REDUCE | UCC_COLL_TYPE_GATHER |
                             UCC_COLL_TYPE_GATHERV | UCC_COLL_TYPE_SCATTER | UCC_COLL_TYPE_SCATTERV;
@@ -170,7 +172,7 @@ static UCS_F_ALWAYS_INLINE bool ucc_ordinary_read(const ucc_team_t *team,
     case UCC_COLL_ALLREDUCE:
     case UCC_COLL_REDUCE:
     case UCC_COLL_REDUCE_SCATTER:
-        return ordinary_reduction(team, args, in_place, is_root, coll, &room->reducer);
+        return ordinary_reduction(team, args, in_place, is_root, coll, &storage->reducer);
     case UCC_COLL_ALLGATHER:
     case UCC_COLL_GATHER:
         return ordinary_rooted(&args->src.info, &args->dst.info, is_root, coll, &coll->src,
@@ -180,13 +182,13 @@ static UCS_F_ALWAYS_INLINE bool ucc_ordinary_read(const ucc_team_t *team,
                                &coll->src);
     case UCC_COLL_GATHERV:
         return ordinary_rooted_vector(&args->src.info, &args->dst.info_v, flags, is_root, group,
-                                      room->spans[0], &coll->src, &coll->dst);
+                                      storage->spans[0], &coll->src, &coll->dst);
     case UCC_COLL_SCATTERV:
         return ordinary_rooted_vector(&args->dst.info, &args->src.info_v, flags, is_root, group,
-                                      room->spans[0], &coll->dst, &coll->src);
+                                      storage->spans[0], &coll->dst, &coll->src);
     case UCC_COLL_ALLTOALL:
     case UCC_COLL_ALLTOALLV:
-        return ordinary_exchange(args, flags, coll, room);
+        return ordinary_exchange(args, flags, coll, storage);
     default:
         return false;
     }

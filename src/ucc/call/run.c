@@ -11,12 +11,12 @@
 
 enum {
     RUN_SHORT_PASSES = 32,
-    RUN_IDLES_PER_LOOK = 4, /* at the clock */
+    RUN_IDLES_PER_CHECK = 4, /* between reads of the clock */
     RUN_WHILE_NS = 1000,
     RUN_YIELDED_NS = 1000 /* a longer call of the caller's progress has yielded by itself */
 };
 
-/* For the news of a failure to leave, which may take new connections. */
+/* How long to progress after a failure, so that its notices leave, perhaps on new connections. */
 #define RUN_FAILURE_SECONDS 0.1
 
 typedef struct {
@@ -31,7 +31,7 @@ static void run_idle(const idle_t *idle)
     }
 }
 
-/* Where ranks take turns on cores, those that this one waits for need the core. */
+/* On an oversubscribed node, the ranks that this one waits for need the core. */
 static void run_idle_and_yield(const idle_t *idle)
 {
     uint64_t before = ucs_clock_rough_ns();
@@ -47,37 +47,37 @@ static void run_idle_for_a_while(const idle_t *idle)
     uint64_t start = ucs_clock_rough_ns();
 
     do {
-        for (unsigned i = 0; i < RUN_IDLES_PER_LOOK; i++) {
+        for (unsigned i = 0; i < RUN_IDLES_PER_CHECK; i++) {
             run_idle(idle);
         }
     } while (ucs_clock_rough_ns() - start < RUN_WHILE_NS);
 }
 
 /*
- * Most waits end within a few passes. In a longer one the other ranks are at other work, which may
- * need the caller's progress here: that then gets most of the time, and UCP does the yielding.
+ * Most waits end within a few passes. In a longer one the other ranks are busy elsewhere, and may
+ * need the caller's own progress on this rank. So that gets most of the time, and UCP yields.
  */
 static ucc_status_t run_wait(ucc_coll_req_h request, const ucc_team_t *team, const idle_t *idle)
 {
     ucc_context_t *context = team->context;
     unsigned quiet_passes = 0;
-    unsigned moves = 0;
+    unsigned activity = 0;
     ucc_status_t status;
 
     while ((status = ucc_collective_test(request)) == UCC_INPROGRESS) {
         bool is_long = quiet_passes >= RUN_SHORT_PASSES;
-        if (team->crowded && !is_long) {
+        if (team->oversubscribed && !is_long) {
             run_idle_and_yield(idle);
-        } else if (!team->crowded && is_long) {
+        } else if (!team->oversubscribed && is_long) {
             run_idle_for_a_while(idle);
         } else {
             run_idle(idle);
         }
         ucc_context_progress(context);
 
-        unsigned before = moves;
-        moves = __atomic_load_n(&context->moves, __ATOMIC_RELAXED);
-        quiet_passes = moves != before ? 0 : quiet_passes + !is_long;
+        unsigned before = activity;
+        activity = __atomic_load_n(&context->activity, __ATOMIC_RELAXED);
+        quiet_passes = activity != before ? 0 : quiet_passes + !is_long;
     }
     return status;
 }
@@ -90,7 +90,7 @@ static bool context_owes_replies(ucc_context_t *context)
     return owes;
 }
 
-/* The caller may not come back for hours, so nothing that others wait for may be left unsent. */
+/* The caller may not progress again for hours, so send everything that other ranks wait for. */
 static void run_drain(ucc_context_t *context, double seconds, const idle_t *idle)
 {
     double deadline = seconds > 0 ? ucs_clock_seconds() + seconds : 0;
@@ -101,7 +101,7 @@ static void run_drain(ucc_context_t *context, double seconds, const idle_t *idle
     }
 }
 
-/* Takes over a request that has been posted, or has failed to be with `status`. */
+/* Completes a request. `status` is the result of posting it. */
 static UCS_F_NOINLINE ucc_status_t run_to_end(ucc_team_t *team, ucc_coll_req_h request,
                                               ucc_status_t status, const idle_t *idle)
 {
@@ -118,11 +118,11 @@ static UCS_F_NOINLINE ucc_status_t run_to_end(ucc_team_t *team, ucc_coll_req_h r
 
     /* The others may have posted what this rank has refused. */
     ucc_context_lock(context);
-    bool is_news = !team->failure_announced;
+    bool is_first = !team->failure_announced;
     team->failure_announced = true;
     ucc_team_break(team, status);
     ucc_context_unlock(context);
-    run_drain(context, is_news ? RUN_FAILURE_SECONDS : 0, idle);
+    run_drain(context, is_first ? RUN_FAILURE_SECONDS : 0, idle);
     return status;
 }
 
@@ -139,12 +139,13 @@ static inline uint64_t *shm_counter(ucc_context_t *context, ucc_coll_kind_t kind
 
 /* Returns as ucc_shm_try() does, but has started the task. */
 static UCS_F_ALWAYS_INLINE ucc_status_t try_kind(ucc_team_t *team, const ucc_coll_args_t *args,
-                                                 ucc_coll_kind_t kind, ucc_ordinary_room_t *room,
+                                                 ucc_coll_kind_t kind,
+                                                 ucc_ordinary_storage_t *storage,
                                                  ucc_task_t **task_p)
 {
     ucc_coll_t coll;
 
-    if (!ucc_ordinary_read(team, args, kind, &coll, room)) {
+    if (!ucc_ordinary_read(team, args, kind, &coll, storage)) {
         return UCC_ERR_NOT_SUPPORTED;
     }
     ucc_coll_sign(&coll);
@@ -160,14 +161,14 @@ static UCS_F_ALWAYS_INLINE ucc_status_t try_kind(ucc_team_t *team, const ucc_col
     return status;
 }
 
-#define TRY_KIND(name)                                                \
-    case UCC_COLL_TYPE_##name:                                        \
-        status = try_kind(team, args, UCC_COLL_##name, room, task_p); \
+#define TRY_KIND(name)                                                   \
+    case UCC_COLL_TYPE_##name:                                           \
+        status = try_kind(team, args, UCC_COLL_##name, storage, task_p); \
         break
 
-/* Each kind gets a copy, from which the tests of it are gone. */
+/* Each kind of collective gets an inlined copy, specialised for it. */
 static inline ucc_status_t run_without_task(ucc_team_t *team, const ucc_coll_args_t *args,
-                                            ucc_ordinary_room_t *room, ucc_task_t **task_p)
+                                            ucc_ordinary_storage_t *storage, ucc_task_t **task_p)
 {
     const ucc_context_t *context = team->context;
     ucc_status_t status = UCC_ERR_NOT_SUPPORTED;
@@ -199,7 +200,7 @@ static inline ucc_status_t run_without_task(ucc_team_t *team, const ucc_coll_arg
 ucc_status_t uccx_collective_run(const ucc_coll_args_t *args, ucc_team_h team,
                                  void (*idle_call)(void *arg), void *arg)
 {
-    ucc_ordinary_room_t room;
+    ucc_ordinary_storage_t storage;
     ucc_task_t *task = NULL;
 
     if (ucs_unlikely(args == NULL || team == NULL || team->setup != NULL ||
@@ -209,7 +210,7 @@ ucc_status_t uccx_collective_run(const ucc_coll_args_t *args, ucc_team_h team,
     }
 
     ucc_context_lock(team->context);
-    ucc_status_t status = run_without_task(team, args, &room, &task);
+    ucc_status_t status = run_without_task(team, args, &storage, &task);
     ucc_context_unlock(team->context);
     if (ucs_likely(status == UCC_OK)) {
         return UCC_OK;

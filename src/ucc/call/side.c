@@ -108,7 +108,7 @@ ucc_status_t ucc_side_check_memory(const ucc_task_t *task, const ucc_coll_t *col
                                (int)type);
     }
     if (type == UCC_MEMORY_TYPE_CUDA || type == UCC_MEMORY_TYPE_CUDA_MANAGED) {
-        if (task->context->self->card.has_devices) {
+        if (task->context->self->info.has_devices) {
             return UCC_OK;
         }
         ucs_error("%s: %s is in CUDA memory, but the cuda_copy transport is absent, or UCX_TLS "

@@ -97,8 +97,8 @@ static const ucs_config_field_t context_fields[] = {
      .flags = UCS_CONFIG_FIELD_POWER_OF_TWO},
     {.name = "SHM_STREAM_FROM",
      .default_value = "auto",
-     .help = "Pieces of that segment that are this long are written past the "
-             "caches.\n" UCS_DISTANCE_AUTO_HELP,
+     .help = "Pieces of a ring that are at least this long are written with streaming "
+             "stores.\n" UCS_DISTANCE_AUTO_HELP,
      .type = UCS_CONFIG_TYPE_SIZE,
      .offset = offsetof(ucc_settings_t, shm_stream_from),
      .flags = UCS_CONFIG_FIELD_AUTO},

@@ -30,13 +30,13 @@ typedef struct {
     uint64_t address_length;
     uint64_t has_devices; /* it can use device memory */
     cpu_set_t cpus;
-} ucc_card_t;
+} ucc_peer_info_t;
 
 /* A context that this one knows, itself included. It lasts as long as this one. */
 typedef struct {
     ucs_hash_node_t by_id;
     ucs_list_t link;
-    ucc_card_t card;
+    ucc_peer_info_t info;
     uint32_t rank; /* in the context's out-of-band channel; UINT32_MAX if it is not in that */
     char *address; /* of its worker */
 } ucc_peer_t;
@@ -44,18 +44,18 @@ typedef struct {
 struct ucc_context {
     bool threaded;           /* UCC_THREAD_MULTIPLE: every public call takes `lock` */
     bool progressing;        /* progress does not nest */
-    bool calling_back;       /* nor do callbacks, by way of posts */
+    bool calling_back;       /* nor do callbacks, even those that post */
     bool caller_is_open_mpi; /* its coll/ucc or scoll/ucc, which cannot recover from a failure */
     ucc_trace_t trace;
     unsigned idle_calls;
     unsigned stalled_calls;
-    unsigned moves;     /* see ucc_context_note_move() */
+    unsigned activity;  /* see ucc_context_note_activity() */
     ucs_list_t running; /* tasks, in the order of posting */
     ucs_pool_t tasks;
     struct ucc_chunk *spare; /* scratch memory that the next task can use */
     size_t scratch_peak;     /* the most that one task has had */
     struct ucc_mem_context *mem;
-    struct ucc_pinned *pinned; /* the same, for staging device memory */
+    struct ucc_pinned *pinned; /* cached pinned buffers, for staging device memory */
     ucp_context_h ucp;
     ucp_worker_h worker; /* serialized by `lock` */
     ucc_lib_t *lib;
@@ -76,15 +76,17 @@ struct ucc_context {
     ucs_list_t shm_pools; /* the newest first */
     unsigned mcast_groups;
     bool mcast_failed; /* a team has found that multicast does not work */
-    /* By the algorithm's place in the registry. The last counts those that needed none. */
+    /*
+     * By kind, and by registry index. The last column counts collectives that needed no algorithm.
+     */
     uint64_t posts[UCC_COLL_KINDS][UCC_MAX_ALGS + 1];
     pthread_mutex_t lock; /* recursive, since callbacks call back in */
 };
 
 /* Shows a waiting thread, which does not hold the lock, that data is moving. */
-static inline void ucc_context_note_move(ucc_context_t *context)
+static inline void ucc_context_note_activity(ucc_context_t *context)
 {
-    __atomic_store_n(&context->moves, context->moves + 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&context->activity, context->activity + 1, __ATOMIC_RELAXED);
 }
 
 static inline void ucc_context_lock(ucc_context_t *context)

@@ -3,9 +3,9 @@
 /*
  * Execution engines, for CPU threads.
  *
- * A triggered post waits for an event of its type. Each event that the application sets starts
- * the oldest post that waits for it, or is kept for the next. The engine answers with one event
- * when the collective starts, and another when it ends.
+ * A triggered post waits for an event of its type. Each event that the application sets starts the
+ * oldest post that waits for it, or is kept for the next. The engine reports one event when the
+ * collective starts, and another when it ends.
  */
 #include <ucc/core/task.h>
 
@@ -16,7 +16,7 @@ typedef struct {
     ucs_list_t link;
 } ee_event_t;
 
-/* Both answers are allocated with the trigger, so that giving them cannot fail. */
+/* Both reports are allocated with the trigger, so that delivering them cannot fail. */
 typedef struct ucc_trigger {
     ucs_list_t link;
     ucc_ee_h ee;
@@ -31,7 +31,7 @@ struct ucc_ee {
     ucc_context_t *context;
     ucs_list_t triggers;
     ucs_list_t unused;  /* events that were set, and have started nothing yet */
-    ucs_list_t answers; /* for ucc_ee_get_event() */
+    ucs_list_t reports; /* for ucc_ee_get_event() */
     ucs_list_t fetched; /* and not acknowledged */
 };
 
@@ -55,7 +55,7 @@ ucc_status_t ucc_ee_create(ucc_team_h team, const ucc_ee_params_t *params, ucc_e
     ee->context = team->context;
     ucs_list_init(&ee->triggers);
     ucs_list_init(&ee->unused);
-    ucs_list_init(&ee->answers);
+    ucs_list_init(&ee->reports);
     ucs_list_init(&ee->fetched);
     *ee_p = ee;
     return UCC_OK;
@@ -97,7 +97,7 @@ ucc_status_t ucc_ee_destroy(ucc_ee_h ee)
     }
     ucc_context_unlock(ee->context);
 
-    ucs_list_splice(&ee->unused, &ee->answers);
+    ucs_list_splice(&ee->unused, &ee->reports);
     ucs_list_splice(&ee->unused, &ee->fetched);
     ucs_list_for_each_safe (link, &ee->unused) {
         free(ucs_container_of(link, ee_event_t, link));
@@ -108,7 +108,7 @@ ucc_status_t ucc_ee_destroy(ucc_ee_h ee)
 
 static void trigger_fire(ucc_trigger_t *trigger)
 {
-    ucs_list_append(&trigger->ee->answers, &trigger->posted->link);
+    ucs_list_append(&trigger->ee->reports, &trigger->posted->link);
     trigger->posted = NULL;
     ucc_task_start(trigger->task);
 }
@@ -117,7 +117,7 @@ void ucc_trigger_complete(ucc_task_t *task)
 {
     ucc_trigger_t *trigger = task->trigger;
 
-    ucs_list_append(&trigger->ee->answers, &trigger->completed->link);
+    ucs_list_append(&trigger->ee->reports, &trigger->completed->link);
     trigger->completed = NULL;
     trigger_free(trigger);
 }
@@ -214,8 +214,8 @@ ucc_status_t ucc_ee_get_event(ucc_ee_h ee, ucc_ev_t **event_p)
     }
 
     ucc_context_lock(ee->context);
-    if (!ucs_list_is_empty(&ee->answers)) {
-        ee_event_t *event = ucs_container_of(ucs_list_pop(&ee->answers), ee_event_t, link);
+    if (!ucs_list_is_empty(&ee->reports)) {
+        ee_event_t *event = ucs_container_of(ucs_list_pop(&ee->reports), ee_event_t, link);
         ucs_list_append(&ee->fetched, &event->link);
         *event_p = &event->super;
         status = UCC_OK;
@@ -251,14 +251,14 @@ ucc_status_t ucc_ee_ack_event(ucc_ee_h ee, ucc_ev_t *event)
 
 ucc_status_t ucc_ee_wait(ucc_ee_h ee, ucc_ev_t *event)
 {
-    ucc_ev_t *answer = NULL;
+    ucc_ev_t *report = NULL;
 
     if (ee == NULL || event == NULL) {
         return ucc_invalid("%s needs an execution engine and a place for the event", __func__);
     }
-    while (ucc_ee_get_event(ee, &answer) != UCC_OK) {
+    while (ucc_ee_get_event(ee, &report) != UCC_OK) {
         ucc_context_progress(ee->context);
     }
-    *event = *answer;
-    return ucc_ee_ack_event(ee, answer);
+    *event = *report;
+    return ucc_ee_ack_event(ee, report);
 }

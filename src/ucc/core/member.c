@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A team's endpoints, and what happens when it breaks.
+ * A team's endpoints, and its failure.
  *
- * A rank that gives up may be what others are waiting for, so it tells everybody, with an active
- * message. To those that may still be setting the team up, it sends an empty message with the tag
- * of the set-up, which no receive there accepts.
+ * Other ranks may be waiting for one whose collective fails, so it notifies all members by an
+ * active message. To those that may still be setting the team up, it sends an empty message with
+ * the set-up's tag, which fails whichever receive matches it.
  */
 #include <ucc/core/task.h>
 
@@ -83,7 +83,7 @@ void ucc_team_disconnect(ucc_team_t *team)
     }
 }
 
-/* Closing by force gets the buffers of unfinished sends back. */
+/* A forced close completes the unfinished sends, which releases their buffers. */
 static void team_stop(ucc_team_t *team, ucc_status_t status)
 {
     team->status = status;

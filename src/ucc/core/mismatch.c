@@ -4,9 +4,9 @@
  * Finding out that ranks disagree on a collective, where that leaves them waiting and not reading
  * each other's data: their sizes have made them choose different algorithms, or one size is 0.
  *
- * A task that has stalled sends its number and signature to the members that it waits for, ever
- * more seldom. A member that has posted another signature under that number breaks the team. One
- * that has ended the collective says so. That answer follows all that it has sent for the
+ * A task that has stalled sends its number and signature to the members that it waits for, with
+ * exponential back-off. A member that has posted another signature under that number breaks the
+ * team. One that has ended the collective says so. That answer follows all that it has sent for the
  * collective, so whatever the task still expects of it will never come.
  */
 #include <ucc/core/task.h>

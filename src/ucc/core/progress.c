@@ -10,7 +10,7 @@ enum {
     CONTEXT_IDLE_CALLS = 16
 };
 
-/* The worker's progress comes second, since it may give the core away when it finds nothing. */
+/* The worker's progress comes second, since it may yield the core when it finds nothing. */
 static void context_progress(ucc_context_t *context)
 {
     if (ucs_list_is_empty(&context->running) ? ++context->idle_calls % CONTEXT_IDLE_CALLS != 0
@@ -22,7 +22,7 @@ static void context_progress(ucc_context_t *context)
         ucc_tasks_supervise(context);
     } else {
         context->idle_calls = CONTEXT_IDLE_CALLS - 1;
-        ucc_context_note_move(context);
+        ucc_context_note_activity(context);
         ucc_tasks_resume(context);
     }
 }
@@ -33,7 +33,7 @@ ucc_status_t ucc_context_progress(ucc_context_h context)
         return ucc_invalid("%s needs a context", __func__);
     }
     if (ucs_unlikely(context->threaded) && pthread_mutex_trylock(&context->lock) != 0) {
-        /* Another thread is at it, and may need this core to go on. */
+        /* Another thread is progressing, and may need this core to go on. */
         sched_yield();
         return UCC_OK;
     }

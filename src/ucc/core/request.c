@@ -49,7 +49,7 @@ ucc_status_t ucc_collective_finalize(ucc_coll_req_h request)
     if (ucs_unlikely(request->status == UCC_INPROGRESS)) {
         status = ucc_invalid("cannot finalize a collective that is in progress");
     } else {
-        ucc_recall_release(task);
+        ucc_task_cache_release(task);
     }
     ucc_context_unlock(context);
     return status;

@@ -26,7 +26,7 @@ static uint32_t member_rank(const ucc_member_t *member)
     return (uint32_t)(member - member->team->members);
 }
 
-/* Only a task's first failure is news. */
+/* Only a task's first failure is logged. */
 static ucc_status_t op_fail(const ucc_op_t *op, ucs_status_t cause)
 {
     ucc_task_t *task = op->task;
@@ -143,7 +143,7 @@ static ucc_status_t run_recv(ucc_task_t *task, ucc_step_t *super)
         result = UCS_STATUS_PTR(UCS_ERR_MESSAGE_TRUNCATED);
     }
 
-    /* Only an endpoint tells of the sender's death. */
+    /* Only an endpoint reports the sender's death. */
     ucc_status_t status = ucc_op_track(task, &step->op, member, result);
     return UCS_PTR_IS_PTR(result) ? ucc_member_connect(member) : status;
 }

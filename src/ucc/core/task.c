@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 enum {
-    TASK_STALL_PERIOD = 64 /* idle calls between looks at the clock */
+    TASK_STALL_PERIOD = 64 /* idle calls between reads of the clock */
 };
 
-/* What a member sent before it left may arrive later than the news that it has. */
+/* A member's last messages may arrive after its endpoint has reported the disconnection. */
 static const double task_loss_grace_seconds = 0.1;
 
 ucc_task_t *ucc_task_new(ucc_team_t *team)
@@ -24,7 +24,7 @@ ucc_task_t *ucc_task_new(ucc_team_t *team)
         return NULL;
     }
 
-    /* One by one, since clearing the whole struct shows in the time of a small collective. */
+    /* Field by field: clearing the whole struct measurably slows a small collective. */
     task->super.status = UCC_OPERATION_INITIALIZED;
     task->error = UCC_OK;
     task->persistent = false;
@@ -96,7 +96,7 @@ static void task_next_step(ucc_task_t *task)
     }
 }
 
-/* Tells whether the task is over. */
+/* Returns true once the task has completed or failed, and has no operation outstanding. */
 static UCS_F_ALWAYS_INLINE bool task_advance(ucc_task_t *task)
 {
     if (ucs_unlikely(task->team->status < UCC_OK)) {

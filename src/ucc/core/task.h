@@ -29,9 +29,9 @@ typedef struct ucc_step {
     ucc_status_t (*run)(ucc_task_t *task, struct ucc_step *step);
 } ucc_step_t;
 
-/* A UCP operation. Its task does not end before it has, and fails if it does. */
+/* A UCP operation. Its task waits for it, and fails if it fails. */
 typedef struct {
-    ucs_list_t link; /* empty once it is over */
+    ucs_list_t link; /* empty once it is complete */
     ucc_task_t *task;
     ucc_member_t *member;
     void *request;
@@ -49,7 +49,7 @@ typedef struct {
     char *next;
     char *end;
     struct ucc_chunk *chunks;
-    size_t heap_size; /* what was asked of those */
+    size_t heap_size; /* the bytes requested in those */
 } ucc_arena_t;
 
 struct ucc_task {
@@ -60,7 +60,7 @@ struct ucc_task {
     bool averages;     /* while planning: no step divides the sums yet */
     bool ordered;      /* every member posts it at the same point among the ordered tasks */
     bool planned;      /* steps that are added now are for this run only */
-    bool uses_segment; /* it takes turns at the node's segment with others that do */
+    bool uses_segment; /* it queues in team->turns for the node's segment */
     ucc_context_t *context;
     ucc_team_t *team; /* NULL once that is destroyed */
     ucc_step_t *step; /* the current one */
@@ -70,7 +70,7 @@ struct ucc_task {
     uint64_t tag;
     uint64_t number;       /* among the team's ordered tasks */
     uint64_t signature;    /* of its kind, root and size, which all members must give alike */
-    ucc_member_t *awaited; /* the last that it has waited for without an operation, or NULL */
+    ucc_member_t *awaited; /* the member that it last polled in shared memory or multicast */
     double query_at;       /* these two are mismatch.c's */
     double query_interval;
     ucs_list_t ops;
@@ -101,7 +101,10 @@ static inline void ucc_task_fail(ucc_task_t *task, ucc_status_t status)
 
 void *ucc_task_alloc_chunk(ucc_task_t *task, size_t size);
 
-/* Uninitialised memory, aligned to 16, that lasts as long as the steps. NULL fails the task. */
+/*
+ * Uninitialised memory, aligned to 16, that lives as long as the steps. On NULL the task has
+ * failed.
+ */
 static inline void *ucc_task_alloc(ucc_task_t *task, size_t size)
 {
     char *start = task->arena.next;
@@ -159,8 +162,8 @@ ucp_request_param_t ucc_op_param(ucc_op_t *op);
 ucc_status_t ucc_op_track(ucc_task_t *task, ucc_op_t *op, ucc_member_t *member,
                           ucs_status_ptr_t result);
 
-/* If it failed, the task has, and no step of it runs again. */
-static inline bool ucc_op_is_over(const ucc_op_t *op)
+/* A failed operation has failed its task, so a step that sees this can assume success. */
+static inline bool ucc_op_is_complete(const ucc_op_t *op)
 {
     return ucs_list_is_empty(&op->link);
 }
@@ -219,10 +222,10 @@ static inline bool ucc_member_has_finished(const ucc_member_t *member, const ucc
     return member->finished == task->number + 1;
 }
 
-/* Asks, now and then, whether the members that an ordered task waits for agree with it. */
+/* Periodically queries whether the members that a stalled, ordered task waits for agree with it. */
 void ucc_task_check_stall(ucc_task_t *task);
 
-/* Looks after stalled tasks. Call it when the worker has nothing more to deliver. */
+/* Checks stalled tasks for mismatches and lost peers. Call it when the worker is idle. */
 void ucc_tasks_supervise(ucc_context_t *context);
 
 /* Frees the task's chunks down to those of `mark`. */

@@ -10,7 +10,7 @@
 #define UCC_CORE_TEAM_H
 
 #include <ucc/core/context.h>
-#include <ucc/core/recall.h>
+#include <ucc/core/task_cache.h>
 
 BEGIN_C_DECLS
 
@@ -37,11 +37,11 @@ typedef struct {
     ucc_team_t *team;
     ucc_peer_t *peer;
     ucp_ep_h ep;        /* this team's own, made on first use */
-    uint32_t team_id;   /* what its context calls the team */
+    uint32_t team_id;   /* the team's id in that member's context */
     uint32_t node;      /* the rank of its node's leader in `leaders` */
     uint32_t node_rank; /* its rank within its node */
     uint64_t finished;  /* one more than the number of a collective that it says it has ended */
-    bool lost;          /* it has died, or has left in good order */
+    bool lost;          /* it has died, or has closed its endpoint */
 } ucc_member_t;
 
 struct ucc_team {
@@ -49,7 +49,7 @@ struct ucc_team {
     ucc_status_t status;    /* UCC_INPROGRESS while it is set up; an error once it is broken */
     bool posts_ordered;     /* all members post in the same order */
     bool reposts_ordered;   /* and that holds for persistent collectives too */
-    bool failure_announced; /* uccx_collective_run() has taken the time for that */
+    bool failure_announced; /* uccx_collective_run() has waited for the notices to leave */
     bool spans_jobs;        /* it has no members, and declines every collective */
     uint64_t posts;         /* these three number the tasks, for their tags */
     uint32_t inits;
@@ -57,17 +57,17 @@ struct ucc_team {
     ucc_group_t all;
     ucc_group_t node;    /* the members on this node, in order; the first is their leader */
     ucc_group_t leaders; /* one for each node, in order */
-    bool crowded;        /* the node has more processes than cores */
+    bool oversubscribed; /* the node has more processes than cores */
     bool has_devices;    /* some member can use device memory */
     ucc_member_t *members;
     ucs_hash_node_t by_id;
     ucs_list_t link;
     ucs_list_t tasks;
-    ucc_recall_t recall;
+    ucc_task_cache_t task_cache;
     ucs_list_t turns;             /* the running tasks that use the segment; the first has it */
     double lost_at;               /* when a member was last lost; 0 if none is */
     struct ucc_mcast_team *mcast; /* NULL if it is too small for multicast, or that is off */
-    struct ucc_team_setup *setup; /* NULL once that is over */
+    struct ucc_team_setup *setup; /* NULL once set-up is complete */
     uint64_t setup_tag;           /* of its messages */
     ucc_team_attr_t attr;
     struct ucc_keyring *keyring;
@@ -85,7 +85,7 @@ static inline ucc_member_t *ucc_group_member(ucc_team_t *team, const ucc_group_t
     return &team->members[ucc_group_team_rank(group, rank)];
 }
 
-/* The rank `distance` places further round the group, where `distance` is at most its size. */
+/* (rank + distance) modulo the group's size, where `distance` is at most that size. */
 static inline uint32_t ucc_group_after(const ucc_group_t *group, uint32_t rank, uint32_t distance)
 {
     return rank + distance < group->size ? rank + distance : rank + distance - group->size;
@@ -139,7 +139,7 @@ static inline ucc_status_t ucc_team_check_works(const ucc_team_t *team)
                                                                      : ucc_team_refuse(team);
 }
 
-/* Makes the context listen for other members' word that a team is broken. */
+/* Sets the handler for other members' notices that a team is broken. */
 ucc_status_t ucc_teams_listen(ucc_context_t *context);
 
 /* The same for their queries about a collective that has stalled. */

@@ -126,7 +126,7 @@ static void chunks_end(ucc_task_t *task, ucc_staging_t *staging, const ucc_coll_
 }
 
 ucc_staging_t *ucc_chunks_begin(ucc_task_t *task, const ucc_coll_t *coll, size_t piece,
-                                const void *there)
+                                const void *device_buffer)
 {
     const ucc_coll_args_t *args = task->args;
     chunks_t *chunks = ucc_task_alloc(task, sizeof(*chunks));
@@ -134,14 +134,15 @@ ucc_staging_t *ucc_chunks_begin(ucc_task_t *task, const ucc_coll_t *coll, size_t
         return NULL;
     }
 
-    *chunks = (chunks_t){.super = {.end = chunks_end, .replaces_plan = there != NULL},
+    *chunks = (chunks_t){.super = {.end = chunks_end, .replaces_plan = device_buffer != NULL},
                          .coll = *coll,
                          .averages = task->averages,
                          .piece = piece,
-                         .all_on_host = there == NULL,
+                         .all_on_host = device_buffer == NULL,
                          .branch.run = run_branch};
-    chunks->slots = there != NULL ? ucc_pinned_get(task, slots_size(chunks), there) : NULL;
-    /* The chunks are planned while the task runs, when it is too late to ask for a turn. */
+    chunks->slots =
+        device_buffer != NULL ? ucc_pinned_get(task, slots_size(chunks), device_buffer) : NULL;
+    /* The chunks are planned while the task runs, when it is too late to queue for the segment. */
     task->uses_segment = task->ordered;
     task->args = NULL;
     ucc_plan_vote(task, coll->group, &chunks->all_on_host);

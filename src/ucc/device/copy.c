@@ -34,7 +34,7 @@ static ucc_status_t run_await(ucc_task_t *task, ucc_step_t *super)
 {
     const ucc_op_t *op = ucs_derived_of(super, await_step_t)->op;
 
-    return op == NULL || ucc_op_is_over(op) ? UCC_OK : UCC_INPROGRESS;
+    return op == NULL || ucc_op_is_complete(op) ? UCC_OK : UCC_INPROGRESS;
 }
 
 ucc_step_t *ucc_plan_await_copy(ucc_task_t *task, const ucc_copy_step_t *copy)

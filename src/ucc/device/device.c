@@ -20,16 +20,18 @@ static bool buffer_is_on_device(ucc_task_t *task, const ucc_buffer_t *buffer)
 ucc_staging_t *ucc_device_begin(ucc_task_t *task, ucc_coll_t *coll, bool may_be_on_device)
 {
     size_t piece = ucc_chunks_choose_piece(task, coll);
-    bool src_there = may_be_on_device && buffer_is_on_device(task, &coll->src);
-    bool dst_there = may_be_on_device && buffer_is_on_device(task, &coll->dst);
-    const void *there = src_there ? coll->src.base : dst_there ? coll->dst.base : NULL;
+    bool src_on_device = may_be_on_device && buffer_is_on_device(task, &coll->src);
+    bool dst_on_device = may_be_on_device && buffer_is_on_device(task, &coll->dst);
+    const void *device_buffer = src_on_device   ? coll->src.base
+                                : dst_on_device ? coll->dst.base
+                                                : NULL;
 
-    if ((!src_there && !dst_there && piece == 0) || task->error != UCC_OK ||
+    if ((!src_on_device && !dst_on_device && piece == 0) || task->error != UCC_OK ||
         ucc_mcast_takes_device_memory(task, coll)) {
         return NULL;
     }
-    return piece == 0 ? ucc_mirror_begin(task, coll, src_there, dst_there)
-                      : ucc_chunks_begin(task, coll, piece, there);
+    return piece == 0 ? ucc_mirror_begin(task, coll, src_on_device, dst_on_device)
+                      : ucc_chunks_begin(task, coll, piece, device_buffer);
 }
 
 bool ucc_device_is_usable(const ucc_context_t *context)
@@ -45,7 +47,7 @@ static void device_team_setup(ucc_task_t *task)
     ucc_team_t *team = task->team;
 
     for (uint32_t rank = 0; rank < team->all.size; rank++) {
-        team->has_devices |= team->members[rank].peer->card.has_devices != 0;
+        team->has_devices |= team->members[rank].peer->info.has_devices != 0;
     }
 }
 

@@ -24,12 +24,13 @@ static void plan_mirroring(ucc_task_t *task, const ucc_coll_t *coll, const ucc_b
 }
 
 /* A source and a destination that overlap, as in place, do so in their mirror too. */
-static void mirror_buffers(ucc_task_t *task, ucc_coll_t *coll, bool src_there, bool dst_there)
+static void mirror_buffers(ucc_task_t *task, ucc_coll_t *coll, bool src_on_device,
+                           bool dst_on_device)
 {
     uintptr_t src = (uintptr_t)coll->src.base;
     uintptr_t dst = (uintptr_t)coll->dst.base;
 
-    if (src_there && dst_there && src < ucc_buffer_end(&coll->dst) &&
+    if (src_on_device && dst_on_device && src < ucc_buffer_end(&coll->dst) &&
         dst < ucc_buffer_end(&coll->src)) {
         uintptr_t start = ucs_min(src, dst);
         char *mirror = ucc_pinned_get(
@@ -39,10 +40,10 @@ static void mirror_buffers(ucc_task_t *task, ucc_coll_t *coll, bool src_there, b
         coll->dst.base = UCS_PTR_BYTE_OFFSET(mirror, dst - start);
         return;
     }
-    if (src_there) {
+    if (src_on_device) {
         coll->src.base = ucc_pinned_get(task, coll->src.length, ucc_buffer_last_byte(&coll->src));
     }
-    if (dst_there) {
+    if (dst_on_device) {
         coll->dst.base = ucc_pinned_get(task, coll->dst.length, ucc_buffer_last_byte(&coll->dst));
     }
 }
@@ -52,7 +53,8 @@ static void mirror_end(ucc_task_t *task, ucc_staging_t *staging, const ucc_coll_
     plan_mirroring(task, coll, &coll->dst, ucs_derived_of(staging, mirror_t)->dst, coll->dst.base);
 }
 
-ucc_staging_t *ucc_mirror_begin(ucc_task_t *task, ucc_coll_t *coll, bool src_there, bool dst_there)
+ucc_staging_t *ucc_mirror_begin(ucc_task_t *task, ucc_coll_t *coll, bool src_on_device,
+                                bool dst_on_device)
 {
     const ucc_coll_t given = *coll;
     bool is_root = coll->root == coll->group->rank;
@@ -60,15 +62,15 @@ ucc_staging_t *ucc_mirror_begin(ucc_task_t *task, ucc_coll_t *coll, bool src_the
     bool keeps = is_root && (coll->kind == UCC_COLL_BCAST ||
                              (scatters && (task->flags & UCC_COLL_ARGS_FLAG_IN_PLACE)));
 
-    mirror_buffers(task, coll, src_there, dst_there);
+    mirror_buffers(task, coll, src_on_device, dst_on_device);
     if (task->error != UCC_OK) {
         return NULL;
     }
-    if (src_there && (coll->kind != UCC_COLL_BCAST || is_root)) {
+    if (src_on_device && (coll->kind != UCC_COLL_BCAST || is_root)) {
         plan_mirroring(task, coll, &coll->src, coll->src.base, given.src.base);
     }
 
-    mirror_t *mirror = dst_there && !keeps ? ucc_task_alloc(task, sizeof(*mirror)) : NULL;
+    mirror_t *mirror = dst_on_device && !keeps ? ucc_task_alloc(task, sizeof(*mirror)) : NULL;
     if (mirror == NULL) {
         return NULL;
     }

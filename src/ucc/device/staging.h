@@ -11,14 +11,15 @@
 /* ---- mirror.c and chunks.c. Their results are as that of ucc_device_begin(). ---- */
 
 /* The flags say which buffers are on a device. */
-ucc_staging_t *ucc_mirror_begin(ucc_task_t *task, ucc_coll_t *coll, bool src_there, bool dst_there);
+ucc_staging_t *ucc_mirror_begin(ucc_task_t *task, ucc_coll_t *coll, bool src_on_device,
+                                bool dst_on_device);
 
 /* The bytes of each block in a chunk, or 0 for no chunks. It is alike on all ranks. */
 size_t ucc_chunks_choose_piece(const ucc_task_t *task, const ucc_coll_t *coll);
 
-/* `there` is a buffer on this rank's device, or NULL if it has only host memory. */
+/* `device_buffer` is a buffer on this rank's device, or NULL if it has only host memory. */
 ucc_staging_t *ucc_chunks_begin(ucc_task_t *task, const ucc_coll_t *coll, size_t piece,
-                                const void *there);
+                                const void *device_buffer);
 
 static inline uintptr_t ucc_buffer_end(const ucc_buffer_t *buffer)
 {

@@ -3,9 +3,9 @@
 /*
  * ucc_mem_map() and ucc_mem_unmap().
  *
- * A handle is one malloc'ed block: a header, the region's deed and key, and UCP's exported handle
- * if the memory can be attached. It is copied whole and arrives with no length, so its size is
- * checked before its contents. An import then binds the copy, in place, to a region of its own.
+ * A handle is one malloc'ed block: a header, the region's descriptor and key, and UCP's exported
+ * handle if the memory can be attached. It is copied whole and arrives with no length, so its size
+ * is checked before its contents. An import then binds the copy, in place, to a region of its own.
  */
 #include <ucc/mem/handle.h>
 
@@ -28,13 +28,13 @@ typedef struct handle {
         ucc_context_t *context;
         uint64_t region;
     } bound;
-    uint64_t checksum; /* from the deed on */
-    ucc_deed_t deed;
+    uint64_t checksum; /* of `desc` and what follows it */
+    ucc_region_desc_t desc;
 } handle_t;
 
 static uint64_t handle_checksum(const handle_t *handle)
 {
-    return ucs_hash_bytes(&handle->deed, handle->size - offsetof(handle_t, deed));
+    return ucs_hash_bytes(&handle->desc, handle->size - offsetof(handle_t, desc));
 }
 
 static void handle_bind(handle_t *handle, const ucc_region_t *region)
@@ -70,7 +70,7 @@ static ucc_status_t handle_check(const handle_t *handle)
         fault = "ucc_mem_map() did not export it";
     } else if (handle->size != ~handle->size_complement || handle->size < sizeof(*handle) ||
                handle->checksum != handle_checksum(handle) ||
-               handle->deed.key_size > handle->size - sizeof(*handle)) {
+               handle->desc.key_size > handle->size - sizeof(*handle)) {
         fault = "it is damaged; copy all of the memh_size bytes that the export gave";
     }
 
@@ -80,7 +80,7 @@ static ucc_status_t handle_check(const handle_t *handle)
 static ucc_status_t handle_attach(ucc_context_t *context, const handle_t *handle,
                                   ucc_region_t **region_p)
 {
-    size_t offset = sizeof(*handle) + handle->deed.key_size;
+    size_t offset = sizeof(*handle) + handle->desc.key_size;
 
     if (offset == handle->size) {
         ucs_error("cannot attach a memory handle: it is a helper's own, or its exporter's UCX_TLS "
@@ -103,7 +103,7 @@ static ucc_status_t handle_import(ucc_context_t *context, bool attaches, handle_
     }
 
     status = attaches ? handle_attach(context, handle, &region)
-                      : ucc_region_import(context, &handle->deed, &region);
+                      : ucc_region_import(context, &handle->desc, &region);
     if (status == UCC_OK) {
         handle_bind(handle, region);
     }
@@ -112,7 +112,7 @@ static ucc_status_t handle_import(ucc_context_t *context, bool attaches, handle_
 
 static handle_t *handle_new(const ucc_region_t *region, const void *exported, size_t exported_size)
 {
-    size_t offset = sizeof(handle_t) + region->deed->key_size;
+    size_t offset = sizeof(handle_t) + region->desc->key_size;
     handle_t *handle = calloc(1, offset + exported_size);
     if (handle == NULL) {
         ucs_error("no memory for a memory handle");
@@ -122,7 +122,8 @@ static handle_t *handle_new(const ucc_region_t *region, const void *exported, si
     handle->magic = HANDLE_MAGIC;
     handle->size = (uint32_t)(offset + exported_size);
     handle->size_complement = ~handle->size;
-    memcpy((char *)handle + offsetof(handle_t, deed), region->deed, ucc_deed_size(region->deed));
+    memcpy((char *)handle + offsetof(handle_t, desc), region->desc,
+           ucc_region_desc_size(region->desc));
     if (exported != NULL) {
         memcpy((char *)handle + offset, exported, exported_size);
     }

@@ -50,7 +50,7 @@ ucc_key_t *ucc_keyring_find(const ucc_keyring_t *ring, uint64_t id)
     return node != NULL ? ucs_container_of(node, ucc_key_t, by_id) : NULL;
 }
 
-ucc_status_t ucc_keyring_add(ucc_keyring_t *ring, uint64_t id, const ucc_deed_t *deed,
+ucc_status_t ucc_keyring_add(ucc_keyring_t *ring, uint64_t id, const ucc_region_desc_t *desc,
                              ucc_member_t *member, ucc_key_t **key_p)
 {
     ucc_key_t *key = ucc_keyring_find(ring, id);
@@ -60,7 +60,7 @@ ucc_status_t ucc_keyring_add(ucc_keyring_t *ring, uint64_t id, const ucc_deed_t 
         if (key == NULL) {
             return ucc_no_memory("a key");
         }
-        *key = (ucc_key_t){.deed = *deed};
+        *key = (ucc_key_t){.desc = *desc};
         ucs_hash_insert(&ring->by_id, &key->by_id, id);
         ucs_list_append(&ring->keys, &key->link);
     }
@@ -72,7 +72,7 @@ ucc_status_t ucc_keyring_add(ucc_keyring_t *ring, uint64_t id, const ucc_deed_t 
 
     ucc_status_t status = ucc_member_connect(member);
     if (status == UCC_OK) {
-        status = ucc_status_from_ucs(ucp_ep_rkey_unpack(member->ep, deed + 1, &key->rkey));
+        status = ucc_status_from_ucs(ucp_ep_rkey_unpack(member->ep, desc + 1, &key->rkey));
     }
     ring->mem->counters.keys_held += status == UCC_OK;
     return status;
@@ -102,7 +102,7 @@ uint64_t ucc_keyring_take_retired(ucc_keyring_t *ring)
     }
 
     ucc_key_t *key = ucs_container_of(ucs_list_pop(&ring->retired), ucc_key_t, link);
-    uint64_t id = key->deed.id;
+    uint64_t id = key->desc.id;
     free(key);
     return id;
 }

@@ -15,9 +15,9 @@ BEGIN_C_DECLS
 typedef struct {
     ucs_hash_node_t by_id;
     ucs_list_t link;
-    ucc_deed_t deed; /* without the key */
-    ucp_rkey_h rkey; /* NULL for an own region, unless it is accessed through UCP */
-    bool shared;     /* it is an own region, and every other member holds its key */
+    ucc_region_desc_t desc; /* without the key */
+    ucp_rkey_h rkey;        /* NULL for an own region, unless it is accessed through UCP */
+    bool shared;            /* it is an own region, and every other member holds its key */
 } ucc_key_t;
 
 typedef struct ucc_keyring {
@@ -36,8 +36,8 @@ void ucc_keyring_free(ucc_keyring_t *ring);
 
 ucc_key_t *ucc_keyring_find(const ucc_keyring_t *ring, uint64_t id);
 
-/* Finds or adds the entry `id`. With a `member`, it has the key that follows the deed unpacked. */
-ucc_status_t ucc_keyring_add(ucc_keyring_t *ring, uint64_t id, const ucc_deed_t *deed,
+/* Finds or adds the entry `id`. With a `member`, it also unpacks the key that follows `desc`. */
+ucc_status_t ucc_keyring_add(ucc_keyring_t *ring, uint64_t id, const ucc_region_desc_t *desc,
                              ucc_member_t *member, ucc_key_t **key_p);
 
 /* Does nothing if there is no such entry. */

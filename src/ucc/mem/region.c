@@ -10,18 +10,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The deed is left for the caller to fill in. */
+/* The descriptor is left for the caller to fill in. */
 static ucc_region_t *region_new(ucc_context_t *context, ucc_region_kind_t kind, size_t key_size)
 {
     ucc_mem_context_t *mem = context->mem;
-    ucc_region_t *region = malloc(sizeof(*region) + sizeof(ucc_deed_t) + key_size);
+    ucc_region_t *region = malloc(sizeof(*region) + sizeof(ucc_region_desc_t) + key_size);
     if (region == NULL) {
         ucs_error("no memory to describe a mapped region");
         return NULL;
     }
 
     *region = (ucc_region_t){
-        .context = context, .kind = kind, .refs = 1, .deed = (ucc_deed_t *)(region + 1)};
+        .context = context, .kind = kind, .refs = 1, .desc = (ucc_region_desc_t *)(region + 1)};
     ucs_hash_insert(&mem->by_id, &region->by_id, ++mem->last_id);
     ucs_list_append(kind <= UCC_REGION_MAPPED ? mem->own.next : &mem->foreign, &region->link);
     return region;
@@ -43,9 +43,9 @@ static ucc_status_t region_adopt(ucc_context_t *context, ucc_region_kind_t kind,
     if (region != NULL) {
         ucp_mem_query(memh, &attr);
         region->memh = memh;
-        *region->deed = (ucc_deed_t){context->self->card.id, region->by_id.key,
-                                     (uintptr_t)attr.address, attr.length, key_size};
-        memcpy(region->deed + 1, key, key_size);
+        *region->desc = (ucc_region_desc_t){context->self->info.id, region->by_id.key,
+                                            (uintptr_t)attr.address, attr.length, key_size};
+        memcpy(region->desc + 1, key, key_size);
         context->mem->counters.regions_mapped++;
         *region_p = region;
     }
@@ -114,15 +114,15 @@ ucc_status_t ucc_region_attach(ucc_context_t *context, const void *exported,
     return region_open(context, UCC_REGION_ATTACHED, &params, region_p);
 }
 
-ucc_status_t ucc_region_import(ucc_context_t *context, const ucc_deed_t *deed,
+ucc_status_t ucc_region_import(ucc_context_t *context, const ucc_region_desc_t *desc,
                                ucc_region_t **region_p)
 {
-    ucc_region_t *region = region_new(context, UCC_REGION_IMPORTED, deed->key_size);
+    ucc_region_t *region = region_new(context, UCC_REGION_IMPORTED, desc->key_size);
     if (region == NULL) {
         return UCC_ERR_NO_MEMORY;
     }
 
-    memcpy(region->deed, deed, ucc_deed_size(deed));
+    memcpy(region->desc, desc, ucc_region_desc_size(desc));
     *region_p = region;
     return UCC_OK;
 }
@@ -134,7 +134,7 @@ ucc_region_t *ucc_region_find(const ucc_context_t *context, uint64_t id)
     return node != NULL ? ucs_container_of(node, ucc_region_t, by_id) : NULL;
 }
 
-/* The application answers for what it has mapped itself, but may free a buffer without a word. */
+/* The application keeps what it has mapped itself valid, but may free other buffers at any time. */
 static bool region_is_stale(const ucc_region_t *region)
 {
     return region->kind == UCC_REGION_CACHED && !ucpx_mem_is_current(region->memh);
@@ -160,7 +160,7 @@ ucc_status_t ucc_region_acquire(ucc_context_t *context, const ucc_mem_map_t *ran
 
     ucs_list_for_each (link, &mem->own) {
         ucc_region_t *region = ucs_container_of(link, ucc_region_t, link);
-        if (ucc_deed_covers(region->deed, (uintptr_t)range->address, range->len) &&
+        if (ucc_region_desc_covers(region->desc, (uintptr_t)range->address, range->len) &&
             !(written && region->read_only) && !region_is_stale(region)) {
             ucs_list_remove(link);
             ucs_list_append(mem->own.next, link);
@@ -172,7 +172,7 @@ ucc_status_t ucc_region_acquire(ucc_context_t *context, const ucc_mem_map_t *ran
 
     ucc_status_t status = region_map(context, UCC_REGION_CACHED, range, written, region_p);
     if (status == UCC_OK) {
-        /* It is held first: one whose unmapping would go unseen serves this collective alone. */
+        /* Hold it first: trimming drops a region that cannot be watched, after this one use. */
         ucc_region_hold(*region_p);
         region_trim_cache(mem, context->settings->map_cache);
     }

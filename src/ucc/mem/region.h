@@ -31,10 +31,10 @@ typedef struct {
     uint64_t address;
     uint64_t length;
     uint64_t key_size;
-} ucc_deed_t;
+} ucc_region_desc_t;
 
 typedef struct {
-    ucs_hash_node_t by_id; /* an imported region has another id here than in its deed */
+    ucs_hash_node_t by_id; /* an imported region has a local id, not that of `desc` */
     ucs_list_t link;
     ucc_context_t *context;
     ucc_region_kind_t kind;
@@ -42,7 +42,7 @@ typedef struct {
     bool withdrawn;
     bool read_only;
     ucp_mem_h memh; /* NULL if it is imported */
-    ucc_deed_t *deed;
+    ucc_region_desc_t *desc;
 } ucc_region_t;
 
 typedef struct ucc_mem_context {
@@ -59,14 +59,15 @@ extern const ucc_module_t ucc_mem_module;
 /* Maps a new team's segments, and keeps a copy of their list in its attributes. */
 ucc_status_t ucc_mem_team_map(ucc_team_t *team, const ucc_mem_map_params_t *params);
 
-static inline size_t ucc_deed_size(const ucc_deed_t *deed)
+static inline size_t ucc_region_desc_size(const ucc_region_desc_t *desc)
 {
-    return sizeof(*deed) + deed->key_size;
+    return sizeof(*desc) + desc->key_size;
 }
 
-static inline bool ucc_deed_covers(const ucc_deed_t *deed, uint64_t address, size_t length)
+static inline bool ucc_region_desc_covers(const ucc_region_desc_t *desc, uint64_t address,
+                                          size_t length)
 {
-    return length == 0 || ucs_range_fits(address - deed->address, length, deed->length);
+    return length == 0 || ucs_range_fits(address - desc->address, length, desc->length);
 }
 
 /* These three log their errors. */
@@ -74,7 +75,7 @@ ucc_status_t ucc_region_map(ucc_context_t *context, const ucc_mem_map_t *range,
                             ucc_region_t **region_p);
 ucc_status_t ucc_region_attach(ucc_context_t *context, const void *exported,
                                ucc_region_t **region_p);
-ucc_status_t ucc_region_import(ucc_context_t *context, const ucc_deed_t *deed,
+ucc_status_t ucc_region_import(ucc_context_t *context, const ucc_region_desc_t *desc,
                                ucc_region_t **region_p);
 
 /* NULL if there is none, or it is withdrawn. */
@@ -93,7 +94,7 @@ static inline ucc_region_t *ucc_region_hold(ucc_region_t *region)
 /* Accepts NULL. */
 void ucc_region_release(ucc_region_t *region);
 
-/* Keeps new collectives off it, and drops its maker's hold. */
+/* Hides it from new collectives, and drops its creator's reference. */
 void ucc_region_withdraw(ucc_region_t *region);
 
 END_C_DECLS

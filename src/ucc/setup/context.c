@@ -98,7 +98,7 @@ static ucc_status_t context_open_worker(ucc_context_t *context)
     return result == UCC_OK ? ucc_mismatch_listen(context) : result;
 }
 
-static ucc_status_t context_meet_world(ucc_context_t *context, const ucc_oob_coll_t *oob)
+static ucc_status_t context_exchange_addresses(ucc_context_t *context, const ucc_oob_coll_t *oob)
 {
     ucc_exchange_t exchange = {.oob = *oob};
     ucc_status_t status = ucc_oob_check(oob);
@@ -133,7 +133,7 @@ static ucc_status_t context_open(ucc_context_t *context, const ucc_context_param
         status = ucc_peers_init(context);
     }
     if (status == UCC_OK && (params->mask & UCC_CONTEXT_PARAM_FIELD_OOB)) {
-        status = context_meet_world(context, &params->oob);
+        status = context_exchange_addresses(context, &params->oob);
     }
     for (const ucc_module_t *const *module = ucc_modules; status == UCC_OK && *module; module++) {
         if ((*module)->context_init != NULL) {
@@ -240,7 +240,7 @@ ucc_status_t ucc_context_get_attr(ucc_context_h context, ucc_context_attr_t *att
         attr->ctx_addr = context->self->address;
     }
     if (attr->mask & UCC_CONTEXT_ATTR_FIELD_CTX_ADDR_LEN) {
-        attr->ctx_addr_len = context->self->card.address_length;
+        attr->ctx_addr_len = context->self->info.address_length;
     }
     if (attr->mask & UCC_CONTEXT_ATTR_FIELD_WORK_BUFFER_SIZE) {
         attr->global_work_buffer_size = CONTEXT_WORK_BUFFER_SIZE;

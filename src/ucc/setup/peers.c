@@ -16,18 +16,19 @@ enum {
 };
 
 /* Finds the peer, or adds it. NULL if there is no memory. */
-static ucc_peer_t *peer_get(ucc_context_t *context, const ucc_card_t *card, const void *address)
+static ucc_peer_t *peer_get(ucc_context_t *context, const ucc_peer_info_t *info,
+                            const void *address)
 {
-    ucs_hash_node_t *known = ucs_hash_find(&context->peers_by_id, card->id);
+    ucs_hash_node_t *known = ucs_hash_find(&context->peers_by_id, info->id);
     if (known != NULL) {
         return ucs_container_of(known, ucc_peer_t, by_id);
     }
 
-    ucc_peer_t *peer = malloc(sizeof(*peer) + card->address_length);
+    ucc_peer_t *peer = malloc(sizeof(*peer) + info->address_length);
     if (peer != NULL) {
-        *peer = (ucc_peer_t){.card = *card, .rank = UINT32_MAX, .address = (char *)(peer + 1)};
-        memcpy(peer->address, address, card->address_length);
-        ucs_hash_insert(&context->peers_by_id, &peer->by_id, card->id);
+        *peer = (ucc_peer_t){.info = *info, .rank = UINT32_MAX, .address = (char *)(peer + 1)};
+        memcpy(peer->address, address, info->address_length);
+        ucs_hash_insert(&context->peers_by_id, &peer->by_id, info->id);
         ucs_list_append(&context->peers, &peer->link);
     }
     return peer;
@@ -52,16 +53,16 @@ ucc_status_t ucc_peers_init(ucc_context_t *context)
         return ucc_status_from_ucs(status);
     }
 
-    ucc_card_t card = {.id = ucs_machine_random(),
-                       .node = ucs_hash_bytes(place, sizeof(place)),
-                       .settings = ucs_hash_bytes(agreed, sizeof(agreed)),
-                       .address_length = attr.address_length,
-                       .has_devices = ucc_device_is_usable(context)};
-    if (sched_getaffinity(0, sizeof(card.cpus), &card.cpus) != 0) {
+    ucc_peer_info_t info = {.id = ucs_machine_random(),
+                            .node = ucs_hash_bytes(place, sizeof(place)),
+                            .settings = ucs_hash_bytes(agreed, sizeof(agreed)),
+                            .address_length = attr.address_length,
+                            .has_devices = ucc_device_is_usable(context)};
+    if (sched_getaffinity(0, sizeof(info.cpus), &info.cpus) != 0) {
         /* The machine has more processors than the set has bits. */
-        memset(&card.cpus, 0xff, sizeof(card.cpus));
+        memset(&info.cpus, 0xff, sizeof(info.cpus));
     }
-    context->self = peer_get(context, &card, attr.address);
+    context->self = peer_get(context, &info, attr.address);
     ucp_worker_release_address(context->worker, attr.address);
     return context->self != NULL ? UCC_OK : ucc_no_memory("a context");
 }
@@ -108,36 +109,37 @@ static ucc_status_t exchange_gather(ucc_exchange_t *exchange, void *mine, void *
     return status;
 }
 
-static ucc_status_t exchange_cards(ucc_exchange_t *exchange, ucc_peer_t *self)
+static ucc_status_t exchange_infos(ucc_exchange_t *exchange, ucc_peer_t *self)
 {
     uint32_t size = exchange->oob.n_oob_eps;
 
-    if (exchange->cards == NULL && (exchange->cards = calloc(size, sizeof(ucc_card_t))) == NULL) {
+    if (exchange->infos == NULL &&
+        (exchange->infos = calloc(size, sizeof(ucc_peer_info_t))) == NULL) {
         return ucc_no_memory("the members' addresses");
     }
 
     ucc_status_t status =
-        exchange_gather(exchange, &self->card, exchange->cards, sizeof(ucc_card_t));
+        exchange_gather(exchange, &self->info, exchange->infos, sizeof(ucc_peer_info_t));
     if (status != UCC_OK) {
         return status;
     }
 
-    exchange->stride = self->card.address_length;
+    exchange->stride = self->info.address_length;
     for (uint32_t rank = 0; rank < size; rank++) {
-        const ucc_card_t *card = &exchange->cards[rank];
-        if (card->address_length - 1 >= PEER_MAX_ADDRESS ||
-            (card->id == self->card.id) != (rank == exchange->oob.oob_ep)) {
+        const ucc_peer_info_t *info = &exchange->infos[rank];
+        if (info->address_length - 1 >= PEER_MAX_ADDRESS ||
+            (info->id == self->info.id) != (rank == exchange->oob.oob_ep)) {
             return ucc_invalid("the out-of-band allgather has delivered wrong data for rank %u",
                                rank);
         }
-        exchange->stride = ucs_max(exchange->stride, card->address_length);
+        exchange->stride = ucs_max(exchange->stride, info->address_length);
     }
 
     exchange->addresses = calloc(size + 1, exchange->stride);
     if (exchange->addresses == NULL) {
         return ucc_no_memory("the members' addresses");
     }
-    memcpy(exchange->addresses + size * exchange->stride, self->address, self->card.address_length);
+    memcpy(exchange->addresses + size * exchange->stride, self->address, self->info.address_length);
     return UCC_OK;
 }
 
@@ -145,7 +147,7 @@ ucc_status_t ucc_exchange_test(ucc_exchange_t *exchange, ucc_context_t *context,
 {
     uint32_t size = exchange->oob.n_oob_eps;
     ucc_status_t status =
-        exchange->addresses == NULL ? exchange_cards(exchange, context->self) : UCC_OK;
+        exchange->addresses == NULL ? exchange_infos(exchange, context->self) : UCC_OK;
 
     if (status == UCC_OK) {
         status = exchange_gather(exchange, exchange->addresses + size * exchange->stride,
@@ -154,7 +156,7 @@ ucc_status_t ucc_exchange_test(ucc_exchange_t *exchange, ucc_context_t *context,
 
     ucc_context_lock(context);
     for (uint32_t rank = 0; rank < size && status == UCC_OK; rank++) {
-        peers[rank] = peer_get(context, &exchange->cards[rank],
+        peers[rank] = peer_get(context, &exchange->infos[rank],
                                exchange->addresses + rank * exchange->stride);
         status = peers[rank] != NULL ? UCC_OK : ucc_no_memory("the members' addresses");
     }
@@ -164,6 +166,6 @@ ucc_status_t ucc_exchange_test(ucc_exchange_t *exchange, ucc_context_t *context,
 
 void ucc_exchange_cleanup(ucc_exchange_t *exchange)
 {
-    free(exchange->cards);
+    free(exchange->infos);
     free(exchange->addresses);
 }

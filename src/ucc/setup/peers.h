@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* How contexts learn of each other: two allgathers, of cards and of addresses, out of band. */
+/*
+ * How contexts learn of each other: two allgathers, of ucc_peer_info_t and of addresses, out of
+ * band.
+ */
 #ifndef UCC_SETUP_PEERS_H
 #define UCC_SETUP_PEERS_H
 
@@ -12,8 +15,8 @@ typedef struct {
     ucc_oob_coll_t oob;
     bool waiting; /* for `request` */
     void *request;
-    ucc_card_t *cards;
-    char *addresses; /* by rank, and then this context's; NULL until the cards are in */
+    ucc_peer_info_t *infos;
+    char *addresses; /* by rank, and then this context's; NULL until `infos` is complete */
     size_t stride;
 } ucc_exchange_t;
 

@@ -25,7 +25,7 @@ ucc_team_t *ucc_team_new(ucc_context_t *context)
     ucs_list_init(&team->turns);
     ucs_list_append(&context->teams, &team->link);
 
-    /* Ids start at 1 and come back as late as they can, since a broken team leaves messages. */
+    /* Ids start at 1 and are reused as late as possible, since a broken team leaves messages. */
     do {
         context->last_team_id = context->last_team_id % UCC_MASK(UCC_TAG_TEAM_BITS) + 1;
     } while (ucs_hash_insert(&context->teams_by_id, &team->by_id, context->last_team_id) != NULL);
@@ -36,7 +36,7 @@ ucc_team_t *ucc_team_new(ucc_context_t *context)
 static void team_find_nodes(ucc_team_t *team, team_node_t *nodes, uint32_t *leaders,
                             uint32_t *local)
 {
-    uint64_t here = team->context->self->card.node;
+    uint64_t here = team->context->self->info.node;
     ucs_hash_t by_id;
 
     ucs_hash_init(&by_id);
@@ -45,7 +45,7 @@ static void team_find_nodes(ucc_team_t *team, team_node_t *nodes, uint32_t *lead
     for (uint32_t rank = 0; rank < team->all.size; rank++) {
         ucc_member_t *member = &team->members[rank];
         team_node_t *node = &nodes[team->leaders.size];
-        ucs_hash_node_t *known = ucs_hash_insert(&by_id, &node->by_id, member->peer->card.node);
+        ucs_hash_node_t *known = ucs_hash_insert(&by_id, &node->by_id, member->peer->info.node);
 
         if (known != NULL) {
             node = ucs_container_of(known, team_node_t, by_id);
@@ -55,7 +55,7 @@ static void team_find_nodes(ucc_team_t *team, team_node_t *nodes, uint32_t *lead
         }
         member->node = node->index;
         member->node_rank = node->size++;
-        if (member->peer->card.node == here) {
+        if (member->peer->info.node == here) {
             local[team->node.size++] = rank;
         }
     }
@@ -66,16 +66,16 @@ static void team_find_nodes(ucc_team_t *team, team_node_t *nodes, uint32_t *lead
     team->leaders.rank = self->node_rank == 0 ? self->node : UINT32_MAX;
 }
 
-static bool context_is_crowded(const ucc_context_t *context)
+static bool context_is_oversubscribed(const ucc_context_t *context)
 {
     cpu_set_t cpus;
     int processes = 0;
 
     CPU_ZERO(&cpus);
     ucs_list_for_each (link, &context->peers) {
-        const ucc_card_t *card = &ucs_container_of(link, ucc_peer_t, link)->card;
-        if (card->node == context->self->card.node) {
-            CPU_OR(&cpus, &cpus, &card->cpus);
+        const ucc_peer_info_t *info = &ucs_container_of(link, ucc_peer_t, link)->info;
+        if (info->node == context->self->info.node) {
+            CPU_OR(&cpus, &cpus, &info->cpus);
             processes++;
         }
     }
@@ -86,7 +86,7 @@ ucc_status_t ucc_team_set_members(ucc_team_t *team, ucc_peer_t *const *peers, ui
                                   uint32_t rank)
 {
     for (uint32_t i = 0; i < size; i++) {
-        if (peers[i]->card.settings != peers[0]->card.settings) {
+        if (peers[i]->info.settings != peers[0]->info.settings) {
             return ucc_invalid(
                 "ranks 0 and %u of a team differ in UCC_TL_UCP_TUNE, UCC_TL_UCP_KN_RADIX, "
                 "UCC_SHM_SIZE, UCC_DEVICE_CHUNK or UCC_MCAST, which have to be alike",
@@ -111,7 +111,7 @@ ucc_status_t ucc_team_set_members(ucc_team_t *team, ucc_peer_t *const *peers, ui
     }
     team->all = (ucc_group_t){.size = size, .rank = rank};
     team->attr.eps = eps;
-    team->crowded = context_is_crowded(team->context);
+    team->oversubscribed = context_is_oversubscribed(team->context);
     team_find_nodes(team, nodes, ranks, ranks + size);
     free(nodes);
     return UCC_OK;
@@ -120,7 +120,7 @@ ucc_status_t ucc_team_set_members(ucc_team_t *team, ucc_peer_t *const *peers, ui
 void ucc_team_free(ucc_team_t *team)
 {
     ucc_team_setup_free(team);
-    ucc_recall_cleanup(team);
+    ucc_task_cache_cleanup(team);
     ucs_list_for_each_safe (link, &team->tasks) {
         ucc_task_leave_team(ucs_container_of(link, ucc_task_t, team_link));
     }
@@ -146,7 +146,7 @@ static bool team_is_busy(const ucc_team_t *team)
     return team->setup != NULL;
 }
 
-/* It waits for no other member: what they still need of this one has left, or is in the segment. */
+/* It waits for no other member: all that they need from this one is sent, or is in the segment. */
 ucc_status_t ucc_team_destroy(ucc_team_h team)
 {
     if (team == NULL) {

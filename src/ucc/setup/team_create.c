@@ -28,13 +28,13 @@ typedef struct {
     uint64_t ep;
     uint32_t parent_rank;
     uint32_t included;
-} setup_wish_t;
+} split_entry_t;
 
 typedef struct ucc_team_setup {
     setup_stage_t stage;
     ucc_exchange_t exchange;
     ucc_task_t *task; /* of the parent while it splits, and then of the team */
-    setup_wish_t wish;
+    split_entry_t split_entry;
     uint64_t hash;
     uint32_t size;
     uint32_t rank;
@@ -46,10 +46,10 @@ typedef struct ucc_team_setup {
 typedef struct {
     ucc_step_t super;
     setup_t *setup;
-    setup_wish_t *wishes;
+    split_entry_t *entries;
 } split_step_t;
 
-/* The numbers of splits follow those that an application can give as tags. */
+/* The numbers of splits lie above the tags that an application can give. */
 enum {
     SPLIT_TAGS = UINT16_MAX + 1
 };
@@ -92,7 +92,7 @@ static ucc_status_t setup_connect(ucc_team_t *team)
     }
 
     for (uint32_t rank = 0; rank < setup->size; rank++) {
-        setup->hash = ucs_hash_mix(setup->hash) ^ setup->peers[rank]->card.id;
+        setup->hash = ucs_hash_mix(setup->hash) ^ setup->peers[rank]->info.id;
     }
     task->ordered = false;
     task->tag = team->setup_tag = ucc_tag_make(UCC_TAG_SETUP, setup->hash);
@@ -354,8 +354,8 @@ ucc_status_t ucc_team_create_post(ucc_context_h *contexts, uint32_t num_contexts
 
 static int split_order(const void *first, const void *second)
 {
-    const setup_wish_t *a = first;
-    const setup_wish_t *b = second;
+    const split_entry_t *a = first;
+    const split_entry_t *b = second;
 
     if (a->included != b->included) {
         return a->included ? -1 : 1;
@@ -372,10 +372,10 @@ static ucc_status_t run_split(ucc_task_t *task, ucc_step_t *super)
     const ucc_team_t *parent = task->team;
     setup_t *setup = step->setup;
 
-    qsort(step->wishes, parent->all.size, sizeof(setup_wish_t), split_order);
-    for (setup->size = 0; setup->size < parent->all.size && step->wishes[setup->size].included;
+    qsort(step->entries, parent->all.size, sizeof(split_entry_t), split_order);
+    for (setup->size = 0; setup->size < parent->all.size && step->entries[setup->size].included;
          setup->size++) {
-        uint32_t parent_rank = step->wishes[setup->size].parent_rank;
+        uint32_t parent_rank = step->entries[setup->size].parent_rank;
         setup->peers[setup->size] = parent->members[parent_rank].peer;
         setup->rank = parent_rank == parent->all.rank ? setup->size : setup->rank;
     }
@@ -401,15 +401,15 @@ static ucc_status_t split_begin(ucc_team_t *team, ucc_team_t *parent, uint64_t e
     task->tag = ucc_tag_make(UCC_TAG_BY_USER, SPLIT_TAGS + parent->splits++ % SPLIT_TAGS);
     setup->stage = SETUP_SPLIT;
     setup->hash =
-        ucs_hash_mix(parent->members[0].peer->card.id + parent->members[0].team_id) ^ task->tag;
-    setup->wish = (setup_wish_t){ep, parent->all.rank, included};
+        ucs_hash_mix(parent->members[0].peer->info.id + parent->members[0].team_id) ^ task->tag;
+    setup->split_entry = (split_entry_t){ep, parent->all.rank, included};
 
-    setup_wish_t *wishes = ucc_task_alloc(task, setup->size * sizeof(*wishes));
-    ucc_plan_allgather(task, &parent->all, &setup->wish, wishes, sizeof(*wishes));
+    split_entry_t *entries = ucc_task_alloc(task, setup->size * sizeof(*entries));
+    ucc_plan_allgather(task, &parent->all, &setup->split_entry, entries, sizeof(*entries));
     split_step_t *step = ucc_plan_step(task, sizeof(*step), run_split);
     if (step != NULL) {
         step->setup = setup;
-        step->wishes = wishes;
+        step->entries = entries;
     }
     ucc_task_start(task);
     return UCC_OK;
@@ -449,7 +449,7 @@ static ucc_status_t setup_advance(ucc_team_t *team, ucc_status_t exchanged)
     }
     ucc_task_free(setup->task);
     setup->task = NULL;
-    return setup->wish.included ? setup_connect(team) : UCC_OK;
+    return setup->split_entry.included ? setup_connect(team) : UCC_OK;
 }
 
 ucc_status_t ucc_team_create_test(ucc_team_h team)

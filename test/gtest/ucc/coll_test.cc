@@ -520,7 +520,7 @@ TEST(UccRecall, OnlyTheSameArgumentsGetTheSamePlan)
             EXPECT_EQ(rank[!place][0], 0) << round;
         }
     }
-    EXPECT_EQ(team[0]->recall.oldest, 32U);
+    EXPECT_EQ(team[0]->task_cache.oldest, 32U);
 }
 
 } // namespace

@@ -239,7 +239,7 @@ class Job
         for (ucc_context_h context : contexts) {
             /* A plan that one rank had kept would not follow the new rules. */
             ucs_list_for_each (link, &context->teams) {
-                ucc_recall_cleanup(ucs_container_of(link, ucc_team_t, link));
+                ucc_task_cache_cleanup(ucs_container_of(link, ucc_team_t, link));
             }
             free(context->tune);
             ASSERT_EQ(ucc_tune_parse(ucc_registry, rules.c_str(), &context->tune), UCC_OK);

@@ -355,7 +355,7 @@ TEST_P(Mapping, ATimeoutEndsItOnEveryRank)
 }
 
 /* The window is deep, so that more puts are under way than the failing rank takes in. */
-TEST_P(Mapping, AFailureClosesTheBuffersThatItMapped)
+TEST_P(Mapping, AFailureUnmapsTheBuffersThatItMapped)
 {
     start(2, {{CHUNK, "4k"}, {"TL_UCP_ALLREDUCE_SLIDING_WIN_NUM_GET_BUFS", "64"}});
     Case test = allreduce(300000);

@@ -77,12 +77,12 @@ TEST(UccPool, IdleTeamsKeepNeitherRingsNorDescriptorsHeavy)
     EXPECT_LT(regions().bytes, 3 * teams * ring / 4);
 }
 
-TEST(UccPool, BoxesAreUsedAgainAndShowNoOldData)
+TEST(UccPool, ControlBlocksAreReusedAndShowNoOldData)
 {
     Job job({4, "shm,self", "", {{"SHM_SIZE", "16k"}}});
     const Team world = job.world();
 
-    /* Each process's boxes get to different positions. */
+    /* Each process's control blocks reach different positions. */
     for (unsigned i = 0; i < 30; i++) {
         const Team team = job.team({i % 4, (i + 1 + i % 3) % 4});
         for (unsigned round = 0; round <= i % 11; round++) {

@@ -6,7 +6,7 @@
 
 #define BRUCK_MAX_BLOCK (16 * UCS_KIB)
 
-/* ---- Ring: each rank passes on the block that it has got last ---- */
+/* ---- Ring: each rank passes on the block that it received last ---- */
 
 void ucc_plan_ring_allgather(ucc_task_t *task, const ucc_group_t *group, const ucc_buffer_t *blocks)
 {
@@ -47,17 +47,17 @@ static size_t run_length(const ucc_coll_t *coll, uint32_t rank, uint32_t count)
 static void plan_bruck(ucc_task_t *task, const ucc_coll_t *coll)
 {
     const ucc_group_t *group = coll->group;
-    char *turned = ucc_task_alloc(task, coll->size);
+    char *rotated = ucc_task_alloc(task, coll->size);
     size_t held = coll->src.length;
 
-    ucc_plan_copy(task, turned, coll->src.base, held);
+    ucc_plan_copy(task, rotated, coll->src.base, held);
     for (uint32_t distance = 1; distance < group->size; distance *= 2) {
         uint32_t count = (uint32_t)ucs_min(distance, group->size - distance);
         uint32_t source = ucc_group_after(group, group->rank, distance);
         size_t length = run_length(coll, source, count);
 
-        ucc_plan_recv(task, group, source, turned + held, length);
-        ucc_plan_send(task, group, ucc_group_before(group, group->rank, distance), turned,
+        ucc_plan_recv(task, group, source, rotated + held, length);
+        ucc_plan_send(task, group, ucc_group_before(group, group->rank, distance), rotated,
                       run_length(coll, group->rank, count));
         ucc_plan_wait(task);
         held += length;
@@ -65,14 +65,14 @@ static void plan_bruck(ucc_task_t *task, const ucc_coll_t *coll)
 
     if (coll->dst.spans == NULL) {
         size_t before = ucc_block_offset(&coll->dst, group->rank);
-        ucc_plan_copy(task, coll->dst.base + before, turned, held - before);
-        ucc_plan_copy(task, coll->dst.base, turned + held - before, before);
+        ucc_plan_copy(task, coll->dst.base + before, rotated, held - before);
+        ucc_plan_copy(task, coll->dst.base, rotated + held - before, before);
         return;
     }
     for (uint32_t i = 0; i < group->size; i++) {
         ucc_buffer_t block = ucc_block_whole(&coll->dst, ucc_group_after(group, group->rank, i));
-        ucc_plan_copy(task, block.base, turned, block.length);
-        turned += block.length;
+        ucc_plan_copy(task, block.base, rotated, block.length);
+        rotated += block.length;
     }
 }
 

@@ -5,15 +5,15 @@
  * stages, which overlap:
  *
  *   get     every other rank's part of the chunk, into a free buffer of the window
- *   reduce  the buffers into an accumulator, in the order in which they were asked for
+ *   reduce  the buffers into an accumulator, in the order in which the gets were issued
  *   put     the accumulator into every other rank's destination
  *
  * A "piece" is one rank's share in one chunk, and each stage counts its pieces. Only its owner ever
- * touches a slice, and it puts a chunk after all its gets of it, so in place needs no care. For the
- * same reason all ranks get the same bits.
+ * touches a slice, and it puts a chunk after all its gets of it, so in place needs no special
+ * handling. For the same reason all ranks get the same bits.
  *
  * On a host the accumulator is the destination itself. A helper cannot load or store its host's
- * memory, so it also gets from and puts to its own rank, and takes turns with two accumulators.
+ * memory, so it also gets from and puts to its own rank, and alternates between two accumulators.
  */
 #include <ucc/coll/allreduce/allreduce.h>
 #include <ucc/coll/onesided/access.h>
@@ -24,7 +24,7 @@
 
 enum {
     ACCUMULATORS = 2,
-    /* From here on it beats the ring. A shared segment beats both. */
+    /* From this size it is faster than the ring. A shared segment is faster than both. */
     LEAST_SLICE = 4 * UCS_MIB
 };
 
@@ -44,12 +44,12 @@ typedef struct {
     ucc_op_t *puts;
 
     struct {
-        size_t asked;
+        size_t issued;
         size_t reduced;
         size_t put;
-        size_t put_over;
-        size_t origin;   /* a piece whose buffer is the first */
-        bool overlapped; /* the last get went on after its call */
+        size_t put_complete;
+        size_t origin;   /* the piece that uses buffer 0 */
+        bool overlapped; /* the last get did not complete inline */
     } run;
 } window_t;
 
@@ -82,8 +82,10 @@ static size_t window_slot(const window_t *window, size_t index)
     return (index - window->run.origin) % window->depth;
 }
 
-/* A chunk's first piece can land in the accumulator itself, unless that holds the own part. */
-static char *window_landing(const window_t *window, size_t index, const piece_t *piece)
+/*
+ * A chunk's first piece is read straight into the accumulator, unless that holds this rank's data.
+ */
+static char *window_get_buffer(const window_t *window, size_t index, const piece_t *piece)
 {
     const ucc_access_side_t *sides = window->access->sides;
 
@@ -93,29 +95,29 @@ static char *window_landing(const window_t *window, size_t index, const piece_t 
                : window->buffers + window_slot(window, index) * window->chunk;
 }
 
-/* Where a get is a plain copy, nothing overlaps: one buffer then does best, as it stays cached. */
+/* Gets that complete inline cannot overlap. One buffer is then fastest, since it stays cached. */
 static bool window_can_get(const window_t *window)
 {
-    size_t in_window = window->run.asked - window->run.reduced;
+    size_t in_window = window->run.issued - window->run.reduced;
 
-    return window->run.asked < window->pieces &&
+    return window->run.issued < window->pieces &&
            in_window < (window->run.overlapped ? window->depth : 1);
 }
 
 static ucc_status_t window_get(ucc_task_t *task, window_t *window)
 {
-    if (window->run.asked == window->run.reduced) {
-        window->run.origin = window->run.asked;
+    if (window->run.issued == window->run.reduced) {
+        window->run.origin = window->run.issued;
     }
 
-    piece_t piece = window_piece(task, window, window->run.asked);
-    char *landing = window_landing(window, window->run.asked, &piece);
-    size_t slot = window_slot(window, window->run.asked++);
+    piece_t piece = window_piece(task, window, window->run.issued);
+    char *buffer = window_get_buffer(window, window->run.issued, &piece);
+    size_t slot = window_slot(window, window->run.issued++);
     ucc_status_t status = ucc_access_get(task, window->access, &window->gets[slot], piece.rank,
-                                         piece.offset, landing, piece.length, NULL);
-    /* A helper's own rank always answers at once, which says nothing about the others. */
+                                         piece.offset, buffer, piece.length, NULL);
+    /* A helper's get from its own host always completes inline, so it is no guide. */
     if (status == UCC_OK && piece.rank != task->team->all.rank) {
-        window->run.overlapped = !ucc_op_is_over(&window->gets[slot]);
+        window->run.overlapped = !ucc_op_is_complete(&window->gets[slot]);
     }
     return status;
 }
@@ -124,16 +126,17 @@ static bool window_can_reduce(const window_t *window)
 {
     size_t index = window->run.reduced;
 
-    return index < window->run.asked && ucc_op_is_over(&window->gets[window_slot(window, index)]) &&
+    return index < window->run.issued &&
+           ucc_op_is_complete(&window->gets[window_slot(window, index)]) &&
            (!window->access->attached ||
-            index / window->shares < window->run.put_over / window->shares + ACCUMULATORS);
+            index / window->shares < window->run.put_complete / window->shares + ACCUMULATORS);
 }
 
 static ucc_status_t window_reduce(const ucc_task_t *task, window_t *window)
 {
     size_t index = window->run.reduced++;
     piece_t piece = window_piece(task, window, index);
-    const char *arrived = window_landing(window, index, &piece);
+    const char *arrived = window_get_buffer(window, index, &piece);
     bool first = index % window->shares == 0;
     ucc_status_t status = UCC_OK;
 
@@ -155,7 +158,7 @@ static ucc_status_t window_reduce(const ucc_task_t *task, window_t *window)
 static bool window_can_put(const window_t *window)
 {
     return window->run.put / window->shares < window->run.reduced / window->shares &&
-           window->run.put - window->run.put_over < window->depth;
+           window->run.put - window->run.put_complete < window->depth;
 }
 
 static ucc_status_t window_put(ucc_task_t *task, window_t *window)
@@ -179,9 +182,9 @@ static ucc_status_t window_run(ucc_task_t *task, ucc_step_t *step)
 
     /* One call takes at most a window's worth through the three stages. */
     for (size_t moves = 3 * window->depth; moves != 0 && status == UCC_OK; moves--) {
-        while (window->run.put_over < window->run.put &&
-               ucc_op_is_over(&window->puts[window->run.put_over % window->depth])) {
-            window->run.put_over++;
+        while (window->run.put_complete < window->run.put &&
+               ucc_op_is_complete(&window->puts[window->run.put_complete % window->depth])) {
+            window->run.put_complete++;
         }
 
         if (window_can_put(window)) {

@@ -11,7 +11,7 @@ enum {
     BRUCK_MAX_BLOCK = 1024
 };
 
-/* ---- Pairwise: at its i-th turn a rank sends to the i-th after it ---- */
+/* ---- Pairwise: in step i, a rank sends to the i-th rank after it ---- */
 
 static void plan_pairwise(ucc_task_t *task, const ucc_coll_t *coll)
 {

@@ -9,9 +9,12 @@
 #include <ucc/coll/onesided/access.h>
 
 enum {
-    PIECE = UCS_MIB, /* within a node, a get is a copy that progress has to sit through */
+    PIECE = UCS_MIB, /* within a node, a get is a synchronous copy that delays progress */
     DEPTH = 8,
-    /* Below this, notes and a barrier make it slower than messages. A shared segment beats both. */
+    /*
+     * Below this size, the announcements and the barrier make it slower than messages. A shared
+     * segment is faster than both.
+     */
     LEAST_BLOCK = UCS_MIB
 };
 
@@ -44,7 +47,7 @@ static ucc_status_t onesided_fetch(ucc_task_t *task, ucc_step_t *step)
             fetch->offset = 0;
             continue;
         }
-        if (fetch->issued == limit || (fetch->issued >= DEPTH && !ucc_op_is_over(op))) {
+        if (fetch->issued == limit || (fetch->issued >= DEPTH && !ucc_op_is_complete(op))) {
             return UCC_INPROGRESS;
         }
 
@@ -86,10 +89,11 @@ static ucc_fit_t onesided_fit(const ucc_task_t *task, const ucc_coll_t *coll)
         return UCC_FIT_NONE;
     }
 
-    bool pays = coll->kind == UCC_COLL_ALLTOALLV ||
-                (coll->group->segment == NULL && coll->size / coll->group->size >= LEAST_BLOCK);
+    bool is_faster =
+        coll->kind == UCC_COLL_ALLTOALLV ||
+        (coll->group->segment == NULL && coll->size / coll->group->size >= LEAST_BLOCK);
     return ucc_fit_best_if(ucc_args_have_handles(task->args) ||
-                           (pays && (task->flags & UCC_COLL_ARGS_FLAG_MEM_MAPPED_BUFFERS)));
+                           (is_faster && (task->flags & UCC_COLL_ARGS_FLAG_MEM_MAPPED_BUFFERS)));
 }
 
 const ucc_alg_t ucc_alltoall_onesided = {"onesided", onesided_fit, onesided_plan};

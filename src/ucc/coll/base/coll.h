@@ -41,7 +41,9 @@ typedef struct {
     const ucc_span_t *spans; /* by rank, or NULL */
 } ucc_buffer_t;
 
-/* What it points to lasts as long as the task. It does not itself: steps copy what they need. */
+/*
+ * What it points to lives as long as the task. The struct does not, so steps copy what they need.
+ */
 typedef struct {
     ucc_coll_kind_t kind;
     uint32_t root; /* in the group; 0 if there is none */
@@ -139,7 +141,7 @@ static inline ucc_buffer_t ucc_buffer_scratch(ucc_task_t *task, size_t length)
     return ucc_buffer_whole(ucc_task_alloc(task, length), length);
 }
 
-/* One by one, since clearing the whole struct shows in the time of a small collective. */
+/* Field by field: clearing the whole struct measurably slows a small collective. */
 static UCS_F_ALWAYS_INLINE void ucc_coll_init(ucc_coll_t *coll, ucc_coll_kind_t kind,
                                               const ucc_group_t *group)
 {
@@ -153,7 +155,7 @@ static UCS_F_ALWAYS_INLINE void ucc_coll_init(ucc_coll_t *coll, ucc_coll_kind_t 
     coll->checks_empty = false;
 }
 
-/* Sets the signature, of what all ranks must give alike. */
+/* Sets the signature: a hash of the kind, the root and the sizes, which must match on all ranks. */
 static UCS_F_ALWAYS_INLINE void ucc_coll_sign(ucc_coll_t *coll)
 {
     const ucc_span_t *spans = coll->kind == UCC_COLL_ALLGATHERV        ? coll->dst.spans
@@ -168,7 +170,7 @@ static UCS_F_ALWAYS_INLINE void ucc_coll_sign(ucc_coll_t *coll)
     coll->signature = ((uint64_t)coll->kind << 60 | (uint64_t)coll->root << 40) ^ sizes;
 }
 
-/* The place in the registry of the algorithm that is best for it. The group has several ranks. */
+/* The registry index of the default algorithm. The group has at least two ranks. */
 unsigned ucc_coll_choose(const ucc_task_t *task, const ucc_coll_t *coll);
 
 /* Plans a collective that needs nothing from other ranks. */
@@ -177,7 +179,7 @@ void ucc_plan_local(ucc_task_t *task, const ucc_coll_t *coll);
 /* Plans a collective as a part of a task, with the best algorithm. A group of one only copies. */
 void ucc_plan_coll(ucc_task_t *task, const ucc_coll_t *coll);
 
-/* Plans an empty collective as one with no data, which meets whatever the others send instead. */
+/* Plans a barrier, fanin or fanout for an empty collective, to detect ranks that do send data. */
 void ucc_plan_empty(ucc_task_t *task, const ucc_coll_t *coll);
 
 /* Short forms of ucc_plan_coll(). `all` has room for `length` bytes from each rank. */
@@ -187,7 +189,7 @@ void ucc_plan_bcast(ucc_task_t *task, const ucc_group_t *group, uint32_t root, v
 void ucc_plan_allgather(ucc_task_t *task, const ucc_group_t *group, const void *mine, void *all,
                         size_t length);
 
-/* Leaves 1 in `*vote` if every rank had 1 there, and 0 if any had 0. */
+/* A logical AND: leaves 1 in `*vote` if every rank had 1 there, and 0 if any had 0. */
 void ucc_plan_vote(ucc_task_t *task, const ucc_group_t *group, uint8_t *vote);
 
 /* Divides the sums that a reduction has left in its destination by the number of ranks. */

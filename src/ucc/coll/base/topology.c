@@ -3,7 +3,7 @@
 /* Trees and levels. */
 #include <ucc/coll/base/topology.h>
 
-/* A rank's distance from the root, without its lowest digit that is not 0, is its parent's. */
+/* A rank's parent is found by clearing the lowest non-zero digit of its distance from the root. */
 void ucc_tree_init(ucc_tree_t *tree, const ucc_coll_t *coll, uint32_t radix)
 {
     const ucc_group_t *group = coll->group;

@@ -11,11 +11,13 @@ BEGIN_C_DECLS
 enum {
     /* The most peers that a rank has transfers with at one time. */
     UCC_PEER_WINDOW = 32,
-    /* A tree of the greatest radix, for the greatest team. */
+    /* Enough for the largest radix and the largest team. */
     UCC_TREE_MAX_CHILDREN = (UCC_MAX_RADIX - 1) * 5
 };
 
-/* A subtree of a k-nomial tree, whose ranks follow its top one round the group. */
+/*
+ * A subtree of a k-nomial tree. Its ranks are consecutive from its root, modulo the group's size.
+ */
 typedef struct {
     uint32_t rank;
     uint32_t distance; /* from the rank whose tree this is a part of */
@@ -30,7 +32,7 @@ typedef struct {
     ucc_branch_t children[UCC_TREE_MAX_CHILDREN]; /* the smallest first */
 } ucc_tree_t;
 
-/* A wide tree saves steps, which pays only while its messages are short. */
+/* A high radix saves steps, but is faster only for short messages. */
 static inline uint32_t ucc_radix(const ucc_task_t *task, size_t length)
 {
     return length <= 4 * UCS_KIB ? task->context->settings->radix : 2;

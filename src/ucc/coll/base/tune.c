@@ -32,11 +32,11 @@ typedef struct {
 typedef struct {
     uint32_t kinds;
     bool declines;
-    bool for_devices; /* alone, so that it never applies: their data is staged on the host */
+    bool for_devices; /* for device memory only; never applies, as data is staged on the host */
     const char *name; /* of the algorithm, while the rule is parsed */
     tune_ranges_t sizes;
     tune_ranges_t teams;
-    uint8_t algs[UCC_COLL_KINDS]; /* one more than the place in the registry; 0 is none */
+    uint8_t algs[UCC_COLL_KINDS]; /* the registry index plus one; 0 is none */
 } tune_rule_t;
 
 struct ucc_tune {

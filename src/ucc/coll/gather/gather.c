@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Gather and scatter, each of which is the other backwards, and their forms with counts. */
+/* Gather and scatter, which are each other's reverse, and their forms with counts. */
 #include <ucc/coll/base/topology.h>
 #include <ucc/coll/gather/gather.h>
 
@@ -28,7 +28,7 @@ static void plan_move(ucc_task_t *task, bool forwards, char *from, char *to, siz
     ucc_plan_copy(task, forwards ? to : from, forwards ? from : to, length);
 }
 
-/* ---- Linear: the root deals with everybody ---- */
+/* ---- Linear: the root exchanges a message with every other rank ---- */
 
 static void plan_linear(ucc_task_t *task, const ucc_coll_t *coll, bool gathers)
 {

@@ -19,7 +19,7 @@ enum {
 typedef struct {
     ucs_list_t link;
     const ucc_task_t *task;
-    bool taken; /* the group has all the pieces of this run */
+    bool posted; /* all pieces of this run have been posted to the group */
 } mcast_turn_t;
 
 typedef struct {
@@ -43,7 +43,7 @@ static bool mcast_turn_has_come(const ucc_task_t *task)
     ucs_list_for_each (link, &task->team->mcast->turns) {
         const mcast_turn_t *turn = ucs_container_of(link, mcast_turn_t, link);
         bool is_earlier = (turn->task->tag - task->tag) & half;
-        if (turn->task->super.status == UCC_INPROGRESS && !turn->taken && is_earlier) {
+        if (turn->task->super.status == UCC_INPROGRESS && !turn->posted && is_earlier) {
             return false;
         }
     }
@@ -60,8 +60,8 @@ static ucc_status_t mcast_run_post(ucc_task_t *task, ucc_step_t *super)
         return UCC_INPROGRESS;
     }
     param.memory_type = team->has_devices ? UCS_MEMORY_TYPE_UNKNOWN : UCS_MEMORY_TYPE_HOST;
-    step->turn->taken = step->is_last;
-    /* The group watches the members that it needs, so the operation's own member is this one. */
+    step->turn->posted = step->is_last;
+    /* The group detects its members' failures itself, so the operation names this rank. */
     return ucc_op_track(task, &step->op, &team->members[team->all.rank],
                         ucpx_group_bcast_nbx(team->mcast->group, step->data.base, step->data.length,
                                              step->root, &param));
@@ -71,12 +71,12 @@ static ucc_status_t mcast_run_await(ucc_task_t *task, ucc_step_t *super)
 {
     const mcast_post_t *post = ucs_derived_of(super, mcast_await_t)->post;
 
-    if (!ucc_op_is_over(&post->op)) {
+    if (!ucc_op_is_complete(&post->op)) {
         task->awaited = ucc_group_member(task->team, &task->team->leaders, post->root);
         return UCC_INPROGRESS;
     }
     if (post->is_last) {
-        post->turn->taken = false;
+        post->turn->posted = false;
     }
     return UCC_OK;
 }
@@ -162,13 +162,13 @@ static void mcast_plan(ucc_task_t *task, const ucc_coll_t *coll)
     }
 }
 
-/* From here on it matched or beat the trees, on fast and slow links (docs/performance.md). */
+/* From this size it was at least as fast as the trees (docs/performance.md). */
 static size_t mcast_min_size(uint32_t nodes)
 {
     return (nodes < 8 ? 1024 : nodes < 16 ? 128 : 64) * UCS_KIB;
 }
 
-/* Only a whole broadcast of the application's has a place in the order that all members know. */
+/* Only the application's own broadcasts on the whole team have an order that all members know. */
 static ucc_fit_t mcast_fit(const ucc_task_t *task, const ucc_coll_t *coll)
 {
     const ucc_team_t *team = task->team;

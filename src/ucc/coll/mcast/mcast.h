@@ -18,7 +18,7 @@ enum {
 typedef struct ucc_mcast_team {
     uint8_t works; /* alike in all members once the team is set up */
     uint64_t secret;
-    ucpx_group_h group; /* NULL but in a leader */
+    ucpx_group_h group; /* NULL except on a node's leader */
     ucs_list_t turns;   /* one for each task that uses the group */
 } ucc_mcast_team_t;
 
@@ -26,7 +26,7 @@ extern const ucc_module_t ucc_mcast_module;
 
 extern const ucc_alg_t ucc_bcast_mcast;
 
-/* Whether this rank gives the buffer to the group alone, which takes any type of memory. */
+/* Whether only the multicast group, which takes any type of memory, touches this rank's buffer. */
 bool ucc_mcast_takes_device_memory(const ucc_task_t *task, const ucc_coll_t *coll);
 
 END_C_DECLS

@@ -11,7 +11,10 @@
 #include <stdlib.h>
 
 enum {
-    /* Of one context. Each holds a descriptor, a window of memory, and a place in the switches. */
+    /*
+     * For each context. A group uses a descriptor, a window of memory, and an entry in the
+     * switches.
+     */
     MCAST_MAX_GROUPS = 16
 };
 

@@ -1,29 +1,29 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Exchanging notes and keys, and the gets and puts that use them (access.h). */
+/* Exchanging announcements and keys, and the gets and puts that use them (access.h). */
 #include <ucc/coll/onesided/access.h>
 
 #include <inttypes.h>
 
 enum {
-    /* More than a note can add, so the keys that a member holds in vain stay few. */
-    NOTE_RETIRED = UCC_ROLES + 1,
-    NOTE_MAX_DEED = 4096,
-    OFFER_HELD = 0,    /* the receiver has the key from an earlier collective, or from the source */
-    OFFER_IMPORTED = 1 /* it has it in a global handle */
+    /* More keys than one announcement can add, so that peers' stale keys cannot pile up. */
+    MAX_RETIRED = UCC_ROLES + 1,
+    MAX_DESC_SIZE = 4096,
+    KEY_CACHED = 0,  /* the receiver has the key from an earlier collective, or from the source */
+    KEY_IMPORTED = 1 /* it has it in a global handle */
 };
 
 typedef struct {
     uint64_t region;
     uint64_t address;
     uint64_t length;
-    uint64_t key; /* OFFER_HELD, OFFER_IMPORTED, or the size of the deed that follows */
-} offer_t;
+    uint64_t key; /* KEY_CACHED, KEY_IMPORTED, or the size of the descriptor that follows */
+} exposed_t;
 
-typedef struct ucc_note {
-    offer_t offers[UCC_ROLES];
-    uint64_t retired[NOTE_RETIRED];
-} note_t;
+typedef struct ucc_announcement {
+    exposed_t exposed[UCC_ROLES];
+    uint64_t retired[MAX_RETIRED];
+} announcement_t;
 
 typedef struct {
     ucc_step_t super;
@@ -40,7 +40,7 @@ static void access_plan_step(ucc_task_t *task, ucc_access_t *access,
     }
 }
 
-static ucc_role_t access_open_sides(const ucc_access_t *access)
+static ucc_role_t access_exposed_sides(const ucc_access_t *access)
 {
     return access->kind == UCC_ACCESS_WHOLE ? UCC_ROLES : UCC_ROLE_DST;
 }
@@ -89,18 +89,18 @@ static ucc_status_t access_acquire(ucc_task_t *task, const ucc_access_t *access,
     return UCC_OK;
 }
 
-/* Fills in what all ranks are told alike. */
-static ucc_status_t access_offer(ucc_task_t *task, ucc_access_t *access, ucc_role_t role,
-                                 offer_t *offer)
+/* Fills in the fields that are the same for every receiver. */
+static ucc_status_t access_expose(ucc_task_t *task, ucc_access_t *access, ucc_role_t role,
+                                  exposed_t *exposed)
 {
     ucc_access_side_t *side = &access->sides[role];
     const ucc_access_side_t *src = &access->sides[UCC_ROLE_SRC];
-    const ucc_deed_t *deed = side->region->deed;
+    const ucc_region_desc_t *desc = side->region->desc;
     ucc_team_t *team = task->team;
     ucc_key_t *key;
 
     ucc_status_t status =
-        ucc_keyring_add(team->keyring, deed->id, deed,
+        ucc_keyring_add(team->keyring, desc->id, desc,
                         access->attached ? &team->members[team->all.rank] : NULL, &key);
     if (status != UCC_OK) {
         return status;
@@ -108,43 +108,43 @@ static ucc_status_t access_offer(ucc_task_t *task, ucc_access_t *access, ucc_rol
 
     side->remotes[team->all.rank] = (ucc_remote_t){
         .address = (uintptr_t)access_part(access, role, team->all.rank).base, .rkey = key->rkey};
-    offer->region = deed->id;
+    exposed->region = desc->id;
     if (side->handles.own != NULL && side->handles.global != NULL) {
-        offer->key = OFFER_IMPORTED;
+        exposed->key = KEY_IMPORTED;
     } else if (!key->shared && (side == src || src->key != key)) {
-        offer->key = ucc_deed_size(deed);
+        exposed->key = ucc_region_desc_size(desc);
         side->key = key;
     }
     return UCC_OK;
 }
 
-static ucc_status_t access_write_notes(ucc_task_t *task, ucc_step_t *step)
+static ucc_status_t access_write_announcements(ucc_task_t *task, ucc_step_t *step)
 {
     ucc_access_t *access = ucs_derived_of(step, access_step_t)->access;
-    note_t note = {0};
+    announcement_t announcement = {0};
 
     for (ucc_role_t role = 0; role < UCC_ROLES; role++) {
         ucc_access_side_t *side = &access->sides[role];
         side->key = NULL;
         ucc_status_t status = access_acquire(task, access, side);
-        if (status == UCC_OK && side->region != NULL && role < access_open_sides(access)) {
-            status = access_offer(task, access, role, &note.offers[role]);
+        if (status == UCC_OK && side->region != NULL && role < access_exposed_sides(access)) {
+            status = access_expose(task, access, role, &announcement.exposed[role]);
         }
         if (status != UCC_OK) {
             return status;
         }
     }
 
-    for (unsigned i = 0; i < NOTE_RETIRED; i++) {
-        note.retired[i] = ucc_keyring_take_retired(task->team->keyring);
+    for (unsigned i = 0; i < MAX_RETIRED; i++) {
+        announcement.retired[i] = ucc_keyring_take_retired(task->team->keyring);
     }
     for (uint32_t rank = 0; rank < task->team->all.size; rank++) {
-        for (ucc_role_t role = 0; role < access_open_sides(access); role++) {
+        for (ucc_role_t role = 0; role < access_exposed_sides(access); role++) {
             ucc_buffer_t part = access_part(access, role, rank);
-            note.offers[role].address = (uintptr_t)part.base;
-            note.offers[role].length = part.length;
+            announcement.exposed[role].address = (uintptr_t)part.base;
+            announcement.exposed[role].length = part.length;
         }
-        access->notes[rank] = note;
+        access->announcements[rank] = announcement;
     }
     return UCC_OK;
 }
@@ -163,7 +163,7 @@ static void access_init_side(ucc_task_t *task, ucc_access_t *access, ucc_role_t 
     /* A copy may have taken the place of the application's buffer. */
     const ucc_region_t *own = side->handles.own;
     if (own != NULL &&
-        !ucc_deed_covers(own->deed, (uintptr_t)side->extent.address, side->extent.len)) {
+        !ucc_region_desc_covers(own->desc, (uintptr_t)side->extent.address, side->extent.len)) {
         side->handles.own = NULL;
     } else if (own != NULL && own->kind == UCC_REGION_ATTACHED) {
         access->attached = true;
@@ -175,24 +175,25 @@ ucc_access_t *ucc_access_plan_announce(ucc_task_t *task, const ucc_coll_t *coll,
 {
     const ucc_group_t *group = coll->group;
     ucc_access_t *access = ucc_task_alloc(task, sizeof(*access));
-    note_t *notes = ucc_task_alloc(task, sizeof(note_t) * 2 * group->size);
+    announcement_t *announcements = ucc_task_alloc(task, sizeof(announcement_t) * 2 * group->size);
     if (task->error != UCC_OK) {
         return NULL;
     }
 
-    *access = (ucc_access_t){.kind = kind, .notes = notes};
+    *access = (ucc_access_t){.kind = kind, .announcements = announcements};
     access_init_side(task, access, UCC_ROLE_SRC, &coll->src);
     access_init_side(task, access, UCC_ROLE_DST, &coll->dst);
     ucc_task_on_free(task, access_release, access);
 
-    access_plan_step(task, access, access_write_notes);
+    access_plan_step(task, access, access_write_announcements);
     for (uint32_t distance = 1; distance < group->size; distance++) {
         uint32_t to = ucc_group_after(group, group->rank, distance);
-        ucc_plan_send(task, group, to, &notes[to], sizeof(note_t));
+        ucc_plan_send(task, group, to, &announcements[to], sizeof(announcement_t));
     }
     for (uint32_t distance = 1; distance < group->size; distance++) {
         uint32_t from = ucc_group_before(group, group->rank, distance);
-        ucc_plan_recv(task, group, from, &notes[group->size + from], sizeof(note_t));
+        ucc_plan_recv(task, group, from, &announcements[group->size + from],
+                      sizeof(announcement_t));
     }
     return task->error == UCC_OK ? access : NULL;
 }
@@ -205,111 +206,111 @@ static ucc_status_t access_refuse(uint32_t rank, const char *fault)
 }
 
 /* NULL unless that rank has sent the key. */
-static ucc_key_t *access_held_key(const ucc_team_t *team, uint32_t rank, uint64_t region)
+static ucc_key_t *access_cached_key(const ucc_team_t *team, uint32_t rank, uint64_t region)
 {
     ucc_key_t *key = ucc_keyring_find(team->keyring, region);
 
-    return key != NULL && key->deed.owner == team->members[rank].peer->card.id ? key : NULL;
+    return key != NULL && key->desc.owner == team->members[rank].peer->info.id ? key : NULL;
 }
 
-static ucc_status_t access_read_note(ucc_task_t *task, ucc_access_t *access, uint32_t rank)
+static ucc_status_t access_read_announcement(ucc_task_t *task, ucc_access_t *access, uint32_t rank)
 {
     ucc_team_t *team = task->team;
-    const note_t *note = &access->notes[team->all.size + rank];
+    const announcement_t *announcement = &access->announcements[team->all.size + rank];
 
-    for (unsigned i = 0; i < NOTE_RETIRED && note->retired[i] != 0; i++) {
-        if (access_held_key(team, rank, note->retired[i]) != NULL) {
-            ucc_keyring_drop(team->keyring, note->retired[i]);
+    for (unsigned i = 0; i < MAX_RETIRED && announcement->retired[i] != 0; i++) {
+        if (access_cached_key(team, rank, announcement->retired[i]) != NULL) {
+            ucc_keyring_drop(team->keyring, announcement->retired[i]);
         }
     }
-    for (ucc_role_t role = 0; role < access_open_sides(access); role++) {
+    for (ucc_role_t role = 0; role < access_exposed_sides(access); role++) {
         const ucc_access_side_t *side = &access->sides[role];
-        size_t size = note->offers[role].key;
+        size_t size = announcement->exposed[role].key;
         if (side->key != NULL) {
-            ucc_plan_send(task, &team->all, rank, side->region->deed,
-                          ucc_deed_size(side->region->deed));
+            ucc_plan_send(task, &team->all, rank, side->region->desc,
+                          ucc_region_desc_size(side->region->desc));
             team->context->mem->counters.keys_sent++;
         }
-        if (size > OFFER_IMPORTED) {
-            if (size < sizeof(ucc_deed_t) || size > NOTE_MAX_DEED) {
+        if (size > KEY_IMPORTED) {
+            if (size < sizeof(ucc_region_desc_t) || size > MAX_DESC_SIZE) {
                 return access_refuse(rank, "its key is malformed");
             }
-            ucc_deed_t *deed = side->remotes[rank].deed = ucc_task_alloc(task, size);
-            ucc_plan_recv(task, &team->all, rank, deed, size);
+            ucc_region_desc_t *desc = side->remotes[rank].desc = ucc_task_alloc(task, size);
+            ucc_plan_recv(task, &team->all, rank, desc, size);
         }
     }
     return UCC_OK;
 }
 
-static ucc_status_t access_read_notes(ucc_task_t *task, ucc_step_t *step)
+static ucc_status_t access_read_announcements(ucc_task_t *task, ucc_step_t *step)
 {
     const ucc_group_t *group = &task->team->all;
     ucc_status_t status = UCC_OK;
 
     for (uint32_t distance = 1; distance < group->size && status == UCC_OK; distance++) {
-        status = access_read_note(task, ucs_derived_of(step, access_step_t)->access,
-                                  ucc_group_after(group, group->rank, distance));
+        status = access_read_announcement(task, ucs_derived_of(step, access_step_t)->access,
+                                          ucc_group_after(group, group->rank, distance));
     }
     return status;
 }
 
 static ucc_status_t access_find_key(ucc_team_t *team, const ucc_access_side_t *side, uint32_t rank,
-                                    const offer_t *offer, ucc_key_t **key_p)
+                                    const exposed_t *exposed, ucc_key_t **key_p)
 {
     ucc_member_t *member = &team->members[rank];
 
-    if (offer->key == OFFER_HELD) {
-        *key_p = access_held_key(team, rank, offer->region);
-        return *key_p != NULL ? UCC_OK : access_refuse(rank, "its key has never come");
+    if (exposed->key == KEY_CACHED) {
+        *key_p = access_cached_key(team, rank, exposed->region);
+        return *key_p != NULL ? UCC_OK : access_refuse(rank, "its key was never received");
     }
 
-    if (offer->key == OFFER_IMPORTED) {
+    if (exposed->key == KEY_IMPORTED) {
         const ucc_region_t *import =
             side->handles.global != NULL ? side->handles.global[rank] : NULL;
         if (import == NULL) {
             return access_refuse(rank, "it gives global handles, and this rank does not");
         }
-        if (import->withdrawn || import->deed->id != offer->region) {
+        if (import->withdrawn || import->desc->id != exposed->region) {
             return access_refuse(rank,
                                  "its global handle here is unmapped, or for another mapping");
         }
-        return ucc_keyring_add(team->keyring, import->by_id.key, import->deed, member, key_p);
+        return ucc_keyring_add(team->keyring, import->by_id.key, import->desc, member, key_p);
     }
 
-    const ucc_deed_t *deed = side->remotes[rank].deed;
-    if (deed->owner != member->peer->card.id || deed->id != offer->region ||
-        ucc_deed_size(deed) != offer->key) {
+    const ucc_region_desc_t *desc = side->remotes[rank].desc;
+    if (desc->owner != member->peer->info.id || desc->id != exposed->region ||
+        ucc_region_desc_size(desc) != exposed->key) {
         return access_refuse(rank, "its key is malformed");
     }
     team->context->mem->counters.keys_received++;
-    return ucc_keyring_add(team->keyring, deed->id, deed, member, key_p);
+    return ucc_keyring_add(team->keyring, desc->id, desc, member, key_p);
 }
 
 static ucc_status_t access_open_remote(ucc_team_t *team, ucc_access_t *access, ucc_role_t role,
                                        uint32_t rank)
 {
-    const offer_t *offer = &access->notes[team->all.size + rank].offers[role];
+    const exposed_t *exposed = &access->announcements[team->all.size + rank].exposed[role];
     size_t expected = access_part(access, UCC_ROLE_DST, rank).length;
     ucc_access_side_t *side = &access->sides[role];
     ucc_key_t *key;
 
-    if (offer->length != expected) {
+    if (exposed->length != expected) {
         return ucc_invalid("rank %u has %" PRIu64
                            " bytes for this collective, where %zu are expected",
-                           rank, offer->length, expected);
+                           rank, exposed->length, expected);
     }
-    if (offer->region == 0 && expected == 0) {
+    if (exposed->region == 0 && expected == 0) {
         return UCC_OK;
     }
 
-    ucc_status_t status = access_find_key(team, side, rank, offer, &key);
+    ucc_status_t status = access_find_key(team, side, rank, exposed, &key);
     if (status != UCC_OK) {
         return status;
     }
-    if (!ucc_deed_covers(&key->deed, offer->address, offer->length)) {
+    if (!ucc_region_desc_covers(&key->desc, exposed->address, exposed->length)) {
         return access_refuse(rank, "it lies outside its region");
     }
-    side->remotes[rank] = (ucc_remote_t){.address = offer->address, .rkey = key->rkey};
+    side->remotes[rank] = (ucc_remote_t){.address = exposed->address, .rkey = key->rkey};
     return UCC_OK;
 }
 
@@ -320,7 +321,7 @@ static ucc_status_t access_open_remotes(ucc_task_t *task, ucc_step_t *step)
     ucc_status_t status = UCC_OK;
 
     for (uint32_t distance = 1; distance < group->size; distance++) {
-        for (ucc_role_t role = 0; role < access_open_sides(access) && status == UCC_OK; role++) {
+        for (ucc_role_t role = 0; role < access_exposed_sides(access) && status == UCC_OK; role++) {
             status = access_open_remote(task->team, access, role,
                                         ucc_group_after(group, group->rank, distance));
         }
@@ -331,7 +332,7 @@ static ucc_status_t access_open_remotes(ucc_task_t *task, ucc_step_t *step)
 void ucc_access_plan_open(ucc_task_t *task, ucc_access_t *access)
 {
     ucc_plan_wait(task);
-    access_plan_step(task, access, access_read_notes);
+    access_plan_step(task, access, access_read_announcements);
     ucc_plan_wait(task);
     access_plan_step(task, access, access_open_remotes);
 }

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The frame of a one-sided collective: how members open their buffers to each other.
+ * The set-up and completion of a one-sided collective: how members expose their buffers.
  *
- * 1. Each sends each other a note. It says that the buffers are ready, where they are, and the ids
- *    of their regions. As the owner names the region every time, no key is ever found by address,
- *    and so none can outlive its mapping unnoticed.
- * 2. A key that the others do not hold yet follows in a message of its own.
- * 3. Every range is checked against its region. Only then does the algorithm get and put.
- * 4. A barrier ends it. The keys now count as shared: collectives in flight together each send
- *    them, because the others may take their notes in any order.
+ *  1. Each sends every other an announcement: its buffers are ready, their addresses, and the
+ *     ids of their regions. Keys are looked up by that id and never by address, so a stale key
+ *     is never used.
+ *  2. A key that the others have not cached yet follows in a message of its own.
+ *  3. Every range is checked against its region. Only then does the algorithm get and put.
+ *  4. A barrier ends it. Only now do the keys count as cached everywhere: concurrent collectives
+ *     each send them, because the others may process their announcements in any order.
  */
 #ifndef UCC_COLL_ONESIDED_ACCESS_H
 #define UCC_COLL_ONESIDED_ACCESS_H
@@ -24,11 +24,11 @@ typedef enum {
     UCC_ACCESS_WHOLE      /* each reads every source, and writes every destination */
 } ucc_access_kind_t;
 
-/* The part of a member's buffer that is open to this one. */
+/* The part of a member's buffer that is exposed to this one. */
 typedef struct {
     uint64_t address;
     ucp_rkey_h rkey;
-    ucc_deed_t *deed; /* while one is being received */
+    ucc_region_desc_t *desc; /* while one is being received */
 } ucc_remote_t;
 
 typedef struct {
@@ -42,9 +42,9 @@ typedef struct {
 
 typedef struct {
     ucc_access_kind_t kind;
-    bool attached; /* a buffer is a host's, so that loads and stores do not reach it */
+    bool attached; /* this is a helper, and reaches its host's buffer only through UCP */
     ucc_access_side_t sides[UCC_ROLES];
-    struct ucc_note *notes; /* to each rank, and then from each */
+    struct ucc_announcement *announcements; /* to each rank, and then from each */
 } ucc_access_t;
 
 /* Only the application's own collective, on a whole team, can be one-sided. */
@@ -54,17 +54,17 @@ static inline bool ucc_access_is_possible(const ucc_task_t *task, const ucc_coll
            coll->group == &task->team->all;
 }
 
-/* Plans the sending of notes. Steps that need no other member may follow. NULL fails the task. */
+/* Plans the announcements. Purely local steps may follow. On NULL the task has failed. */
 ucc_access_t *ucc_access_plan_announce(ucc_task_t *task, const ucc_coll_t *coll,
                                        ucc_access_kind_t kind);
 
 /* After these steps, `remotes` are set. */
 void ucc_access_plan_open(ucc_task_t *task, ucc_access_t *access);
 
-/* Waits for this member's accesses to have their effect, and then for everybody else's. */
+/* Flushes this member's accesses, and then waits in a barrier for the others'. */
 void ucc_access_plan_close(ucc_task_t *task, ucc_access_t *access);
 
-/* Start a transfer at `offset` in the open part. `memh`, if not NULL, contains `local`. */
+/* Start a transfer at `offset` in the exposed part. `memh`, if not NULL, contains `local`. */
 ucc_status_t ucc_access_get(ucc_task_t *task, const ucc_access_t *access, ucc_op_t *op,
                             uint32_t rank, size_t offset, void *local, size_t length,
                             ucp_mem_h memh);

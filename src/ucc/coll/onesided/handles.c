@@ -56,10 +56,10 @@ static ucc_region_t *args_region(const ucc_team_t *team, const args_side_t *side
 
     if (region == NULL) {
         fault = "was not exported or imported with the team's context";
-    } else if (region->deed->owner != team->members[rank].peer->card.id) {
+    } else if (region->desc->owner != team->members[rank].peer->info.id) {
         fault = "was exported by another context than that rank's";
     } else if (rank == team->all.rank &&
-               (region = ucc_region_find(team->context, region->deed->id)) == NULL) {
+               (region = ucc_region_find(team->context, region->desc->id)) == NULL) {
         fault = "is a copy of one that has been unmapped";
     }
 
@@ -117,11 +117,11 @@ ucc_status_t ucc_args_check_handles(const ucc_task_t *task, const ucc_coll_t *co
         *attached |= region->kind == UCC_REGION_ATTACHED;
         if (ucc_task_owns(task, extent.address)) {
             copied = true;
-        } else if (!ucc_deed_covers(region->deed, (uintptr_t)extent.address, extent.len)) {
+        } else if (!ucc_region_desc_covers(region->desc, (uintptr_t)extent.address, extent.len)) {
             return ucc_invalid("the buffer of %zu bytes at %p lies outside %s, which maps %" PRIu64
                                " bytes at %#" PRIx64,
-                               extent.len, extent.address, side.name, region->deed->length,
-                               region->deed->address);
+                               extent.len, extent.address, side.name, region->desc->length,
+                               region->desc->address);
         }
     }
     return *attached && copied ? ucc_args_refuse_attached(task, coll) : UCC_OK;

@@ -21,7 +21,7 @@ static void plan_knomial(ucc_task_t *task, const ucc_coll_t *coll)
         char *result = tree.is_root ? coll->dst.base : ucc_task_alloc(task, coll->size);
         char *scratch = ucc_task_alloc(task, ucs_min(tree.count, radix - 1) * coll->size);
 
-        /* Children of one size are ready at one time. */
+        /* Children with subtrees of equal size finish together, so receive from them together. */
         for (uint32_t first = 0; first < tree.count; first += radix - 1) {
             size_t count = ucs_min(radix - 1, tree.count - first);
             for (size_t i = 0; i < count; i++) {

@@ -7,7 +7,7 @@
 #define RING_PIECE           (512 * UCS_KIB)
 #define REDUCE_SCATTER_SMALL (32 * UCS_KIB)
 
-/* ---- Ring: a block starts after its owner, and gains each rank's share on its way there ---- */
+/* ---- Ring: a block goes once round, ending at its owner, and each rank adds its data ---- */
 
 void ucc_plan_ring_reduce_scatter(ucc_task_t *task, const ucc_coll_t *coll,
                                   const ucc_buffer_t *blocks, void *result)

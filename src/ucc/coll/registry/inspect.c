@@ -21,7 +21,7 @@ const char *uccx_algorithm_name(ucc_coll_type_t coll_type, unsigned index)
     return alg != NULL ? alg->name : NULL;
 }
 
-/* The counter of its posts tells, so that a task need not keep more. */
+/* The position of the task's counter in context->posts identifies the algorithm. */
 const char *uccx_collective_algorithm(ucc_coll_req_h request)
 {
     if (request == NULL) {

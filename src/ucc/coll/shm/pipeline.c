@@ -6,7 +6,7 @@
  *   post    a writer fills its slot: with one cell for all readers, or a cell for each
  *   slice   (sliced only) a rank reduces the cells that are for it into the last cell of its own
  *           slot, and raises the stamp
- *   take    a reader copies or reduces the cells that it needs, and moves its mark
+ *   take    a reader copies or reduces the cells that it needs, and advances `consumed`
  *
  * Posting runs ahead as far as the ring allows.
  */
@@ -80,7 +80,7 @@ static void deliver(const pipeline_t *pipeline, uint32_t writer, size_t round, c
     }
 }
 
-/* ---- The three stages. Each tells whether it has got through a round. ---- */
+/* ---- The three stages. Each returns true if it has completed a round. ---- */
 
 static bool pipeline_post(pipeline_t *pipeline)
 {
@@ -182,7 +182,7 @@ static bool pipeline_take(ucc_task_t *task, pipeline_t *pipeline)
                                    : pipeline_collect(pipeline, round))) {
         return false;
     }
-    rounds_mark(rounds, position_of(pipeline, ++pipeline->taken));
+    rounds_consume(rounds, position_of(pipeline, ++pipeline->taken));
     return true;
 }
 
@@ -218,7 +218,7 @@ static ucc_status_t pipeline_run(ucc_task_t *task, ucc_step_t *super)
         } else if (pipeline_advance(task, pipeline)) {
             work += pipeline->rounds.slot;
             pipeline->rounds.stalls = tries = 0;
-            ucc_context_note_move(task->context);
+            ucc_context_note_activity(task->context);
         } else {
             status = ucc_rounds_wait(task, &pipeline->rounds, tries++);
         }

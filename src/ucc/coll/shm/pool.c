@@ -10,9 +10,9 @@
 #include <sys/mman.h>
 
 enum {
-    POOL_FIRST_BOXES = 8, /* each further pool of a process has twice as many */
-    POOL_MAX_BOXES = 64,
-    POOL_KEPT_RINGS = 2 /* so many teams can take turns without passing a ring on */
+    POOL_FIRST_CTRLS = 8, /* each further pool of a process has twice as many */
+    POOL_MAX_CTRLS = 64,
+    POOL_KEPT_RINGS = 2 /* this many teams can alternate without reclaiming a ring */
 };
 
 #define POOL_MAX_LENGTH (4096 * UCS_MIB) /* of address space */
@@ -20,38 +20,38 @@ enum {
 
 typedef struct {
     ucc_segment_t *segment; /* NULL once this process has left the team */
-    uint64_t position;      /* where that team had got to by then */
-} pool_box_t;
+    uint64_t position;      /* that team's position at the time */
+} pool_ctrl_t;
 
 struct ucc_shm_pool {
     ucs_list_t link;
     uint64_t id;
     unsigned teams;
     char *base;
-    size_t box_size;
+    size_t ctrl_size;
     size_t ring_size;
     size_t part_size;
-    unsigned box_count;
-    unsigned boxes_used; /* the others are untouched, like the other rings */
+    unsigned ctrl_count;
+    unsigned ctrls_used; /* later ones, like later rings, have no pages yet */
     unsigned rings_used;
-    unsigned next_ring; /* the first to be asked for */
-    pool_box_t boxes[POOL_MAX_BOXES];
-    uint8_t borrowers[POOL_MAX_BOXES]; /* by ring: a box, or POOL_MAX_BOXES */
-    ucp_mem_h memh;                    /* the maker's */
-    ucp_rkey_h rkey;                   /* the others' */
-    uint32_t place;                    /* this process's */
+    unsigned next_ring; /* the first that reclaiming tries */
+    pool_ctrl_t ctrls[POOL_MAX_CTRLS];
+    uint8_t borrowers[POOL_MAX_CTRLS]; /* by ring: a control block, or POOL_MAX_CTRLS */
+    ucp_mem_h memh;                    /* on the process that created the pool */
+    ucp_rkey_h rkey;                   /* on the other processes */
+    uint32_t place;                    /* this process's index in `peers` */
     uint32_t size;
     const ucc_peer_t *peers[];
 };
 
-static ucc_box_t *pool_box(const ucc_shm_pool_t *pool, uint32_t place, size_t box)
+static ucc_ctrl_t *pool_ctrl(const ucc_shm_pool_t *pool, uint32_t place, size_t ctrl)
 {
-    return (ucc_box_t *)(pool->base + place * pool->part_size + box * pool->box_size);
+    return (ucc_ctrl_t *)(pool->base + place * pool->part_size + ctrl * pool->ctrl_size);
 }
 
 static char *pool_rings(const ucc_shm_pool_t *pool, uint32_t place)
 {
-    return (char *)pool_box(pool, place, pool->box_count);
+    return (char *)pool_ctrl(pool, place, pool->ctrl_count);
 }
 
 static uint32_t pool_place_of(const ucc_shm_pool_t *pool, ucc_team_t *team, uint32_t node_rank)
@@ -67,41 +67,41 @@ static uint32_t pool_place_of(const ucc_shm_pool_t *pool, ucc_team_t *team, uint
     return POOL_NO_PLACE;
 }
 
-/* ---- Boxes ---- */
+/* ---- Control blocks ---- */
 
-static bool pool_box_is_free(const ucc_shm_pool_t *pool, unsigned box)
+static bool pool_ctrl_is_free(const ucc_shm_pool_t *pool, unsigned ctrl)
 {
     /* Acquire; pairs with the release in ucc_pool_leave(). */
-    return pool->boxes[box].segment == NULL &&
-           atomic_load_explicit(&pool_box(pool, pool->place, box)->users, memory_order_acquire) ==
+    return pool->ctrls[ctrl].segment == NULL &&
+           atomic_load_explicit(&pool_ctrl(pool, pool->place, ctrl)->users, memory_order_acquire) ==
                0;
 }
 
-static bool pool_take_box(ucc_shm_pool_t *pool, ucc_team_t *team)
+static bool pool_take_ctrl(ucc_shm_pool_t *pool, ucc_team_t *team)
 {
     ucc_segment_t *segment = team->node.segment;
-    unsigned box = 0;
+    unsigned ctrl = 0;
 
-    while (box < pool->boxes_used && !pool_box_is_free(pool, box)) {
-        box++;
+    while (ctrl < pool->ctrls_used && !pool_ctrl_is_free(pool, ctrl)) {
+        ctrl++;
     }
-    if (box == pool->box_count) {
+    if (ctrl == pool->ctrl_count) {
         return false;
     }
 
     for (unsigned ring = 0; ring < pool->rings_used; ring++) {
         pool->borrowers[ring] =
-            pool->borrowers[ring] == box ? POOL_MAX_BOXES : pool->borrowers[ring];
+            pool->borrowers[ring] == ctrl ? POOL_MAX_CTRLS : pool->borrowers[ring];
     }
-    /* The others hear of the box by a message, which orders this before their leaving. */
-    atomic_store_explicit(&pool_box(pool, pool->place, box)->users, team->node.size,
+    /* Relaxed: the others learn of the block from a later message, and decrement only after it. */
+    atomic_store_explicit(&pool_ctrl(pool, pool->place, ctrl)->users, team->node.size,
                           memory_order_relaxed);
-    pool->boxes_used += box == pool->boxes_used;
-    pool->boxes[box].segment = segment;
+    pool->ctrls_used += ctrl == pool->ctrls_used;
+    pool->ctrls[ctrl].segment = segment;
     pool->teams++;
     segment->pool = pool;
-    segment->box = box;
-    segment->position = pool->boxes[box].position;
+    segment->ctrl = ctrl;
+    segment->position = pool->ctrls[ctrl].position;
     return true;
 }
 
@@ -115,9 +115,9 @@ ucc_pool_claim_t ucc_pool_claim(ucc_team_t *team)
         while (covered < team->node.size && pool_place_of(pool, team, covered) != POOL_NO_PLACE) {
             covered++;
         }
-        if (covered == team->node.size && pool_take_box(pool, team)) {
+        if (covered == team->node.size && pool_take_ctrl(pool, team)) {
             return (ucc_pool_claim_t){
-                .pool = pool->id, .position = segment->position, .box = segment->box};
+                .pool = pool->id, .position = segment->position, .ctrl = segment->ctrl};
         }
     }
     return (ucc_pool_claim_t){0};
@@ -133,11 +133,11 @@ void ucc_pool_join(ucc_team_t *team, const ucc_pool_claim_t *claims)
         uint32_t place = pool_place_of(pool, team, rank);
         ucc_pool_claim_t claim = claims != NULL ? claims[rank] : (ucc_pool_claim_t){0};
         segment->parts[rank] =
-            (ucc_segment_part_t){pool_box(pool, place, claim.box % pool->box_count),
+            (ucc_segment_part_t){pool_ctrl(pool, place, claim.ctrl % pool->ctrl_count),
                                  pool_rings(pool, place), pool_rings(pool, place)};
         segment->position = ucs_max(segment->position, claim.position);
     }
-    segment->floor = segment->position;
+    segment->min_consumed = segment->position;
 }
 
 /* ---- Pools ---- */
@@ -149,10 +149,10 @@ static ucc_shm_pool_t *pool_new(ucc_team_t *team)
         return NULL;
     }
 
-    /* Boxes are whole pages, which the first touch puts near their owners. */
+    /* Control blocks are whole pages, so that first touch puts each on its owner's NUMA node. */
     pool->ring_size = team->context->settings->shm_size;
-    pool->box_size =
-        ucs_align_up(sizeof(ucc_box_t) + pool->ring_size / UCC_SEGMENT_UNIT * sizeof(ucc_header_t),
+    pool->ctrl_size =
+        ucs_align_up(sizeof(ucc_ctrl_t) + pool->ring_size / UCC_SEGMENT_UNIT * sizeof(ucc_header_t),
                      ucs_machine_page_size());
     pool->place = team->node.rank;
     pool->size = team->node.size;
@@ -163,10 +163,10 @@ static ucc_shm_pool_t *pool_new(ucc_team_t *team)
     return pool;
 }
 
-static size_t pool_set_boxes(ucc_shm_pool_t *pool, size_t boxes)
+static size_t pool_set_ctrls(ucc_shm_pool_t *pool, size_t ctrls)
 {
-    pool->box_count = (unsigned)boxes;
-    pool->part_size = boxes * (pool->box_size + pool->ring_size);
+    pool->ctrl_count = (unsigned)ctrls;
+    pool->part_size = ctrls * (pool->ctrl_size + pool->ring_size);
     return pool->size * pool->part_size;
 }
 
@@ -194,20 +194,20 @@ static void pool_open(ucc_shm_pool_t *pool, ucc_team_t *team, uint64_t id, void 
     /* A core dump would allocate every page. */
     madvise(base, pool->size * pool->part_size, MADV_DONTDUMP);
     ucs_list_append(team->context->shm_pools.next, &pool->link);
-    pool_take_box(pool, team);
+    pool_take_ctrl(pool, team);
 }
 
-static bool pool_allocate(ucc_shm_pool_t *pool, ucc_context_t *context, size_t boxes)
+static bool pool_allocate(ucc_shm_pool_t *pool, ucc_context_t *context, size_t ctrls)
 {
     ucp_mem_map_params_t params = {
         .field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS,
-        .length = pool_set_boxes(pool, boxes),
+        .length = pool_set_ctrls(pool, ctrls),
         .flags = UCP_MEM_MAP_ALLOCATE | UCP_MEM_MAP_NONBLOCK | UCPX_MEM_MAP_NODE_ONLY};
 
     return ucp_mem_map(context->ucp, &params, &pool->memh) == UCS_OK;
 }
 
-static void pool_describe(const ucc_shm_pool_t *pool, ucc_pool_offer_t *offer)
+static void pool_describe(const ucc_shm_pool_t *pool, ucc_pool_desc_t *desc)
 {
     ucp_mem_attr_t attr = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
     size_t key_size;
@@ -217,53 +217,56 @@ static void pool_describe(const ucc_shm_pool_t *pool, ucc_pool_offer_t *offer)
         ucp_memh_pack(pool->memh, &(ucp_memh_pack_params_t){0}, &key, &key_size) != UCS_OK) {
         return;
     }
-    if (key_size <= sizeof(offer->key)) {
-        memcpy(offer->key, key, key_size);
-        offer->id = ucs_machine_random() | 1;
-        offer->address = (uintptr_t)attr.address;
-        offer->boxes = pool->box_count;
+    if (key_size <= sizeof(desc->key)) {
+        memcpy(desc->key, key, key_size);
+        desc->id = ucs_machine_random() | 1;
+        desc->address = (uintptr_t)attr.address;
+        desc->ctrls = pool->ctrl_count;
     }
     ucp_memh_buffer_release(key, &(ucp_memh_buffer_release_params_t){0});
 }
 
-void ucc_pool_create(ucc_team_t *team, ucc_pool_offer_t *offer)
+void ucc_pool_create(ucc_team_t *team, ucc_pool_desc_t *desc)
 {
     ucc_shm_pool_t *pool = pool_new(team);
     if (pool == NULL) {
         return;
     }
 
-    size_t boxes = POOL_FIRST_BOXES;
+    size_t ctrls = POOL_FIRST_CTRLS;
     ucs_list_for_each (link, &team->context->shm_pools) {
-        boxes = ucs_min(2 * boxes, POOL_MAX_BOXES);
+        ctrls = ucs_min(2 * ctrls, POOL_MAX_CTRLS);
     }
-    boxes = ucs_max(ucs_min(boxes, POOL_MAX_LENGTH / pool_set_boxes(pool, 1)), 1);
+    ctrls = ucs_max(ucs_min(ctrls, POOL_MAX_LENGTH / pool_set_ctrls(pool, 1)), 1);
 
     /* A limit on address space or on the size of files may still allow this team's share. */
-    if (pool_allocate(pool, team->context, boxes) || pool_allocate(pool, team->context, 1)) {
-        pool_describe(pool, offer);
+    if (pool_allocate(pool, team->context, ctrls) || pool_allocate(pool, team->context, 1)) {
+        pool_describe(pool, desc);
     }
-    pool_open(pool, team, offer->id, (void *)offer->address);
+    pool_open(pool, team, desc->id, (void *)desc->address);
 }
 
-void ucc_pool_attach(ucc_team_t *team, const ucc_pool_offer_t *offer)
+void ucc_pool_attach(ucc_team_t *team, const ucc_pool_desc_t *desc)
 {
     ucc_member_t *leader = ucc_group_member(team, &team->node, 0);
-    ucc_shm_pool_t *pool = offer->boxes - 1 < POOL_MAX_BOXES ? pool_new(team) : NULL;
+    ucc_shm_pool_t *pool = desc->ctrls - 1 < POOL_MAX_CTRLS ? pool_new(team) : NULL;
     void *base = NULL;
 
     if (pool == NULL) {
         return;
     }
-    pool_set_boxes(pool, offer->boxes);
+    pool_set_ctrls(pool, desc->ctrls);
     if (ucc_member_connect(leader) == UCC_OK &&
-        ucp_ep_rkey_unpack(leader->ep, offer->key, &pool->rkey) == UCS_OK) {
-        ucp_rkey_ptr(pool->rkey, offer->address, &base);
+        ucp_ep_rkey_unpack(leader->ep, desc->key, &pool->rkey) == UCS_OK) {
+        ucp_rkey_ptr(pool->rkey, desc->address, &base);
     }
-    pool_open(pool, team, offer->id, base);
+    pool_open(pool, team, desc->id, base);
 }
 
-/* Slower members may still be reading the box and its ring, which stay taken until they leave. */
+/*
+ * Slower members may still be reading the control block and its ring, so both stay allocated until
+ * all members have left.
+ */
 void ucc_pool_leave(ucc_team_t *team, bool unused)
 {
     ucc_segment_t *segment = team->node.segment;
@@ -273,14 +276,14 @@ void ucc_pool_leave(ucc_team_t *team, bool unused)
         return;
     }
     for (uint32_t rank = 0; rank < segment->size; rank++) {
-        /* Release; pairs with the acquire in pool_box_is_free(). */
-        atomic_fetch_sub_explicit(&segment->parts[rank].box->users, 1, memory_order_release);
+        /* Release; pairs with the acquire in pool_ctrl_is_free(). */
+        atomic_fetch_sub_explicit(&segment->parts[rank].ctrl->users, 1, memory_order_release);
     }
     if (unused) {
-        atomic_store_explicit(&pool_box(pool, pool->place, segment->box)->users, 0,
+        atomic_store_explicit(&pool_ctrl(pool, pool->place, segment->ctrl)->users, 0,
                               memory_order_relaxed);
     }
-    pool->boxes[segment->box] = (pool_box_t){NULL, segment->position};
+    pool->ctrls[segment->ctrl] = (pool_ctrl_t){NULL, segment->position};
     segment->pool = NULL;
     if (--pool->teams == 0) {
         pool_free(pool, team->context);
@@ -292,8 +295,8 @@ void ucc_pool_leave(ucc_team_t *team, bool unused)
 static bool segment_has_readers(const ucc_segment_t *segment)
 {
     for (uint32_t rank = 0; rank < segment->size; rank++) {
-        /* Acquire; pairs with the release in rounds_mark(). */
-        if (atomic_load_explicit(&segment->parts[rank].box->mark, memory_order_acquire) <
+        /* Acquire; pairs with the release in rounds_consume(). */
+        if (atomic_load_explicit(&segment->parts[rank].ctrl->consumed, memory_order_acquire) <
             segment->ring_end) {
             return true;
         }
@@ -301,14 +304,14 @@ static bool segment_has_readers(const ucc_segment_t *segment)
     return false;
 }
 
-static bool pool_recall_ring(ucc_shm_pool_t *pool, unsigned ring, bool from_live_team)
+static bool pool_reclaim_ring(ucc_shm_pool_t *pool, unsigned ring, bool from_live_team)
 {
-    unsigned box = pool->borrowers[ring];
-    if (box == POOL_MAX_BOXES || pool_box_is_free(pool, box)) {
+    unsigned ctrl = pool->borrowers[ring];
+    if (ctrl == POOL_MAX_CTRLS || pool_ctrl_is_free(pool, ctrl)) {
         return true;
     }
 
-    ucc_segment_t *borrower = pool->boxes[box].segment;
+    ucc_segment_t *borrower = pool->ctrls[ctrl].segment;
     if (borrower == NULL || !from_live_team || segment_has_readers(borrower)) {
         return false;
     }
@@ -316,7 +319,7 @@ static bool pool_recall_ring(ucc_shm_pool_t *pool, unsigned ring, bool from_live
     return true;
 }
 
-/* Each box has at most one ring, and this one has none, so there is always one to be had. */
+/* There is a ring for each control block, and this one has none, so one is always available. */
 void ucc_pool_lend_ring(ucc_segment_t *segment)
 {
     ucc_shm_pool_t *pool = segment->pool;
@@ -325,10 +328,10 @@ void ucc_pool_lend_ring(ucc_segment_t *segment)
 
     for (unsigned i = 0; i < used && ring == used; i++) {
         unsigned candidate = (pool->next_ring + i) % used;
-        ring = pool_recall_ring(pool, candidate, used >= POOL_KEPT_RINGS) ? candidate : used;
+        ring = pool_reclaim_ring(pool, candidate, used >= POOL_KEPT_RINGS) ? candidate : used;
     }
     pool->rings_used += ring == used;
     pool->next_ring = ring + 1;
-    pool->borrowers[ring] = (uint8_t)segment->box;
+    pool->borrowers[ring] = (uint8_t)segment->ctrl;
     segment->ring = pool_rings(pool, pool->place) + ring * pool->ring_size;
 }

@@ -4,35 +4,36 @@
 #include <ucc/coll/shm/rounds.h>
 
 enum {
-    ROUNDS_YIELDS = 16,   /* in one call, with nothing gained */
-    ROUNDS_LINGERING = 4, /* calls in vain that spin or yield; a longer wait is the caller's */
-    ROUNDS_STALLS = 256   /* calls in vain, before a rank starts to watch for deaths */
+    ROUNDS_YIELDS = 16,    /* the most in one call that makes no progress */
+    ROUNDS_BUSY_CALLS = 4, /* stalled calls that spin or yield; later ones return at once */
+    ROUNDS_STALLS = 256    /* stalled calls before a rank connects, to detect the peer's death */
 };
 
-uint32_t ucc_segment_raise_floor(ucc_segment_t *segment, uint64_t wanted)
+uint32_t ucc_segment_poll_consumed(ucc_segment_t *segment, uint64_t wanted)
 {
     uint64_t lowest = UINT64_MAX;
 
     for (uint32_t rank = 0; rank < segment->size; rank++) {
-        /* Acquire; pairs with the release in rounds_mark(). */
-        uint64_t mark =
-            atomic_load_explicit(&rounds_box(segment, rank)->mark, memory_order_acquire);
-        if (rank == segment->gauged_rank) {
-            segment->gauged_mark = mark;
+        /* Acquire; pairs with the release in rounds_consume(). */
+        uint64_t consumed =
+            atomic_load_explicit(&rounds_ctrl(segment, rank)->consumed, memory_order_acquire);
+        if (rank == segment->probed_rank) {
+            segment->probed_consumed = consumed;
         }
-        if (mark < wanted) {
+        if (consumed < wanted) {
             return rank;
         }
-        lowest = mark < lowest ? mark : lowest;
+        lowest = consumed < lowest ? consumed : lowest;
     }
-    segment->floor = lowest;
+    segment->min_consumed = lowest;
     return ROUNDS_NO_RANK;
 }
 
 void ucc_segment_measure_distance(ucc_segment_t *segment)
 {
-    segment->gauged_mark = ucs_distance_measure(
-        &segment->distance, &rounds_box(segment, segment->gauged_rank)->mark, segment->gauged_mark);
+    segment->probed_consumed = ucs_distance_measure(
+        &segment->distance, &rounds_ctrl(segment, segment->probed_rank)->consumed,
+        segment->probed_consumed);
 }
 
 ucc_task_t *ucc_rounds_adopt(ucc_team_t *team, const ucc_rounds_t *rounds, size_t size,
@@ -52,29 +53,30 @@ ucc_task_t *ucc_rounds_adopt(ucc_team_t *team, const ucc_rounds_t *rounds, size_
     return task;
 }
 
-static bool has_come(const ucc_rounds_t *rounds)
+static bool is_unblocked(const ucc_rounds_t *rounds)
 {
     return atomic_load_explicit(rounds->watched, memory_order_relaxed) >= rounds->wanted;
 }
 
 /*
- * A caller without a callback polls, and the way back here takes longer than most waits. Where
- * ranks take turns on cores, MPI also yields once more after the call that ends its collective. So
- * a caller that has asked for low latency has its yielding done here, and mostly ends in its post.
+ * A caller without a callback polls, and a pass through its progress loop takes longer than most
+ * waits, so spin briefly here. On an oversubscribed node, MPI also yields once more after the
+ * progress call that completes its collective. So if the caller has asked for low latency, yield
+ * here instead: most collectives then complete within their post.
  */
-static bool linger(const ucc_task_t *task, const ucc_rounds_t *rounds, unsigned tries)
+static bool spin_or_yield(const ucc_task_t *task, const ucc_rounds_t *rounds, unsigned tries)
 {
-    if (task->callback.cb != NULL || rounds->stalls >= ROUNDS_LINGERING) {
+    if (task->callback.cb != NULL || rounds->stalls >= ROUNDS_BUSY_CALLS) {
         return false;
     }
-    if (rounds->segment->crowded) {
+    if (rounds->segment->oversubscribed) {
         return rounds->stalls == 0 && (task->flags & UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY) &&
                !task->context->threaded && tries < ROUNDS_YIELDS && sched_yield() == 0;
     }
-    for (unsigned spin = 0; spin < ROUNDS_SPINS && !has_come(rounds); spin++) {
+    for (unsigned spin = 0; spin < ROUNDS_SPINS && !is_unblocked(rounds); spin++) {
         rounds_pause();
     }
-    return has_come(rounds);
+    return is_unblocked(rounds);
 }
 
 ucc_status_t ucc_rounds_wait(ucc_task_t *task, ucc_rounds_t *rounds, unsigned tries)
@@ -84,15 +86,14 @@ ucc_status_t ucc_rounds_wait(ucc_task_t *task, ucc_rounds_t *rounds, unsigned tr
     }
 
     ucc_member_t *member = ucc_group_member(task->team, rounds->group, rounds->awaited);
-    if (ucs_unlikely(rounds->clashes)) {
+    if (ucs_unlikely(rounds->mismatch)) {
         return ucc_member_report_mismatch(member);
     }
-    if (linger(task, rounds, tries)) {
+    if (spin_or_yield(task, rounds, tries)) {
         return UCC_OK;
     }
 
-    /* A member that is lost or has finished writes nothing more, and the attempt has seen the rest.
-     */
+    /* A lost or finished member writes no more, and the last attempt saw all that it wrote. */
     if (ucs_unlikely(ucc_member_has_finished(member, task))) {
         return ucc_member_report_mismatch(member);
     }
@@ -101,7 +102,7 @@ ucc_status_t ucc_rounds_wait(ucc_task_t *task, ucc_rounds_t *rounds, unsigned tr
     }
     task->awaited = member;
 
-    /* Only an endpoint tells of a death, and most pairs of ranks never need one. */
+    /* Only an endpoint reports a peer's death, but most pairs of ranks never need one. */
     ucc_status_t status = ++rounds->stalls >= ROUNDS_STALLS ? ucc_member_connect(member) : UCC_OK;
     return status == UCC_OK ? UCC_INPROGRESS : status;
 }

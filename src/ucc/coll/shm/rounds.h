@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What the steps that work in a segment share: places, stamps, marks and waiting. */
+/* Shared by the steps that work in a segment: addressing, stamps, flow control and waiting. */
 #ifndef UCC_COLL_SHM_ROUNDS_H
 #define UCC_COLL_SHM_ROUNDS_H
 
@@ -51,17 +51,17 @@ typedef struct {
     uint64_t start;
     uint64_t signature;
     unsigned number; /* its part of a stamp */
-    bool adopted;    /* it has begun before its task */
-    bool clashes;    /* `awaited` runs another collective */
-    uint32_t seen;   /* the writers that the oldest round no longer waits for */
+    bool adopted;    /* it began on the taskless path */
+    bool mismatch;   /* `awaited` runs another collective */
+    uint32_t seen;   /* how many writers have been read in the oldest round */
     unsigned stalls;
-    uint32_t awaited;                /* the rank that has held the run up last, */
-    const _Atomic uint64_t *watched; /* its word, */
-    uint64_t wanted;                 /* and what that has to reach */
+    uint32_t awaited;                /* the rank that the run last blocked on, */
+    const _Atomic uint64_t *watched; /* its stamp or its `consumed`, */
+    uint64_t wanted;                 /* and the value that this has to reach */
 } ucc_rounds_t;
 
 /* Both take the longest block that one rank has for another. The first needs equal ones. */
-void ucc_shm_plan_once(ucc_task_t *task, const ucc_coll_t *coll, uint8_t flow, size_t block);
+void ucc_shm_plan_single(ucc_task_t *task, const ucc_coll_t *coll, uint8_t flow, size_t block);
 void ucc_shm_plan_pipeline(ucc_task_t *task, const ucc_coll_t *coll, uint8_t flow, size_t block);
 
 /* A step that is added while its task runs has no turn at the segment, unless the task has. */
@@ -74,21 +74,24 @@ static inline bool ucc_shm_can_run(const ucc_task_t *task, const ucc_coll_t *col
 }
 
 /* ucc_shm_try() for the two kinds of step that are one round. */
-ucc_status_t ucc_shm_try_once(ucc_team_t *team, const ucc_coll_t *coll, uint8_t flow, size_t block,
-                              ucc_task_t **task_p);
+ucc_status_t ucc_shm_try_single(ucc_team_t *team, const ucc_coll_t *coll, uint8_t flow,
+                                size_t block, ucc_task_t **task_p);
 ucc_status_t ucc_shm_try_vector(ucc_team_t *team, const ucc_coll_t *coll, ucc_task_t **task_p);
 
 /* A task whose one step is a copy of this one, which has begun. NULL if there is no memory. */
 ucc_task_t *ucc_rounds_adopt(ucc_team_t *team, const ucc_rounds_t *rounds, size_t size,
                              ucc_status_t (*run)(ucc_task_t *, ucc_step_t *));
 
-/* Returns a rank whose mark is below `wanted`, or ROUNDS_NO_RANK. */
-uint32_t ucc_segment_raise_floor(ucc_segment_t *segment, uint64_t wanted);
+/*
+ * Returns a rank that has consumed less than `wanted`, or else updates `min_consumed` and returns
+ * ROUNDS_NO_RANK.
+ */
+uint32_t ucc_segment_poll_consumed(ucc_segment_t *segment, uint64_t wanted);
 void ucc_segment_measure_distance(ucc_segment_t *segment);
 
 /*
- * Follows an attempt that was held up, the `tries`-th in a row. UCC_OK says to try again, and
- * anything else is for the step to return.
+ * Called after the `tries`-th blocked attempt in a row. UCC_OK says to try again, and anything else
+ * is for the step to return.
  */
 ucc_status_t ucc_rounds_wait(ucc_task_t *task, ucc_rounds_t *rounds, unsigned tries);
 
@@ -127,17 +130,17 @@ static UCS_F_ALWAYS_INLINE void rounds_init(ucc_rounds_t *rounds, const ucc_coll
     rounds->reads = !(flow & (is_root ? FLOW_FROM_ROOT : FLOW_TO_ROOT));
 }
 
-/* ---- Places ---- */
+/* ---- Addressing ---- */
 
-static inline ucc_box_t *rounds_box(const ucc_segment_t *segment, uint32_t rank)
+static inline ucc_ctrl_t *rounds_ctrl(const ucc_segment_t *segment, uint32_t rank)
 {
-    return segment->parts[rank].box;
+    return segment->parts[rank].ctrl;
 }
 
 static inline ucc_header_t *rounds_header(const ucc_segment_t *segment, uint32_t rank,
                                           uint64_t position)
 {
-    return &rounds_box(segment, rank)
+    return &rounds_ctrl(segment, rank)
                 ->headers[(position & (segment->ring_size - 1)) / UCC_SEGMENT_UNIT];
 }
 
@@ -158,16 +161,16 @@ static inline size_t rounds_cell(const ucc_rounds_t *rounds, uint32_t writer, ui
 
 /* ---- Running ---- */
 
-/* Takes the next `count` rounds, for the collective of this number and signature. */
-static UCS_F_ALWAYS_INLINE void rounds_take(ucc_rounds_t *rounds, size_t count, uint64_t number,
-                                            uint64_t signature)
+/* Reserves the next `count` rounds, for the collective with this number and signature. */
+static UCS_F_ALWAYS_INLINE void rounds_reserve(ucc_rounds_t *rounds, size_t count, uint64_t number,
+                                               uint64_t signature)
 {
     ucc_segment_t *segment = rounds->segment;
 
     rounds->start = ucs_align_up(segment->position, rounds->slot);
     rounds->signature = signature;
     rounds->number = (number & STAMP_NUMBER_MASK) << STAMP_NUMBER_SHIFT;
-    rounds->clashes = false;
+    rounds->mismatch = false;
     rounds->seen = 0;
     rounds->stalls = 0;
     segment->position = rounds->start + count * rounds->slot;
@@ -179,7 +182,7 @@ static inline bool rounds_are_fresh(const ucc_task_t *task, const ucc_rounds_t *
     return !task->resumed && !rounds->adopted;
 }
 
-/* Takes them once it is the task's turn. Tells whether the run has begun. */
+/* Reserves them once it is the task's turn at the segment. Returns whether the run has begun. */
 static inline bool rounds_begin(const ucc_task_t *task, ucc_rounds_t *rounds, size_t count)
 {
     if (!rounds_are_fresh(task, rounds) && rounds->start != ROUNDS_NOT_BEGUN) {
@@ -189,7 +192,7 @@ static inline bool rounds_begin(const ucc_task_t *task, ucc_rounds_t *rounds, si
         rounds->start = ROUNDS_NOT_BEGUN;
         return false;
     }
-    rounds_take(rounds, count, task->number, task->signature);
+    rounds_reserve(rounds, count, task->number, task->signature);
     return true;
 }
 
@@ -202,18 +205,18 @@ static inline void rounds_pause(void)
 #endif
 }
 
-/* Follows an attempt with no task that was held up. Tells whether to make another. */
+/* Called after a blocked attempt on the taskless path. Returns whether to make another. */
 static UCS_F_ALWAYS_INLINE bool rounds_spin(const ucc_rounds_t *rounds, unsigned tries)
 {
-    if (tries >= ROUNDS_SPINS || rounds->clashes || rounds->segment->crowded) {
+    if (tries >= ROUNDS_SPINS || rounds->mismatch || rounds->segment->oversubscribed) {
         return false;
     }
     rounds_pause();
     return true;
 }
 
-static inline bool rounds_hold_up(ucc_rounds_t *rounds, uint32_t rank, const _Atomic uint64_t *word,
-                                  uint64_t wanted)
+static inline bool rounds_block_on(ucc_rounds_t *rounds, uint32_t rank,
+                                   const _Atomic uint64_t *word, uint64_t wanted)
 {
     rounds->awaited = rank;
     rounds->watched = word;
@@ -226,14 +229,14 @@ static inline bool rounds_have_room(ucc_rounds_t *rounds, uint64_t position)
     ucc_segment_t *segment = rounds->segment;
     uint64_t end = position + rounds->slot;
 
-    if (ucs_likely(end <= segment->floor + segment->ring_size)) {
+    if (ucs_likely(end <= segment->min_consumed + segment->ring_size)) {
         return true;
     }
 
     uint64_t wanted = end - segment->ring_size;
-    uint32_t behind = ucc_segment_raise_floor(segment, wanted);
+    uint32_t behind = ucc_segment_poll_consumed(segment, wanted);
     return behind == ROUNDS_NO_RANK ||
-           rounds_hold_up(rounds, behind, &rounds_box(segment, behind)->mark, wanted);
+           rounds_block_on(rounds, behind, &rounds_ctrl(segment, behind)->consumed, wanted);
 }
 
 static UCS_F_ALWAYS_INLINE void rounds_fill(ucc_rounds_t *rounds, char *cell, const char *data,
@@ -278,10 +281,10 @@ static inline void rounds_post_slot(const ucc_rounds_t *rounds, ucc_header_t *he
     rounds_stamp(rounds, header, position + STAMP_POSTED, STAMP_IN_RING);
 }
 
-static inline bool rounds_clash(ucc_rounds_t *rounds, uint32_t writer)
+static inline bool rounds_note_mismatch(ucc_rounds_t *rounds, uint32_t writer)
 {
     rounds->awaited = writer;
-    rounds->clashes = true;
+    rounds->mismatch = true;
     return false;
 }
 
@@ -292,11 +295,11 @@ static inline bool rounds_is_stamped(ucc_rounds_t *rounds, uint32_t writer,
     uint64_t found = atomic_load_explicit(&header->stamp, memory_order_acquire);
 
     if (found < stamp) {
-        return rounds_hold_up(rounds, writer, &header->stamp, stamp);
+        return rounds_block_on(rounds, writer, &header->stamp, stamp);
     }
     return ucs_likely((found & ~levels) == (stamp & ~levels) + rounds->number + length &&
                       (length != STAMP_IN_RING || header->signature == rounds->signature)) ||
-           rounds_clash(rounds, writer);
+           rounds_note_mismatch(rounds, writer);
 }
 
 /*
@@ -344,25 +347,25 @@ static inline bool rounds_keep_own(const ucc_rounds_t *rounds)
            (rounds->flow & FLOW_FROM_ROOT ? rounds->writes : rounds->reads);
 }
 
-/* Says that this rank is done with everything before `position`. */
-static inline void rounds_mark(const ucc_rounds_t *rounds, uint64_t position)
+/* Tells the writers that this rank has finished reading everything before `position`. */
+static inline void rounds_consume(const ucc_rounds_t *rounds, uint64_t position)
 {
     ucc_segment_t *segment = rounds->segment;
 
-    /* Whoever has posted here is done with earlier collectives, which saves reading the marks. */
+    /* Every other rank has posted in this collective, and so has consumed all earlier ones. */
     if (rounds->reads && rounds_writer_count(rounds) == rounds->group->size - 1 &&
-        segment->floor < rounds->start) {
-        segment->floor = rounds->start;
+        segment->min_consumed < rounds->start) {
+        segment->min_consumed = rounds->start;
     }
-    /* Release; pairs with the acquire in ucc_segment_raise_floor(). */
-    atomic_store_explicit(&rounds_box(segment, rounds->group->rank)->mark, position,
+    /* Release; pairs with ucc_segment_poll_consumed() and segment_has_readers(). */
+    atomic_store_explicit(&rounds_ctrl(segment, rounds->group->rank)->consumed, position,
                           memory_order_release);
 }
 
-/* Ends a step of one round. Owning the next header saves the next post a trip between the cores. */
+/* Ends a step of one round. Prefetching the next header for writing saves the next post a miss. */
 static inline void rounds_end(const ucc_rounds_t *rounds)
 {
-    rounds_mark(rounds, rounds->segment->position);
+    rounds_consume(rounds, rounds->segment->position);
     ucs_prefetch_for_write(
         rounds_header(rounds->segment, rounds->group->rank, rounds->segment->position));
 }

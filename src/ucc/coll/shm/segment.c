@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Setting a segment up. Each rank claims a box in a pool that it has. Unless all have chosen the
- * same pool, the node's leader makes a new one and sends the key round. If any rank cannot map
- * that, as where shared memory is not among the transports, the node does without.
+ * Setting a segment up. Each rank claims a control block in a pool that it has mapped. Unless all
+ * have chosen the same pool, the node's leader creates a new one and broadcasts its key. If any
+ * rank cannot map that, as where shared memory is not among the transports, the node's ranks use
+ * messages instead.
  */
 #include <ucc/coll/shm/pool.h>
 
@@ -17,7 +18,7 @@ enum {
 
 typedef struct {
     ucc_pool_claim_t claim;
-    ucc_pool_offer_t offer;
+    ucc_pool_desc_t desc;
     uint8_t vote;
     ucc_pool_claim_t claims[];
 } segment_setup_t;
@@ -44,26 +45,26 @@ static size_t largest_cell(const ucc_team_t *team)
 }
 
 /*
- * With a core each, small slots let the readers' copies overlap the writers'. When ranks take
- * turns on cores, every round may cost a switch, so slots are large.
+ * With a core for each rank, small slots let the readers' copies overlap the writers'. On an
+ * oversubscribed node every round may cost a context switch, so slots are large.
  */
-static void segment_open(ucc_team_t *team, const ucc_pool_claim_t *claims, bool crowded)
+static void segment_open(ucc_team_t *team, const ucc_pool_claim_t *claims, bool oversubscribed)
 {
     const ucc_group_t *node = &team->node;
     ucc_segment_t *segment = node->segment;
     size_t stream_from = team->context->settings->shm_stream_from;
 
     ucc_pool_join(team, claims);
-    segment->crowded = crowded;
+    segment->oversubscribed = oversubscribed;
     segment->ring_size = team->context->settings->shm_size;
-    segment->usual_slot = ucs_min(segment->ring_size / 4, crowded ? SIZE_MAX : SEGMENT_SLOT);
+    segment->usual_slot = ucs_min(segment->ring_size / 4, oversubscribed ? SIZE_MAX : SEGMENT_SLOT);
     segment->max_element = ucs_min(largest_cell(team), UCC_REDUCE_MANY_BLOCK);
 
-    /* Ranks that take turns on cores have no lasting distance. */
-    ucs_distance_init(&segment->distance, crowded && stream_from == UCS_CONFIG_SIZE_AUTO
+    /* On an oversubscribed node ranks migrate, so measuring their distance is of no use. */
+    ucs_distance_init(&segment->distance, oversubscribed && stream_from == UCS_CONFIG_SIZE_AUTO
                                               ? UCS_CONFIG_SIZE_INF
                                               : stream_from);
-    segment->gauged_rank = ucc_group_after(node, node->rank, node->size / 2);
+    segment->probed_rank = ucc_group_after(node, node->rank, node->size / 2);
     if (node->size == team->all.size) {
         team->all.segment = segment;
     }
@@ -89,7 +90,7 @@ static ucc_status_t run_attach(ucc_task_t *task, ucc_step_t *step)
     ucc_team_t *team = task->team;
 
     if (team->node.rank != 0) {
-        ucc_pool_attach(team, &setup_of(step)->offer);
+        ucc_pool_attach(team, &setup_of(step)->desc);
     }
     setup_of(step)->vote = team->node.segment->pool != NULL;
     return UCC_OK;
@@ -100,7 +101,7 @@ static ucc_status_t run_adopt(ucc_task_t *task, ucc_step_t *step)
     ucc_team_t *team = task->team;
 
     if (setup_of(step)->vote) {
-        segment_open(team, NULL, setup_of(step)->claims[0].crowded);
+        segment_open(team, NULL, setup_of(step)->claims[0].oversubscribed);
         return UCC_OK;
     }
     if (team->node.rank == 0) {
@@ -121,15 +122,15 @@ static ucc_status_t run_compare(ucc_task_t *task, ucc_step_t *step)
         alike &= setup->claims[rank].pool == setup->claim.pool;
     }
     if (alike) {
-        segment_open(team, setup->claims, setup->claims[0].crowded);
+        segment_open(team, setup->claims, setup->claims[0].oversubscribed);
         return UCC_OK;
     }
 
     ucc_pool_leave(team, true);
     if (team->node.rank == 0) {
-        ucc_pool_create(team, &setup->offer);
+        ucc_pool_create(team, &setup->desc);
     }
-    ucc_plan_bcast(task, &team->node, 0, &setup->offer, sizeof(setup->offer));
+    ucc_plan_bcast(task, &team->node, 0, &setup->desc, sizeof(setup->desc));
     plan_stage(task, run_attach, setup);
     ucc_plan_vote(task, &team->node, &setup->vote);
     plan_stage(task, run_adopt, setup);
@@ -147,7 +148,7 @@ static ucc_status_t run_claim(ucc_task_t *task, ucc_step_t *step)
 
     segment->sources = (const char **)(segment->parts + team->node.size);
     setup_of(step)->claim = ucc_pool_claim(team);
-    setup_of(step)->claim.crowded = team->crowded;
+    setup_of(step)->claim.oversubscribed = team->oversubscribed;
     return UCC_OK;
 }
 
@@ -160,7 +161,7 @@ static void segment_setup(ucc_task_t *task)
             : NULL;
 
     if (setup != NULL) {
-        setup->offer = (ucc_pool_offer_t){0};
+        setup->desc = (ucc_pool_desc_t){0};
         plan_stage(task, run_claim, setup);
         ucc_plan_allgather(task, &team->node, &setup->claim, setup->claims, sizeof(setup->claim));
         plan_stage(task, run_compare, setup);

@@ -3,14 +3,16 @@
 /*
  * A team's share of the memory of a node.
  *
- * Each rank has a box, which only it writes: a header for each unit of a ring, and a mark. The ring
- * itself is on loan from the pool (pool.h). All ranks go through the same rounds, and a round has
- * the same position in every box. Positions only grow.
+ * Each rank has a control block, which holds a header for each unit of a ring, and the position up
+ * to which the rank has consumed the others' data. The ring itself is borrowed from the pool
+ * (pool.h). Only its owner writes either. All ranks go through the same rounds, and a round has the
+ * same position on every rank. Positions only grow.
  *
- * A rank that writes in a round fills its slot and then stamps the header with the position. Data
- * that fits goes in the header itself, so that a reader waits for one cache line only. A rank moves
- * its mark past a round once it has read all that it needs of it, and a slot is used again only
- * when all marks are past it. Headers lie outside the ring, so stale data never looks like a stamp.
+ * A rank that writes in a round fills its slot, and then stores a stamp, which holds the position,
+ * in the header. Short data goes inline in the header, so that a reader waits for one cache line
+ * only. A rank advances `consumed` past a round once it has read all that it needs of it, and a
+ * slot is reused only when all ranks have done so. Headers lie outside the ring, so stale data
+ * never looks like a stamp.
  */
 #ifndef UCC_COLL_SHM_SEGMENT_H
 #define UCC_COLL_SHM_SEGMENT_H
@@ -30,7 +32,7 @@ typedef struct {
     union {
         char data[UCC_SEGMENT_INLINE];
         struct {
-            uint64_t signature; /* the writer's task's */
+            uint64_t signature; /* of the writer's collective */
             size_t ring_offset; /* among the writer's rings */
             size_t longest;     /* these two are of an alltoallv's blocks; see vector.c */
             size_t mean;
@@ -40,14 +42,14 @@ typedef struct {
 } ucc_header_t;
 
 typedef struct {
-    _Atomic uint64_t mark;
+    _Atomic uint64_t consumed;
     _Atomic uint32_t users; /* members that have not left the team; all of them write this */
     ucc_header_t headers[] UCS_V_ALIGNED(2 * UCS_CACHE_LINE);
-} ucc_box_t;
+} ucc_ctrl_t;
 
 /* Where a member's memory is. */
 typedef struct {
-    ucc_box_t *box;
+    ucc_ctrl_t *ctrl;
     char *rings;
     const char *last_ring; /* where this rank has last found its data */
 } ucc_segment_part_t;
@@ -57,15 +59,15 @@ struct ucc_segment {
     size_t usual_slot;
     size_t max_element;        /* that a reduction can have */
     uint64_t position;         /* where the next collective's rounds start */
-    uint64_t floor;            /* no rank's mark is below this */
+    uint64_t min_consumed;     /* a lower bound on every rank's `consumed` */
     char *ring;                /* this rank's; NULL while it has none */
     uint64_t ring_end;         /* the position after the last slot that it has filled there */
-    bool crowded;              /* as the leader sees it, so that all agree */
+    bool oversubscribed;       /* as the leader sees it, so that all agree */
     ucs_distance_t distance;   /* of the readers */
-    uint32_t gauged_rank;      /* the one that stands for them all */
-    uint64_t gauged_mark;      /* its mark, as last read */
-    struct ucc_shm_pool *pool; /* NULL until this rank has a box */
-    unsigned box;
+    uint32_t probed_rank;      /* the reader whose distance is measured */
+    uint64_t probed_consumed;  /* its `consumed`, as last read */
+    struct ucc_shm_pool *pool; /* NULL until this rank has a control block */
+    unsigned ctrl;
     uint32_t size;        /* 0 until the members have agreed on the pool */
     const char **sources; /* room for the operands of a reduction */
     ucc_segment_part_t parts[];
@@ -73,22 +75,24 @@ struct ucc_segment {
 
 extern const ucc_module_t ucc_segment_module;
 
-/* Every rank reads what it needs straight from the others' boxes. */
+/* Every rank reads what it needs straight from the others' rings. */
 extern const ucc_alg_t ucc_shm;
 
 /* For allreduce and reduce: each rank reduces a slice, and the result is read from them. */
 extern const ucc_alg_t ucc_shm_sliced;
 
-/* For alltoallv, gatherv and scatterv: short blocks go through the boxes, and others as messages.
+/*
+ *  For alltoallv, gatherv and scatterv: short blocks go through the rings, and others as messages.
  */
 extern const ucc_alg_t ucc_shm_vector;
 
 /*
  * Runs the team's next ordered collective with no task, which takes a third of the time. The team
- * has a segment at which no task has a turn. Other ranks may run the same collective by a plan.
+ * must have a segment that no task is using or waiting for. Other ranks may run the same collective
+ * with a task.
  *
- * UCC_ERR_NOT_SUPPORTED: it is more than one round, and nothing was done.
- * UCC_INPROGRESS: it has to wait. `*task_p` is a task to start for the rest, or NULL with no
+ * UCC_ERR_NOT_SUPPORTED: it takes more than one round, and nothing was done.
+ * UCC_INPROGRESS: it has to wait. `*task_p` is a task to start for the rest, or NULL if there is no
  * memory.
  */
 ucc_status_t ucc_shm_try(ucc_team_t *team, const ucc_coll_t *coll, ucc_task_t **task_p);

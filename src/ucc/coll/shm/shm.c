@@ -7,8 +7,8 @@
 #include <ucc/coll/shm/rounds.h>
 
 /* Slicing costs a second wait, and saves each rank reading this much. */
-#define SLICED_SAVING         (16 * UCS_KIB)
-#define SLICED_SAVING_CROWDED (128 * UCS_KIB)
+#define SLICED_SAVING                (16 * UCS_KIB)
+#define SLICED_SAVING_OVERSUBSCRIBED (128 * UCS_KIB)
 /* Two ranks read no less, but can stream the result past the cache. */
 #define SLICED_PAIR_FROM (16 * UCS_MIB)
 
@@ -29,7 +29,7 @@ static ucc_fit_t fit_direct(const ucc_task_t *task, const ucc_coll_t *coll)
     return ucc_shm_can_run(task, coll) ? UCC_FIT_BEST : UCC_FIT_NONE;
 }
 
-/* Every rank has this one of the two buffers. */
+/* Of the two buffers, the one that every rank has. */
 static inline const ucc_buffer_t *blocks_of(const ucc_coll_t *coll)
 {
     bool by_dst = coll->kind == UCC_COLL_ALLGATHER || coll->kind == UCC_COLL_ALLGATHERV ||
@@ -49,7 +49,7 @@ static inline bool is_one_round(const ucc_coll_t *coll)
 static void plan_direct(ucc_task_t *task, const ucc_coll_t *coll)
 {
     if (is_one_round(coll)) {
-        ucc_shm_plan_once(task, coll, flows[coll->kind], blocks_of(coll)->block);
+        ucc_shm_plan_single(task, coll, flows[coll->kind], blocks_of(coll)->block);
     } else {
         ucc_shm_plan_pipeline(task, coll, flows[coll->kind], blocks_of(coll)->block);
     }
@@ -57,18 +57,18 @@ static void plan_direct(ucc_task_t *task, const ucc_coll_t *coll)
 
 const ucc_alg_t ucc_shm = {"shm", fit_direct, plan_direct};
 
-static inline bool slicing_pays(const ucc_coll_t *coll)
+static inline bool slicing_is_faster(const ucc_coll_t *coll)
 {
     if (coll->group->size == 2) {
         return coll->kind == UCC_COLL_ALLREDUCE && coll->size >= SLICED_PAIR_FROM;
     }
     return coll->size * (coll->group->size - 2) >
-           (coll->group->segment->crowded ? SLICED_SAVING_CROWDED : SLICED_SAVING);
+           (coll->group->segment->oversubscribed ? SLICED_SAVING_OVERSUBSCRIBED : SLICED_SAVING);
 }
 
 static ucc_fit_t fit_sliced(const ucc_task_t *task, const ucc_coll_t *coll)
 {
-    return ucc_shm_can_run(task, coll) ? ucc_fit_best_if(slicing_pays(coll)) : UCC_FIT_NONE;
+    return ucc_shm_can_run(task, coll) ? ucc_fit_best_if(slicing_is_faster(coll)) : UCC_FIT_NONE;
 }
 
 static void plan_sliced(ucc_task_t *task, const ucc_coll_t *coll)
@@ -93,8 +93,8 @@ ucc_status_t ucc_shm_try(ucc_team_t *team, const ucc_coll_t *coll, ucc_task_t **
     }
     if (!is_one_round(coll) ||
         ((coll->kind == UCC_COLL_ALLREDUCE || coll->kind == UCC_COLL_REDUCE) &&
-         slicing_pays(coll))) {
+         slicing_is_faster(coll))) {
         return UCC_ERR_NOT_SUPPORTED;
     }
-    return ucc_shm_try_once(team, coll, flows[coll->kind], blocks_of(coll)->block, task_p);
+    return ucc_shm_try_single(team, coll, flows[coll->kind], blocks_of(coll)->block, task_p);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Alltoallv, gatherv and scatterv, where only its two ends know the length of a block.
+ * Alltoallv, gatherv and scatterv, where only a block's sender and receiver know its length.
  *
  * All ranks go through one round of a fixed size. A writer's cell for a reader holds the block's
  * length, and the block too if that fits. Longer blocks follow as messages. A writer that has only
@@ -33,7 +33,7 @@ typedef struct {
     ucc_buffer_t dst;
     bool has_one_cell;
     bool posted;
-    /* Of the writers that have been seen. */
+    /* Over the writers that have been read so far. */
     size_t longest;
     size_t least_mean;
 } vector_t;
@@ -129,7 +129,7 @@ static bool vector_take(vector_t *vector, uint32_t writer)
         return false;
     }
     if (cell->length != block.length) {
-        return rounds_clash(rounds, writer);
+        return rounds_note_mismatch(rounds, writer);
     }
     if (fits) {
         ucs_copy(block.base, cell->data, block.length);
@@ -269,7 +269,7 @@ static ucc_status_t vector_try(ucc_team_t *team, const ucc_coll_t *coll, uint8_t
     if (!vector_init(&vector, coll, flow)) {
         return UCC_ERR_NOT_SUPPORTED;
     }
-    rounds_take(&vector.rounds, 1, team->posts, coll->signature);
+    rounds_reserve(&vector.rounds, 1, team->posts, coll->signature);
     for (unsigned tries = 0; !vector_advance(&vector); tries++) {
         if (!rounds_spin(&vector.rounds, tries)) {
             *task_p = ucc_rounds_adopt(team, &vector.rounds, sizeof(vector), vector_run);

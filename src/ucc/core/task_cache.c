@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The team's kept tasks. */
+/* The team's cache of planned tasks (task_cache.h). */
 #include <ucc/core/task.h>
 
 /* Leaves the key's type 0 unless the arguments alone decide the plan. */
-static inline void recall_read(const ucc_coll_args_t *args, ucc_recall_key_t *key)
+static inline void cache_read(const ucc_coll_args_t *args, ucc_task_cache_key_t *key)
 {
     uint64_t flags = args->mask & UCC_COLL_ARGS_FIELD_FLAGS ? args->flags : 0;
     ucc_coll_type_t type = args->coll_type;
     bool has_dst =
         type & (UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_ALLTOALL);
 
-    *key = (ucc_recall_key_t){.flags = flags};
+    *key = (ucc_task_cache_key_t){.flags = flags};
     if ((args->mask & ~(uint64_t)(UCC_COLL_ARGS_FIELD_FLAGS | UCC_COLL_ARGS_FIELD_CB)) ||
         (flags & UCC_COLL_ARGS_FLAG_TIMEOUT) ||
         !(has_dst || type == UCC_COLL_TYPE_BCAST || type == UCC_COLL_TYPE_BARRIER)) {
@@ -24,7 +24,7 @@ static inline void recall_read(const ucc_coll_args_t *args, ucc_recall_key_t *ke
     if (has_dst ? !(flags & UCC_COLL_ARGS_FLAG_IN_PLACE) : type == UCC_COLL_TYPE_BCAST) {
         key->src = args->src.info;
     }
-    /* A generic datatype's address can come back with another type. */
+    /* A generic datatype may be freed, and another allocated at its address. */
     if (ucc_dt_generic(key->src.datatype) == NULL && ucc_dt_generic(key->dst.datatype) == NULL) {
         key->type = type;
         key->root_or_op = type == UCC_COLL_TYPE_BCAST       ? args->root
@@ -33,25 +33,26 @@ static inline void recall_read(const ucc_coll_args_t *args, ucc_recall_key_t *ke
     }
 }
 
-static inline bool recall_same_buffer(const ucc_coll_buffer_info_t *a,
-                                      const ucc_coll_buffer_info_t *b)
+static inline bool cache_same_buffer(const ucc_coll_buffer_info_t *a,
+                                     const ucc_coll_buffer_info_t *b)
 {
     return a->buffer == b->buffer && a->count == b->count && a->datatype == b->datatype &&
            a->mem_type == b->mem_type;
 }
 
-static inline bool recall_same_key(const ucc_recall_key_t *a, const ucc_recall_key_t *b)
+static inline bool cache_same_key(const ucc_task_cache_key_t *a, const ucc_task_cache_key_t *b)
 {
     return a->type == b->type && a->root_or_op == b->root_or_op && a->flags == b->flags &&
-           recall_same_buffer(&a->src, &b->src) && recall_same_buffer(&a->dst, &b->dst);
+           cache_same_buffer(&a->src, &b->src) && cache_same_buffer(&a->dst, &b->dst);
 }
 
-ucc_task_t *ucc_recall_find(ucc_team_t *team, const ucc_coll_args_t *args, ucc_recall_key_t *key)
+ucc_task_t *ucc_task_cache_find(ucc_team_t *team, const ucc_coll_args_t *args,
+                                ucc_task_cache_key_t *key)
 {
-    recall_read(args, key);
-    for (unsigned i = 0; i < UCC_RECALL_SIZE; i++) {
-        ucc_recall_entry_t *entry = &team->recall.entries[i];
-        if (entry->idle && recall_same_key(&entry->key, key)) {
+    cache_read(args, key);
+    for (unsigned i = 0; i < UCC_TASK_CACHE_SIZE; i++) {
+        ucc_task_cache_entry_t *entry = &team->task_cache.entries[i];
+        if (entry->idle && cache_same_key(&entry->key, key)) {
             ucc_task_t *task = entry->task;
             entry->idle = false;
             task->super.status = UCC_OPERATION_INITIALIZED;
@@ -64,7 +65,7 @@ ucc_task_t *ucc_recall_find(ucc_team_t *team, const ucc_coll_args_t *args, ucc_r
     return NULL;
 }
 
-static void recall_forget(ucc_recall_entry_t *entry)
+static void cache_evict(ucc_task_cache_entry_t *entry)
 {
     if (entry->idle) {
         ucc_task_free(entry->task);
@@ -73,24 +74,25 @@ static void recall_forget(ucc_recall_entry_t *entry)
     entry->idle = false;
 }
 
-/* With devices, an address can come back as another type of memory. */
-void ucc_recall_note(ucc_task_t *task, const ucc_recall_key_t *key)
+/* With devices, an address may be reused for another type of memory. */
+void ucc_task_cache_add(ucc_task_t *task, const ucc_task_cache_key_t *key)
 {
-    ucc_recall_t *recall = &task->team->recall;
+    ucc_task_cache_t *task_cache = &task->team->task_cache;
 
     if (key->type != 0 && task->uses_segment && task->first->next == NULL &&
         !task->team->has_devices && task->context->trace == UCC_TRACE_NONE) {
-        ucc_recall_entry_t *entry = &recall->entries[recall->oldest++ % UCC_RECALL_SIZE];
-        recall_forget(entry);
+        ucc_task_cache_entry_t *entry =
+            &task_cache->entries[task_cache->oldest++ % UCC_TASK_CACHE_SIZE];
+        cache_evict(entry);
         entry->key = *key;
         entry->task = task;
     }
 }
 
-void ucc_recall_release(ucc_task_t *task)
+void ucc_task_cache_release(ucc_task_t *task)
 {
-    for (unsigned i = 0; i < UCC_RECALL_SIZE && task->team != NULL; i++) {
-        ucc_recall_entry_t *entry = &task->team->recall.entries[i];
+    for (unsigned i = 0; i < UCC_TASK_CACHE_SIZE && task->team != NULL; i++) {
+        ucc_task_cache_entry_t *entry = &task->team->task_cache.entries[i];
         if (entry->task != task) {
             continue;
         }
@@ -98,14 +100,14 @@ void ucc_recall_release(ucc_task_t *task)
             entry->idle = true;
             return;
         }
-        recall_forget(entry);
+        cache_evict(entry);
     }
     ucc_task_free(task);
 }
 
-void ucc_recall_cleanup(ucc_team_t *team)
+void ucc_task_cache_cleanup(ucc_team_t *team)
 {
-    for (unsigned i = 0; i < UCC_RECALL_SIZE; i++) {
-        recall_forget(&team->recall.entries[i]);
+    for (unsigned i = 0; i < UCC_TASK_CACHE_SIZE; i++) {
+        cache_evict(&team->task_cache.entries[i]);
     }
 }

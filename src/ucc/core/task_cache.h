@@ -5,15 +5,15 @@
  * takes as long as running it. So a team keeps its last tasks that were a single step in the
  * segment, and hands one out again for the same arguments.
  */
-#ifndef UCC_CORE_RECALL_H
-#define UCC_CORE_RECALL_H
+#ifndef UCC_CORE_TASK_CACHE_H
+#define UCC_CORE_TASK_CACHE_H
 
 #include <ucc/core/types.h>
 
 BEGIN_C_DECLS
 
 enum {
-    UCC_RECALL_SIZE = 4
+    UCC_TASK_CACHE_SIZE = 4
 };
 
 /* All that such a plan depends on. What the collective does not read is zero. */
@@ -22,31 +22,32 @@ typedef struct {
     ucc_coll_buffer_info_t dst;
     uint64_t flags;
     uint64_t root_or_op;
-    ucc_coll_type_t type; /* 0 if the arguments are of no kind that is kept */
-} ucc_recall_key_t;
+    ucc_coll_type_t type; /* 0 if such a collective is not cached */
+} ucc_task_cache_key_t;
 
 typedef struct {
-    ucc_recall_key_t key;
+    ucc_task_cache_key_t key;
     ucc_task_t *task; /* or NULL */
     bool idle;        /* the application has finalized it */
-} ucc_recall_entry_t;
+} ucc_task_cache_entry_t;
 
 /* It starts as zero. */
 typedef struct {
-    ucc_recall_entry_t entries[UCC_RECALL_SIZE];
+    ucc_task_cache_entry_t entries[UCC_TASK_CACHE_SIZE];
     unsigned oldest;
-} ucc_recall_t;
+} ucc_task_cache_t;
 
 /* A task that is as if just planned for these arguments, or NULL. Fills in the key either way. */
-ucc_task_t *ucc_recall_find(ucc_team_t *team, const ucc_coll_args_t *args, ucc_recall_key_t *key);
+ucc_task_t *ucc_task_cache_find(ucc_team_t *team, const ucc_coll_args_t *args,
+                                ucc_task_cache_key_t *key);
 
-/* Notes a task that has just been planned, if it can be reused. */
-void ucc_recall_note(ucc_task_t *task, const ucc_recall_key_t *key);
+/* Adds a task that has just been planned, if it can be reused. */
+void ucc_task_cache_add(ucc_task_t *task, const ucc_task_cache_key_t *key);
 
-/* Keeps a task that the application is done with, or else frees it. */
-void ucc_recall_release(ucc_task_t *task);
+/* Keeps a finalized task for reuse if it is in the cache, and otherwise frees it. */
+void ucc_task_cache_release(ucc_task_t *task);
 
-void ucc_recall_cleanup(ucc_team_t *team);
+void ucc_task_cache_cleanup(ucc_team_t *team);
 
 END_C_DECLS
 
