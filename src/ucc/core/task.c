@@ -6,6 +6,7 @@
 #include <ucs/sys/clock.h>
 #include <ucs/sys/math.h>
 
+#include <assert.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -66,6 +67,7 @@ void ucc_task_on_free(ucc_task_t *task, void (*call)(ucc_task_t *task, void *arg
 
 void ucc_task_leave_team(ucc_task_t *task)
 {
+    assert(ucs_list_is_empty(&task->ops));
     for (ucc_hook_t *hook = task->hooks; hook != NULL; hook = hook->next) {
         hook->call(task, hook->arg);
     }
@@ -78,6 +80,7 @@ void ucc_task_leave_team(ucc_task_t *task)
 
 void ucc_task_free(ucc_task_t *task)
 {
+    assert(task->super.status != UCC_INPROGRESS);
     if (ucs_likely(task->team != NULL)) {
         ucc_task_leave_team(task);
     }
@@ -144,6 +147,8 @@ static UCS_F_ALWAYS_INLINE void task_end(ucc_task_t *task)
     ucc_context_t *context = task->context;
     ucc_status_t status = task->error;
 
+    assert(ucs_list_is_empty(&task->ops));
+    assert(status == UCC_OK ? task->step == NULL : status < UCC_OK);
     if (ucs_unlikely(status != UCC_OK) && context->caller_is_open_mpi && task->counter != NULL) {
         task_end_job(status);
     }
@@ -166,6 +171,9 @@ void ucc_task_start(ucc_task_t *task)
 {
     ucc_team_t *team = task->team;
 
+    /* A triggered post shows as in progress while it waits for its event. */
+    assert(task->super.status != UCC_INPROGRESS || task->trigger != NULL);
+    assert(ucs_list_is_empty(&task->ops) && (task->persistent || !task->planned));
     if (task->planned) {
         ucc_task_rewind(task, &task->arena_planned);
     } else {
@@ -217,6 +225,7 @@ bool ucc_tasks_resume(ucc_context_t *context)
 
     ucs_list_for_each_safe (link, &context->running) {
         ucc_task_t *task = ucs_container_of(link, ucc_task_t, link);
+        assert(task->super.status == UCC_INPROGRESS && task->planned);
         if (task_advance(task)) {
             ucs_list_remove(link);
             task_end(task);

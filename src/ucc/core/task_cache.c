@@ -3,6 +3,8 @@
 /* The team's cache of planned tasks (task_cache.h). */
 #include <ucc/core/task.h>
 
+#include <assert.h>
+
 /* Leaves the key's type 0 unless the arguments alone decide the plan. */
 static inline void cache_read(const ucc_coll_args_t *args, ucc_task_cache_key_t *key)
 {
@@ -54,6 +56,7 @@ ucc_task_t *ucc_task_cache_find(ucc_team_t *team, const ucc_coll_args_t *args,
         ucc_task_cache_entry_t *entry = &team->task_cache.entries[i];
         if (entry->idle && cache_same_key(&entry->key, key)) {
             ucc_task_t *task = entry->task;
+            assert(task->super.status != UCC_INPROGRESS && task->error == UCC_OK);
             entry->idle = false;
             task->super.status = UCC_OPERATION_INITIALIZED;
             task->planned = false;

@@ -7,6 +7,7 @@
 
 #include <ucp/api/ucpx.h>
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -181,11 +182,13 @@ ucc_status_t ucc_region_acquire(ucc_context_t *context, const ucc_mem_map_t *ran
 
 void ucc_region_release(ucc_region_t *region)
 {
+    assert(region == NULL || region->refs > 0);
     if (region == NULL || --region->refs != 0) {
         return;
     }
 
     ucc_context_t *context = region->context;
+    assert(region->withdrawn);
     ucc_keyrings_forget(context, region->by_id.key);
     if (region->memh != NULL) {
         ucp_mem_unmap(context->ucp, region->memh);
@@ -196,6 +199,7 @@ void ucc_region_release(ucc_region_t *region)
 
 void ucc_region_withdraw(ucc_region_t *region)
 {
+    assert(!region->withdrawn);
     region->withdrawn = true;
     ucs_hash_remove(&region->context->mem->by_id, &region->by_id, NULL);
     ucs_list_remove(&region->link);

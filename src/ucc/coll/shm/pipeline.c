@@ -197,6 +197,9 @@ static bool pipeline_advance(ucc_task_t *task, pipeline_t *pipeline)
     if (pipeline->taken < (sliced ? pipeline->sliced : pipeline->posted)) {
         moved |= pipeline_take(task, pipeline);
     }
+    assert(pipeline->taken <= pipeline->posted && pipeline->posted <= pipeline->count);
+    assert(!sliced ||
+           (pipeline->taken <= pipeline->sliced && pipeline->sliced <= pipeline->posted));
     return moved && task->error == UCC_OK;
 }
 
@@ -244,6 +247,7 @@ static void pipeline_cut(pipeline_t *pipeline, size_t block)
         rounds->stride = rounds->slot / cells & ~(size_t)(UCS_CACHE_LINE - 1);
         pipeline->piece = rounds->stride - rounds->stride % element;
     }
+    assert(rounds->stride * cells <= rounds->slot);
     pipeline->count = block != 0 ? ucs_div_round_up(block, pipeline->piece) : 0;
 }
 

@@ -5,6 +5,7 @@
 
 #include <ucp/api/ucpx.h>
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -82,6 +83,7 @@ static bool pool_take_ctrl(ucc_shm_pool_t *pool, ucc_team_t *team)
     ucc_segment_t *segment = team->node.segment;
     unsigned ctrl = 0;
 
+    assert(segment->pool == NULL && pool->ctrls_used <= pool->ctrl_count);
     while (ctrl < pool->ctrls_used && !pool_ctrl_is_free(pool, ctrl)) {
         ctrl++;
     }
@@ -132,6 +134,7 @@ void ucc_pool_join(ucc_team_t *team, const ucc_pool_claim_t *claims)
     for (uint32_t rank = 0; rank < segment->size; rank++) {
         uint32_t place = pool_place_of(pool, team, rank);
         ucc_pool_claim_t claim = claims != NULL ? claims[rank] : (ucc_pool_claim_t){0};
+        assert(place != POOL_NO_PLACE);
         segment->parts[rank] =
             (ucc_segment_part_t){pool_ctrl(pool, place, claim.ctrl % pool->ctrl_count),
                                  pool_rings(pool, place), pool_rings(pool, place)};
@@ -172,6 +175,7 @@ static size_t pool_set_ctrls(ucc_shm_pool_t *pool, size_t ctrls)
 
 static void pool_free(ucc_shm_pool_t *pool, ucc_context_t *context)
 {
+    assert(pool->teams == 0);
     if (pool->rkey != NULL) {
         ucp_rkey_destroy(pool->rkey);
     }
@@ -275,6 +279,7 @@ void ucc_pool_leave(ucc_team_t *team, bool unused)
     if (pool == NULL) {
         return;
     }
+    assert(pool->teams > 0 && pool->ctrls[segment->ctrl].segment == segment);
     for (uint32_t rank = 0; rank < segment->size; rank++) {
         /* Release; pairs with the acquire in pool_ctrl_is_free(). */
         atomic_fetch_sub_explicit(&segment->parts[rank].ctrl->users, 1, memory_order_release);
@@ -315,6 +320,7 @@ static bool pool_reclaim_ring(ucc_shm_pool_t *pool, unsigned ring, bool from_liv
     if (borrower == NULL || !from_live_team || segment_has_readers(borrower)) {
         return false;
     }
+    assert(borrower->ring == pool_rings(pool, pool->place) + ring * pool->ring_size);
     borrower->ring = NULL;
     return true;
 }
@@ -326,10 +332,12 @@ void ucc_pool_lend_ring(ucc_segment_t *segment)
     unsigned used = pool->rings_used;
     unsigned ring = used;
 
+    assert(segment->ring == NULL && pool->ctrls[segment->ctrl].segment == segment);
     for (unsigned i = 0; i < used && ring == used; i++) {
         unsigned candidate = (pool->next_ring + i) % used;
         ring = pool_reclaim_ring(pool, candidate, used >= POOL_KEPT_RINGS) ? candidate : used;
     }
+    assert(ring < pool->ctrl_count);
     pool->rings_used += ring == used;
     pool->next_ring = ring + 1;
     pool->borrowers[ring] = (uint8_t)segment->ctrl;

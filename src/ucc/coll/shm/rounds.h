@@ -6,6 +6,8 @@
 
 #include <ucc/coll/shm/pool.h>
 
+#include <assert.h>
+
 /*
  * A stamp is the sum of its round's position, a level, and a check. The check has the low bits of
  * the collective's number, and the length of the data in the header. With that, and the signature
@@ -167,6 +169,8 @@ static UCS_F_ALWAYS_INLINE void rounds_reserve(ucc_rounds_t *rounds, size_t coun
 {
     ucc_segment_t *segment = rounds->segment;
 
+    assert(ucs_is_power_of_two(rounds->slot));
+    assert(rounds->slot >= UCC_SEGMENT_UNIT && rounds->slot <= segment->ring_size / 2);
     rounds->start = ucs_align_up(segment->position, rounds->slot);
     rounds->signature = signature;
     rounds->number = (number & STAMP_NUMBER_MASK) << STAMP_NUMBER_SHIFT;
@@ -185,6 +189,7 @@ static inline bool rounds_are_fresh(const ucc_task_t *task, const ucc_rounds_t *
 /* Reserves them once it is the task's turn at the segment. Returns whether the run has begun. */
 static inline bool rounds_begin(const ucc_task_t *task, ucc_rounds_t *rounds, size_t count)
 {
+    assert(task->uses_segment && task->ordered);
     if (!rounds_are_fresh(task, rounds) && rounds->start != ROUNDS_NOT_BEGUN) {
         return true;
     }
@@ -257,6 +262,9 @@ static inline char *rounds_open_slot(const ucc_rounds_t *rounds, uint64_t positi
 {
     ucc_segment_t *segment = rounds->segment;
 
+    assert(position % rounds->slot == 0);
+    assert(position >= segment->ring_end && position + rounds->slot <= segment->position);
+    assert(position + rounds->slot <= segment->min_consumed + segment->ring_size);
     if (ucs_unlikely(segment->ring == NULL)) {
         ucc_pool_lend_ring(segment);
     }
@@ -268,6 +276,8 @@ static inline char *rounds_open_slot(const ucc_rounds_t *rounds, uint64_t positi
 static inline void rounds_stamp(const ucc_rounds_t *rounds, ucc_header_t *header, uint64_t stamp,
                                 size_t length)
 {
+    assert(length <= UCC_SEGMENT_INLINE || length == STAMP_IN_RING);
+
     /* Release; pairs with the acquire in rounds_is_stamped(). */
     atomic_store_explicit(&header->stamp, stamp + rounds->number + length, memory_order_release);
 }
@@ -351,6 +361,8 @@ static inline bool rounds_keep_own(const ucc_rounds_t *rounds)
 static inline void rounds_consume(const ucc_rounds_t *rounds, uint64_t position)
 {
     ucc_segment_t *segment = rounds->segment;
+
+    assert(position > rounds->start && position <= segment->position);
 
     /* Every other rank has posted in this collective, and so has consumed all earlier ones. */
     if (rounds->reads && rounds_writer_count(rounds) == rounds->group->size - 1 &&
