@@ -2,6 +2,7 @@
 
 /* Libraries, settings and teams. */
 #include <ucc/checks.h>
+#include <ucc/interpose.h>
 
 #include <common/temp_dir.h>
 
@@ -112,6 +113,45 @@ std::string choice_for(ucc_team_h team, size_t count)
     std::string name = algorithm_of(request);
     finalize({request});
     return name;
+}
+
+TEST(UccTune, RanksWithDifferentCachesFollowTheLeader)
+{
+    Job job({2});
+    ucs_profile_t profiles[2] = {*ucs_profile(), *ucs_profile()};
+
+    /* The first team creates a pool, and the second finds it. */
+    for (const size_t cache : {size_t{1} << 20, size_t{4} << 20}) {
+        const ucc_team_params_t params = {};
+        bool ready = false;
+        Team team(2);
+
+        profiles[0].cache_size = cache;
+        profiles[1].cache_size = 2 << 20;
+        for (unsigned rank = 0; rank < 2; rank++) {
+            profile_override = &profiles[rank];
+            const ucc_status_t status =
+                ucc_team_create_post(&job.contexts[rank], 1, &params, &team[rank]);
+            profile_override = nullptr;
+            ASSERT_EQ(status, UCC_OK);
+        }
+        for (const time_t deadline = time(nullptr) + 60; !ready && time(nullptr) < deadline;) {
+            ready = true;
+            for (unsigned rank = 0; rank < 2; rank++) {
+                profile_override = &profiles[rank];
+                ready &= ucc_team_create_test(team[rank]) == UCC_OK;
+            }
+            profile_override = nullptr;
+        }
+        ASSERT_TRUE(ready);
+
+        for (unsigned rank = 0; rank < 2; rank++) {
+            profile_override = &profiles[rank];
+            EXPECT_EQ(choice_for(team[rank], cache / 2 / sizeof(int32_t) - 1), "shm");
+            EXPECT_EQ(choice_for(team[rank], cache / 2 / sizeof(int32_t)), "shm_sliced");
+            profile_override = nullptr;
+        }
+    }
 }
 
 TEST(UccTune, RulesApplyBySizeAndTeamAndTheLastWins)

@@ -13,9 +13,9 @@
 #include <ucc/coll/shm/rounds.h>
 
 #include <ucs/sys/copy.h>
+#include <ucs/sys/profile.h>
 
-#define PIPELINE_WORK_PER_CALL (4 * UCS_MIB)  /* of the ring, before progress has to return */
-#define PIPELINE_STREAM_FROM   (32 * UCS_MIB) /* of results on the node, which no cache keeps */
+#define PIPELINE_WORK_PER_CALL (4 * UCS_MIB) /* of the ring, before progress has to return */
 
 typedef struct {
     ucc_rounds_t rounds;
@@ -260,8 +260,9 @@ void ucc_shm_plan_pipeline(ucc_task_t *task, const ucc_coll_t *coll, uint8_t flo
         rounds_init(&pipeline->rounds, coll, flow);
         pipeline->src = coll->src;
         pipeline->dst = coll->dst;
-        pipeline->streams = coll->dst.length >=
-                            PIPELINE_STREAM_FROM / (flow & FLOW_TO_ROOT ? 1 : coll->group->size);
+        /* Stream results that together overflow the cache. Ranks need not agree on this. */
+        pipeline->streams = coll->dst.length >= ucs_profile()->cache_size /
+                                                    (flow & FLOW_TO_ROOT ? 1 : coll->group->size);
         pipeline_cut(pipeline, block);
     }
 }

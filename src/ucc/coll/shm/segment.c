@@ -9,6 +9,7 @@
 #include <ucc/coll/shm/pool.h>
 
 #include <ucs/config/config.h>
+#include <ucs/sys/profile.h>
 
 #include <stdlib.h>
 
@@ -48,14 +49,17 @@ static size_t largest_cell(const ucc_team_t *team)
  * With a core for each rank, small slots let the readers' copies overlap the writers'. On an
  * oversubscribed node every round may cost a context switch, so slots are large.
  */
-static void segment_open(ucc_team_t *team, const ucc_pool_claim_t *claims, bool oversubscribed)
+static void segment_open(ucc_team_t *team, const ucc_pool_claim_t *claims,
+                         const ucc_pool_claim_t *leader)
 {
     const ucc_group_t *node = &team->node;
     ucc_segment_t *segment = node->segment;
+    bool oversubscribed = leader->oversubscribed;
     size_t stream_from = team->context->settings->shm_stream_from;
 
     ucc_pool_join(team, claims);
     segment->oversubscribed = oversubscribed;
+    segment->cache_size = leader->cache_size;
     segment->ring_size = team->context->settings->shm_size;
     segment->usual_slot = ucs_min(segment->ring_size / 4, oversubscribed ? SIZE_MAX : SEGMENT_SLOT);
     segment->max_element = ucs_min(largest_cell(team), UCC_REDUCE_MANY_BLOCK);
@@ -101,7 +105,7 @@ static ucc_status_t run_adopt(ucc_task_t *task, ucc_step_t *step)
     ucc_team_t *team = task->team;
 
     if (setup_of(step)->vote) {
-        segment_open(team, NULL, setup_of(step)->claims[0].oversubscribed);
+        segment_open(team, NULL, &setup_of(step)->claims[0]);
         return UCC_OK;
     }
     if (team->node.rank == 0) {
@@ -122,7 +126,7 @@ static ucc_status_t run_compare(ucc_task_t *task, ucc_step_t *step)
         alike &= setup->claims[rank].pool == setup->claim.pool;
     }
     if (alike) {
-        segment_open(team, setup->claims, setup->claims[0].oversubscribed);
+        segment_open(team, setup->claims, &setup->claims[0]);
         return UCC_OK;
     }
 
@@ -149,6 +153,7 @@ static ucc_status_t run_claim(ucc_task_t *task, ucc_step_t *step)
     segment->sources = (const char **)(segment->parts + team->node.size);
     setup_of(step)->claim = ucc_pool_claim(team);
     setup_of(step)->claim.oversubscribed = team->oversubscribed;
+    setup_of(step)->claim.cache_size = ucs_profile()->cache_size;
     return UCC_OK;
 }
 

@@ -9,9 +9,6 @@
 /* Slicing costs a second wait, and saves each rank reading this much. */
 #define SLICED_SAVING                (16 * UCS_KIB)
 #define SLICED_SAVING_OVERSUBSCRIBED (128 * UCS_KIB)
-/* Two ranks read no less, but can stream the result past the cache. */
-#define SLICED_PAIR_FROM (16 * UCS_MIB)
-
 static const uint8_t flows[UCC_COLL_KINDS] = {
     [UCC_COLL_ALLTOALL] = FLOW_PERSONAL,
     [UCC_COLL_BCAST] = FLOW_FROM_ROOT,
@@ -59,8 +56,10 @@ const ucc_alg_t ucc_shm = {"shm", fit_direct, plan_direct};
 
 static inline bool slicing_is_faster(const ucc_coll_t *coll)
 {
+    /* Two ranks read no less by slicing, but can stream results that overflow the cache. */
     if (coll->group->size == 2) {
-        return coll->kind == UCC_COLL_ALLREDUCE && coll->size >= SLICED_PAIR_FROM;
+        return coll->kind == UCC_COLL_ALLREDUCE &&
+               coll->size >= coll->group->segment->cache_size / 2;
     }
     return coll->size * (coll->group->size - 2) >
            (coll->group->segment->oversubscribed ? SLICED_SAVING_OVERSUBSCRIBED : SLICED_SAVING);
