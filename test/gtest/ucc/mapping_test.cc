@@ -369,15 +369,27 @@ TEST_P(Mapping, AFailureUnmapsTheBuffersThatItMapped)
         ucc_context_progress(job->contexts[0]);
     }
     finalize({requests[0]});
+
+    /* Unmapping cannot stop cross-memory attach. There the peer stops once it has the notice. */
+    if (GetParam() == "shm,cma,self") {
+        for (const time_t deadline = time(nullptr) + 60;
+             team[1]->status == UCC_OK && time(nullptr) < deadline;) {
+            ucp_worker_progress(job->contexts[0]->worker);
+            ucp_worker_progress(job->contexts[1]->worker);
+        }
+    }
+
+    /* The peer has not put the end of its slice yet, so it would still write if it could. */
     const Words left = test.memory[0];
+    const ucc_coll_buffer_info_t &dst = test.args[0].dst.info;
+    EXPECT_EQ(static_cast<const uint32_t *>(dst.buffer)[dst.count - 1], UNTOUCHED);
     EXPECT_LT(job->await(Requests{requests[1]}), UCC_OK);
     finalize({requests[1]});
     for (unsigned i = 0; i < 100; i++) {
         job->progress();
     }
 
-    /* Cross-memory attach asks no leave of the target. */
-    EXPECT_TRUE(test.memory[0] == left || GetParam() == "shm,cma,self");
+    EXPECT_TRUE(test.memory[0] == left);
     const uccx_counters_t now = counters(job->contexts[0]);
     EXPECT_EQ(now.regions_unmapped, now.regions_mapped);
 }
