@@ -70,7 +70,7 @@ ucc_status_t ucc_reduce_generic(const ucc_reducer_t *reducer, void *dst, const v
 
     ucc_status_t status = generic->ops.reduce.cb(&params);
     if (status != UCC_OK) {
-        ucs_error("a datatype's reduce.cb has failed: %s", ucc_status_string(status));
+        ucs_error("a datatype's reduce.cb has failed with status %d", (int)status);
     }
     return status > UCC_OK ? UCC_ERR_INVALID_PARAM : status;
 }
