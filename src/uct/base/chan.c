@@ -22,16 +22,46 @@ static unsigned chan_run_closing(uct_task_t *task)
     return 1;
 }
 
+/* Copies to the sink until the channel is paused or fails. Returns how many bytes are left. */
+static UCS_F_ALWAYS_INLINE size_t chan_fill_sink(uct_chan_t *chan, const void *data, size_t length)
+{
+    while (length > 0 && uct_chan_can_deliver(chan)) {
+        void *dest;
+        size_t piece = ucs_min(uct_chan_sink_acquire(chan, &dest), length);
+
+        assert(piece > 0);
+        if (dest != NULL && chan->sink.streams) {
+            ucs_copy_streaming(dest, data, piece);
+        } else if (dest != NULL) {
+            ucs_copy(dest, data, piece);
+        }
+        uct_chan_sink_release(chan, piece);
+        data = UCS_PTR_BYTE_OFFSET(data, piece);
+        length -= piece;
+    }
+    return length;
+}
+
+/* The copy is made once, however often the consumer pauses within it. */
+static void chan_deliver_unread(uct_chan_t *chan)
+{
+    size_t left = chan_fill_sink(chan, chan->unread + chan->unread_offset,
+                                 chan->unread_length - chan->unread_offset);
+
+    chan->unread_offset = chan->unread_length - left;
+    if (left == 0) {
+        free(chan->unread);
+        chan->unread = NULL;
+    }
+}
+
 static unsigned chan_run_resuming(uct_task_t *task)
 {
     uct_chan_t *chan = ucs_container_of(task, uct_chan_t, resuming);
-    char *unread = chan->unread;
 
     chan->paused = false;
-    chan->unread = NULL;
-    if (unread != NULL) {
-        uctx_chan_receive(chan, unread, chan->unread_length);
-        free(unread);
+    if (chan->unread != NULL) {
+        chan_deliver_unread(chan);
     }
     if (uct_chan_can_deliver(chan) && chan->ops->resume != NULL) {
         chan->ops->resume(chan);
@@ -205,25 +235,15 @@ static UCS_F_NOINLINE void chan_keep_unread(uct_chan_t *chan, const void *data, 
     }
     memcpy(chan->unread, data, length);
     chan->unread_length = length;
+    chan->unread_offset = 0;
 }
 
 void uctx_chan_receive(uct_chan_t *chan, const void *data, size_t length)
 {
-    while (length > 0 && uct_chan_can_deliver(chan)) {
-        void *dest;
-        size_t piece = ucs_min(uct_chan_sink_acquire(chan, &dest), length);
+    size_t left = chan_fill_sink(chan, data, length);
 
-        if (dest != NULL && chan->sink.streams) {
-            ucs_copy_streaming(dest, data, piece);
-        } else if (dest != NULL) {
-            ucs_copy(dest, data, piece);
-        }
-        uct_chan_sink_release(chan, piece);
-        data = UCS_PTR_BYTE_OFFSET(data, piece);
-        length -= piece;
-    }
-    if (ucs_unlikely(length > 0) && chan->status == UCS_OK) {
-        chan_keep_unread(chan, data, length);
+    if (ucs_unlikely(left > 0) && chan->status == UCS_OK) {
+        chan_keep_unread(chan, UCS_PTR_BYTE_OFFSET(data, length - left), left);
     }
 }
 

@@ -127,8 +127,9 @@ struct uct_chan {
     ucs_hash_node_t peer; /* its key is the id of the other interface */
     uct_task_t closing;
     uct_task_t resuming;
-    char *unread; /* the rest of the piece in which it was paused, or NULL */
+    char *unread; /* a copy of the rest of the piece in which it was paused, or NULL */
     size_t unread_length;
+    size_t unread_offset; /* how much of the copy has been delivered since */
     char *reason;
 };
 

@@ -63,7 +63,9 @@ static bool self_take(self_chan_t *chan, const uct_msg_t *msg)
                                     .length = msg->length};
     chan->buffered += size;
     ucs_list_append(&chan->copies, &copy->link);
-    uct_task_schedule(chan->super.iface->worker, &chan->delivery);
+    if (!chan->super.paused) {
+        uct_task_schedule(chan->super.iface->worker, &chan->delivery);
+    }
     return true;
 }
 
@@ -97,14 +99,13 @@ static unsigned self_deliver(uct_task_t *task)
     unsigned count = 0;
 
     /* What the handlers send waits for the next progress. */
-    ucs_list_t batch;
-    ucs_list_init(&batch);
-    ucs_list_splice(&batch, &chan->copies);
-    ucs_list_for_each_safe (link, &batch) {
-        self_copy_t *copy = ucs_container_of(link, self_copy_t, link);
-        if (base->status == UCS_OK) {
-            uct_chan_deliver(base, &copy->arrival);
-        }
+    const ucs_list_t *last = chan->copies.prev;
+    bool more = !ucs_list_is_empty(&chan->copies);
+    while (more && uct_chan_can_deliver(base)) {
+        self_copy_t *copy = ucs_container_of(ucs_list_pop(&chan->copies), self_copy_t, link);
+
+        more = &copy->link != last;
+        uct_chan_deliver(base, &copy->arrival);
         chan->buffered -= copy->size;
         free(copy);
         count++;
@@ -115,6 +116,11 @@ static unsigned self_deliver(uct_task_t *task)
         uct_chan_sent(base);
     }
     return count;
+}
+
+static void self_resume(uct_chan_t *base)
+{
+    uct_task_schedule(base->iface->worker, &ucs_derived_of(base, self_chan_t)->delivery);
 }
 
 static void self_chan_init(uct_chan_t *base)
@@ -167,6 +173,7 @@ static const uct_chan_ops_t self_chan_ops = {
     .set_address = self_set_address,
     .post = self_post,
     .ready = self_ready,
+    .resume = self_resume,
     .cleanup = self_chan_cleanup,
 };
 

@@ -91,7 +91,7 @@ unsigned shm_bell_answer(shm_iface_t *iface)
             shm_chan_t *chan = ucs_container_of(link, shm_chan_t, rx.bell_link);
             if (chan->rx.state != SHM_RX_ASLEEP) {
                 shm_bell_wake(chan);
-            } else if (shm_rx_has_cell(&chan->rx)) {
+            } else if (shm_rx_has_work(chan)) {
                 count += bell_read_sleeper(chan);
             }
         }
@@ -111,7 +111,7 @@ static void bell_review(shm_chan_t *chan, uint32_t *last_tail)
         atomic_store_explicit(&rx->ring->bell, SHM_BELL_WANTED | rx->bit, memory_order_relaxed);
         /* Pairs with the fence in shm_tx_notify(). */
         atomic_thread_fence(memory_order_seq_cst);
-    } else if (!shm_rx_has_cell(rx)) {
+    } else if (!shm_rx_has_work(chan)) {
         bell_unlist(chan);
     }
 }
@@ -129,7 +129,7 @@ void shm_bell_tick(shm_chan_t *chan)
 {
     if (chan->rx.state != SHM_RX_ASLEEP) {
         bell_review(chan, &chan->rx.tail_at_tick);
-    } else if (shm_rx_has_cell(&chan->rx)) {
+    } else if (shm_rx_has_work(chan)) {
         shm_bell_wake(chan);
     }
 }

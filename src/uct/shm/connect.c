@@ -16,6 +16,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -37,6 +38,13 @@ typedef struct {
     ssize_t length;
     int fds[SHM_FD_COUNT]; /* -1 where none came */
 } shm_packet_t;
+
+/* An accepted connection whose hello has been checked. */
+typedef struct {
+    ucs_list_t link; /* in iface->incoming */
+    shm_packet_t packet;
+    int fd;
+} shm_incoming_t;
 
 typedef union {
     struct cmsghdr header;
@@ -162,32 +170,30 @@ static unsigned shm_socket_on_input(uct_watch_t *watch, uint32_t events)
     return 1;
 }
 
+/* A socket at its end stays readable, and would keep the worker from sleeping. */
+static void shm_chan_mute_sockets(shm_chan_t *chan)
+{
+    for (size_t i = 0; i < ucs_static_array_size(chan->sockets); i++) {
+        if (chan->sockets[i].watch.fd >= 0) {
+            uctx_watch_modify(chan->super.iface->worker, &chan->sockets[i].watch, EPOLLONESHOT);
+        }
+    }
+}
+
+/* If the consumer pauses, the channel stays, and shm_chan_resume() has this called again. */
 static void shm_chan_drain_and_fail(shm_chan_t *chan)
 {
     if (chan->rx.ring != NULL) {
         shm_rx_read(chan, chan->rx.sizes.cells);
     }
-    if (chan->rx.ring == NULL && !chan->tx.open) {
+    if (chan->super.paused) {
+        shm_chan_mute_sockets(chan);
+    } else if (chan->rx.ring == NULL && !chan->tx.open) {
         uctx_chan_fail(&chan->super, UCS_ERR_UNREACHABLE, "its worker no longer exists");
     } else {
         uctx_chan_fail(&chan->super, UCS_ERR_CONNECTION_RESET,
                        "its process has ended, or has closed the connection");
     }
-}
-
-static unsigned shm_chan_run_hangup(uct_task_t *task)
-{
-    shm_chan_t *chan = ucs_container_of(task, shm_chan_t, hangup);
-
-    /* The peer's hello may be unread, on a socket of the channel or on one yet to be accepted. */
-    if (chan->rx.ring == NULL) {
-        uct_acceptor_accept_all(&shm_iface_of(chan)->door);
-    }
-    if (chan->rx.ring == NULL && chan->sockets[0].watch.fd >= 0) {
-        shm_chan_read_socket(chan, chan->sockets[0].watch.fd);
-    }
-    shm_chan_drain_and_fail(chan);
-    return 1;
 }
 
 /* Takes the socket over, even on failure. */
@@ -284,22 +290,79 @@ static void shm_chan_on_retry(uct_timer_t *timer)
     shm_chan_connect(ucs_container_of(timer, shm_chan_t, retry));
 }
 
-/* A second hello means that the peer has given the channel up, and is starting a new one. */
-static shm_chan_t *shm_chan_for_caller(shm_iface_t *iface, uint64_t id)
+/*
+ * Gives a connection to its channel. A second hello means that the peer has given that channel up
+ * and is starting a new one; the result is false while the old one is paused, and so cannot end.
+ */
+static bool shm_admit(shm_iface_t *iface, const shm_incoming_t *incoming)
 {
-    uct_chan_t *old = uct_chan_find(&iface->super, id);
+    uct_chan_t *old = uct_chan_find(&iface->super, incoming->packet.hello.id);
 
     if (old != NULL && shm_chan(old)->rx.ring != NULL) {
         shm_chan(old)->hung_up = true;
         shm_chan_drain_and_fail(shm_chan(old));
+        if (old->status == UCS_OK) {
+            return false;
+        }
     }
-    return shm_chan(uct_chan_obtain(&iface->super, id));
+
+    shm_chan_t *chan = shm_chan(uct_chan_obtain(&iface->super, incoming->packet.hello.id));
+    if (chan == NULL) {
+        close(incoming->fd);
+    } else if (shm_chan_add_socket(chan, incoming->fd)) {
+        shm_chan_take_hello(chan, &incoming->packet);
+        shm_chan_connect(chan);
+    }
+    return true;
 }
 
-static ucs_status_t shm_identify(uct_acceptor_t *door, int fd)
+static void shm_incoming_free(shm_incoming_t *incoming)
 {
-    shm_iface_t *iface = ucs_container_of(door, shm_iface_t, door);
-    shm_chan_t *chan = NULL;
+    ucs_list_remove(&incoming->link);
+    shm_packet_release(&incoming->packet);
+    free(incoming);
+}
+
+/* Oldest first, so that one peer's channels stay in order. Returns how many were admitted. */
+static unsigned shm_admit_all(shm_iface_t *iface)
+{
+    unsigned count = 0;
+
+    ucs_list_for_each_safe (link, &iface->incoming) {
+        shm_incoming_t *incoming = ucs_container_of(link, shm_incoming_t, link);
+        if (shm_admit(iface, incoming)) {
+            shm_incoming_free(incoming);
+            count++;
+        }
+    }
+    return count;
+}
+
+static unsigned shm_chan_run_hangup(uct_task_t *task)
+{
+    shm_chan_t *chan = ucs_container_of(task, shm_chan_t, hangup);
+
+    /* The peer's hello may be unread, on a socket of the channel or on one yet to be admitted. */
+    if (chan->rx.ring == NULL) {
+        shm_admit_all(shm_iface_of(chan));
+        uct_acceptor_accept_all(&shm_iface_of(chan)->acceptor);
+    }
+    if (chan->rx.ring == NULL && chan->sockets[0].watch.fd >= 0) {
+        shm_chan_read_socket(chan, chan->sockets[0].watch.fd);
+    }
+    shm_chan_drain_and_fail(chan);
+    return 1;
+}
+
+static unsigned shm_run_admission(uct_task_t *task)
+{
+    return shm_admit_all(ucs_container_of(task, shm_iface_t, admission));
+}
+
+static ucs_status_t shm_identify(uct_acceptor_t *acceptor, int fd)
+{
+    shm_iface_t *iface = ucs_container_of(acceptor, shm_iface_t, acceptor);
+    shm_incoming_t *incoming = NULL;
     shm_packet_t packet;
 
     shm_packet_receive(fd, &packet);
@@ -308,17 +371,16 @@ static ucs_status_t shm_identify(uct_acceptor_t *door, int fd)
     }
 
     if (shm_packet_is_hello(&packet) && packet.hello.secret == shm_iface_address(iface)->secret) {
-        chan = shm_chan_for_caller(iface, packet.hello.id);
+        incoming = malloc(sizeof(*incoming));
     }
-    if (chan != NULL && shm_chan_add_socket(chan, fd)) {
-        shm_chan_take_hello(chan, &packet);
-    }
-    shm_packet_release(&packet);
-    if (chan == NULL) {
+    if (incoming == NULL) {
+        shm_packet_release(&packet);
         return UCS_ERR_REJECTED;
     }
 
-    shm_chan_connect(chan);
+    *incoming = (shm_incoming_t){.packet = packet, .fd = fd};
+    ucs_list_append(&iface->incoming, &incoming->link);
+    shm_admit_all(iface);
     return UCS_OK;
 }
 
@@ -327,9 +389,12 @@ ucs_status_t shm_listen(shm_iface_t *iface)
     struct sockaddr_un name;
     socklen_t length = shm_socket_name(iface->super.id, &name);
 
+    ucs_list_init(&iface->incoming);
+    uct_task_init(&iface->admission, shm_run_admission);
+
     int fd = shm_socket();
     if (fd >= 0 && bind(fd, (struct sockaddr *)&name, length) == 0 && listen(fd, SOMAXCONN) == 0) {
-        return uctx_acceptor_open(&iface->door, iface->super.worker, fd, shm_identify);
+        return uctx_acceptor_open(&iface->acceptor, iface->super.worker, fd, shm_identify);
     }
 
     ucs_status_t status = shm_report_open_error(errno, "listen on a Unix socket");
@@ -337,6 +402,27 @@ ucs_status_t shm_listen(shm_iface_t *iface)
         close(fd);
     }
     return status;
+}
+
+void shm_stop_listening(shm_iface_t *iface)
+{
+    uctx_acceptor_close(&iface->acceptor);
+    uct_task_cancel(&iface->admission);
+    ucs_list_for_each_safe (link, &iface->incoming) {
+        shm_incoming_t *incoming = ucs_container_of(link, shm_incoming_t, link);
+        close(incoming->fd);
+        shm_incoming_free(incoming);
+    }
+}
+
+void shm_chan_resume(uct_chan_t *base)
+{
+    shm_chan_t *chan = shm_chan(base);
+
+    shm_bell_wake(chan);
+    if (chan->hung_up) {
+        uct_task_schedule(base->iface->worker, &chan->hangup);
+    }
 }
 
 void shm_chan_wake_peer(shm_chan_t *chan)
@@ -390,4 +476,7 @@ void shm_chan_cleanup(uct_chan_t *base)
     }
     shm_tx_cleanup(chan);
     shm_rx_cleanup(chan);
+    if (!ucs_list_is_empty(&shm_iface_of(chan)->incoming)) {
+        uct_task_schedule(base->iface->worker, &shm_iface_of(chan)->admission);
+    }
 }

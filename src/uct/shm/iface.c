@@ -78,7 +78,7 @@ static bool shm_iface_arm(uct_poller_t *poller)
     atomic_thread_fence(memory_order_seq_cst);
 
     ucs_list_for_each (link, &iface->awake) {
-        if (shm_rx_has_cell(ucs_container_of(link, shm_rx_t, link))) {
+        if (shm_rx_has_work(ucs_container_of(link, shm_chan_t, rx.link))) {
             return false;
         }
     }
@@ -185,7 +185,7 @@ static void shm_iface_close(uct_base_iface_t *base)
     shm_iface_t *iface = ucs_derived_of(base, shm_iface_t);
 
     uct_poller_stop(&iface->poller);
-    uctx_acceptor_close(&iface->door);
+    shm_stop_listening(iface);
     shm_segment_destroy(iface);
 }
 
@@ -260,6 +260,7 @@ static const uct_chan_ops_t shm_chan_ops = {
     .ready = shm_tx_ready,
     .room = shm_tx_room,
     .send_packed = shm_tx_send_packed,
+    .resume = shm_chan_resume,
     .peer_gone = shm_chan_peer_gone,
     .cleanup = shm_chan_cleanup,
 };

@@ -176,13 +176,15 @@ unsigned shm_rx_read(shm_chan_t *chan, unsigned max_cells)
     unsigned count = 0;
 
     shm_rx_expect_answer(chan);
-    while (count < max_cells && shm_rx_has_cell(rx) && chan->super.status == UCS_OK) {
+    while (count < max_cells && shm_rx_has_cell(rx) && uct_chan_can_deliver(&chan->super)) {
         if (ucs_unlikely(!shm_rx_read_cell(chan, rx->next))) {
             uctx_chan_fail(&chan->super, UCS_ERR_IO_ERROR, "its shared ring is corrupt");
         }
         rx->next = &rx->ring->cells[++rx->tail.cells & (rx->sizes.cells - 1)];
         count++;
     }
-    shm_rx_give_credit(chan);
+    if (count != 0) {
+        shm_rx_give_credit(chan);
+    }
     return count;
 }

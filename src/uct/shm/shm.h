@@ -128,7 +128,9 @@ typedef struct {
     size_t stream_from; /* the setting */
     int segment_fd;
     uint32_t rings_received;
-    uct_acceptor_t door;
+    uct_acceptor_t acceptor;
+    ucs_list_t incoming; /* identified connections that wait for a paused channel to end */
+    uct_task_t admission;
     ucs_list_t bells[SHM_BELL_BITS]; /* all rings, by their bit in the doorbell */
 } shm_iface_t;
 
@@ -154,15 +156,23 @@ static inline bool shm_rx_has_cell(const shm_rx_t *rx)
            (uint16_t)(rx->tail.cells + 1);
 }
 
+/* A paused ring counts as idle, whatever it holds. */
+static inline bool shm_rx_has_work(const shm_chan_t *chan)
+{
+    return shm_rx_has_cell(&chan->rx) && !chan->super.paused;
+}
+
 /* iface.c: a shortage is an error, and any other failure only leaves the transport out. */
 ucs_status_t shm_report_open_error(int error, const char *doing);
 
 /* connect.c */
 ucs_status_t shm_listen(shm_iface_t *iface);
+void shm_stop_listening(shm_iface_t *iface);
 void shm_chan_init(uct_chan_t *base);
 ucs_status_t shm_chan_set_address(uct_chan_t *base, const void *address);
 void shm_chan_connect(shm_chan_t *chan);
 void shm_chan_wake_peer(shm_chan_t *chan);
+void shm_chan_resume(uct_chan_t *base);
 bool shm_chan_peer_gone(uct_chan_t *base);
 void shm_chan_cleanup(uct_chan_t *base);
 

@@ -27,6 +27,41 @@ class Channel : public testing::TestWithParam<Transport>, protected Cluster
         EXPECT_EQ(in.received, messages);
     }
 
+    /* Has `in` pause in the handler of a message, which it does not record. */
+    void pause_receiver()
+    {
+        in.on_message = [this](const uct_arrival_t &) { uctx_chan_pause(in.chan); };
+        out.post(make_message(8, 0));
+        ASSERT_TRUE(wait([&] { return in.chan->paused && out.all_sent(); }));
+        in.on_message = nullptr;
+    }
+
+    /* Progresses until no worker has done anything for a few milliseconds. */
+    bool wait_until_idle()
+    {
+        return wait([&] {
+            unsigned count = 0;
+            repeat_for(0.005, [&] { count += progress_all(); });
+            return count == 0;
+        });
+    }
+
+    /* Posts until a message stays queued in spite of progress. Returns all that it posted. */
+    std::vector<Message> saturate()
+    {
+        const size_t length = 300000;
+        std::vector<Message> posted;
+
+        while (out.all_sent() && posted.size() * length < 64 * UCS_MIB) {
+            posted.push_back(make_message(8, length, posted.size()));
+            if (out.post(posted.back()).status != UCS_OK) {
+                EXPECT_TRUE(wait_until_idle());
+            }
+        }
+        EXPECT_FALSE(out.all_sent()) << "a paused channel buffers without bound";
+        return posted;
+    }
+
     Node &a;
     Node &b;
     Link &out;
@@ -121,7 +156,7 @@ TEST_P(Channel, TheRestOfABodyIsDiscardedUnlessItIsWanted)
             in.record(arrival);
         }
     };
-    in.on_landed = [&] { EXPECT_EQ(in.chan->sink.remaining, 0U); };
+    in.on_sink_done = [&] { EXPECT_EQ(in.chan->sink.remaining, 0U); };
 
     out.post(make_message(8, 3 * UCS_MIB, 1));
     out.post(make_message(8, 8, 2));
@@ -143,7 +178,7 @@ TEST_P(Channel, ASinkIsRefilledPieceByPiece)
         body.assign(static_cast<const char *>(arrival.body), arrival.available);
         give_room();
     };
-    in.on_landed = [&] {
+    in.on_sink_done = [&] {
         body.append(piece, expected);
         give_room();
     };
@@ -252,6 +287,129 @@ TEST_P(Channel, ProgressComesToRest)
     EXPECT_EQ(count, 0U);
 }
 
+TEST_P(Channel, APauseTakesEffectInTheMiddleOfABurst)
+{
+    exchange(out, in);
+    in.on_message = [&](const uct_arrival_t &arrival) {
+        in.received.push_back({arrival.id, {}, {}});
+        uctx_chan_pause(in.chan);
+    };
+    for (size_t i = 0; i < 5; i++) {
+        out.post(make_message(8, 0, i));
+    }
+
+    for (size_t i = 0; i < 5; i++) {
+        ASSERT_TRUE(wait([&] { return in.received.size() > i; }));
+        ASSERT_TRUE(wait_until_idle());
+        EXPECT_EQ(in.received.back().id, i);
+        uctx_chan_resume(in.chan);
+        ASSERT_EQ(in.received.size(), i + 1);
+    }
+}
+
+TEST_P(Channel, APauseMakesTheSenderQueue)
+{
+    pause_receiver();
+    std::vector<Message> sent = saturate();
+    EXPECT_TRUE(in.received.empty());
+
+    uctx_chan_resume(in.chan);
+    expect_arrival(sent);
+    EXPECT_TRUE(wait([&] { return out.all_sent(); }));
+}
+
+/* Receives each body through a small buffer, and pauses wherever a consumer may. */
+class PausingConsumer
+{
+  public:
+    explicit PausingConsumer(Link &link) : link_(link)
+    {
+        link.on_message = [this](const uct_arrival_t &arrival) { on_message(arrival); };
+        link.on_sink_done = [this] { on_sink_done(); };
+    }
+
+    void resume()
+    {
+        give_room();
+        uctx_chan_resume(link_.chan);
+    }
+
+  private:
+    void give_room()
+    {
+        uct_sink_t &sink = link_.chan->sink;
+
+        buffer_.assign(std::min<size_t>(1 + random_() % 9000, sink.remaining), '\0');
+        sink.dest = buffer_.data();
+        sink.room = buffer_.size();
+    }
+
+    /* After a pause the sink has no room, until resume() gives it some. */
+    void pause_or_give_room()
+    {
+        random_() % 2 == 0 ? uctx_chan_pause(link_.chan) : give_room();
+    }
+
+    void on_message(const uct_arrival_t &arrival)
+    {
+        link_.partial = {
+            arrival.id, {static_cast<const char *>(arrival.header), arrival.header_length}, {}};
+        link_.chan->sink = {arrival.length, nullptr, 0, nullptr, false};
+        buffer_.clear();
+        on_sink_done();
+        uctx_chan_receive(link_.chan, arrival.body, arrival.available);
+    }
+
+    void on_sink_done()
+    {
+        link_.partial.body += buffer_;
+        if (link_.chan->sink.remaining == 0) {
+            link_.received.push_back(link_.partial);
+        }
+        pause_or_give_room();
+    }
+
+    Link &link_;
+    std::string buffer_;
+    std::mt19937 random_{2};
+};
+
+TEST_P(Channel, APauseAtAnyPointLosesNothing)
+{
+    PausingConsumer consumer(in);
+    std::mt19937 random(1);
+    std::vector<Message> sent;
+
+    for (size_t i = 0; i < 200; i++) {
+        sent.push_back(make_message(random() % 100, random() % (size_t(1) << random() % 19), i));
+        out.post(sent.back());
+    }
+    ASSERT_TRUE(wait([&] {
+        if (in.chan->paused && random() % 3 == 0) {
+            consumer.resume();
+        }
+        return in.received.size() >= sent.size();
+    }));
+    EXPECT_EQ(in.received, sent);
+}
+
+TEST_P(Channel, APausedChannelCanFailWithABodyHalfReceived)
+{
+    in.on_message = [&](const uct_arrival_t &arrival) {
+        in.chan->sink.remaining = arrival.length;
+        uctx_chan_pause(in.chan);
+        uctx_chan_receive(in.chan, arrival.body, arrival.available);
+    };
+    out.post(make_message(8, 100000));
+    ASSERT_TRUE(wait([&] { return in.chan->paused; }));
+
+    uctx_chan_resume(in.chan);
+    uctx_chan_fail(in.chan, UCS_ERR_REJECTED, "no longer wanted");
+    ASSERT_TRUE(wait([&] { return in.closings > 0 && out.closings > 0; }));
+    EXPECT_EQ(in.end, UCS_ERR_REJECTED);
+    EXPECT_TRUE(in.received.empty());
+}
+
 INSTANTIATE_TEST_SUITE_P(Uct, Channel, transports_where(carries_messages),
                          testing::PrintToStringParamName());
 
@@ -293,7 +451,7 @@ TEST_P(Peers, AGuardStopsABodyFromLanding)
     in.on_message = [&](const uct_arrival_t &) {
         in.chan->sink = {in.chan->sink.remaining, buffer.data(), 1000, &guard, true};
     };
-    in.on_landed = [&] {
+    in.on_sink_done = [&] {
         ended = in.chan->sink.remaining == 0;
         guard.revoked = true;
         in.chan->sink.dest = buffer.data() + 1000;
@@ -396,6 +554,76 @@ TEST_P(Peers, AStalledReceiverHoldsUpNoOther)
     exchange(out, in, make_message(UCT_CHAN_MAX_HEADER, 2 * UCS_MIB));
 }
 
+TEST_P(Peers, APausedChannelSendsAndHoldsUpNoOther)
+{
+    Node &other = add_node(GetParam());
+    pause_receiver();
+    saturate();
+
+    exchange(in, out, make_message(8, UCS_MIB));
+    exchange(other.link_to(b.address), b.link_to(other.address), make_message(8, UCS_MIB));
+    exchange(a.link_to(other.address), other.link_to(a.address), make_message(8, UCS_MIB));
+    EXPECT_TRUE(in.received.empty());
+}
+
+TEST_P(Peers, APauseDefersThePeersCloseEvenAfterTheLastMessage)
+{
+    const std::vector<Message> sent = {make_message(8, 8, 1), make_message(8, 3000, 2)};
+    exchange(out, in);
+    in.on_message = [&](const uct_arrival_t &arrival) {
+        in.record(arrival);
+        if (arrival.available == arrival.length) {
+            uctx_chan_pause(in.chan);
+        }
+    };
+    in.on_sink_done = [&] {
+        in.received.push_back(in.partial);
+        uctx_chan_pause(in.chan);
+    };
+    for (const Message &message : sent) {
+        out.post(message);
+    }
+    ASSERT_TRUE(wait([&] { return out.all_sent(); }));
+    a.close();
+
+    for (size_t count = 1; count <= sent.size(); count++) {
+        ASSERT_TRUE(wait([&] { return in.received.size() >= count || in.closings > 0; }));
+        ASSERT_TRUE(wait_until_idle());
+        ASSERT_EQ(in.closings, 0);
+        EXPECT_EQ(in.received.size(), count);
+        uctx_chan_resume(in.chan);
+    }
+    ASSERT_TRUE(wait([&] { return in.closings > 0; }));
+    EXPECT_EQ(in.received, sent);
+    EXPECT_EQ(in.end, UCS_ERR_CONNECTION_RESET);
+}
+
+TEST_P(Peers, APauseDefersThePeersDeath)
+{
+    Child child([&](const Child::Tell &tell) {
+        Node node(GetParam());
+        node.on_link = [](Link &link) {
+            link.on_message = [&link](const uct_arrival_t &) { link.post(make_message(8, 0)); };
+        };
+        tell(node.address);
+        repeat_for(60, [&] { usleep(node.progress() != 0 ? 0 : 100); });
+    });
+    Link &doomed = a.link_to(child.told);
+    doomed.on_message = [&](const uct_arrival_t &) { uctx_chan_pause(doomed.chan); };
+    doomed.post(make_message(8, 8));
+    ASSERT_TRUE(wait([&] { return doomed.chan->paused; }));
+    child.kill_now();
+
+    bool (*peer_gone)(uct_chan_t *) = doomed.chan->ops->peer_gone;
+    ASSERT_TRUE(wait_until_idle());
+    ASSERT_EQ(doomed.closings, 0);
+    EXPECT_TRUE(peer_gone == nullptr || wait([&] { return peer_gone(doomed.chan); }));
+
+    uctx_chan_resume(doomed.chan);
+    ASSERT_TRUE(wait([&] { return doomed.closings > 0; }));
+    EXPECT_EQ(doomed.end, UCS_ERR_CONNECTION_RESET);
+}
+
 INSTANTIATE_TEST_SUITE_P(Uct, Peers, transports_where(messages_others),
                          testing::PrintToStringParamName());
 
@@ -454,6 +682,33 @@ TEST_P(Sleepers, ThePeersEndWakes)
     ASSERT_TRUE(b.arm());
     a.close();
     EXPECT_TRUE(sleep_until([&] { return in.closings > 0; }));
+}
+
+TEST_P(Sleepers, APauseLetsBothSidesSleepAndResumingWakesThem)
+{
+    pause_receiver();
+    std::vector<Message> sent = saturate();
+    ASSERT_TRUE(a.arm());
+    ASSERT_TRUE(b.arm());
+
+    uctx_chan_resume(in.chan);
+    EXPECT_TRUE(sleep_until([&] { return in.received.size() == sent.size(); }));
+    EXPECT_EQ(in.received, sent);
+}
+
+TEST_P(Sleepers, APausedChannelWhosePeerHasClosedLetsTheWorkerSleep)
+{
+    pause_receiver();
+    out.post(make_message(8, 8));
+    ASSERT_TRUE(wait([&] { return out.all_sent(); }));
+    a.close();
+    ASSERT_TRUE(wait_until_idle());
+    ASSERT_TRUE(b.arm());
+    ASSERT_EQ(in.closings, 0);
+
+    uctx_chan_resume(in.chan);
+    EXPECT_TRUE(sleep_until([&] { return in.closings > 0; }));
+    EXPECT_EQ(in.received, std::vector<Message>{make_message(8, 8)});
 }
 
 INSTANTIATE_TEST_SUITE_P(Uct, Sleepers, transports_where(messages_others),

@@ -46,14 +46,14 @@ struct Send : uct_msg_t {
 struct Link {
     uct_chan_t *chan = nullptr; /* until it has closed */
     std::vector<Message> received;
-    Message landing;
+    Message partial;
     std::list<Send> sends;
     ucs_status_t end = UCS_OK;
     std::string reason;
     int closings = 0;
     /* These replace the recording of messages. */
     std::function<void(const uct_arrival_t &)> on_message;
-    std::function<void()> on_landed;
+    std::function<void()> on_sink_done;
 
     Send &post(const Message &message, uint8_t flags = 0)
     {
@@ -89,15 +89,15 @@ struct Link {
 
     void record(const uct_arrival_t &arrival)
     {
-        landing = {arrival.id,
+        partial = {arrival.id,
                    {static_cast<const char *>(arrival.header), arrival.header_length},
                    {static_cast<const char *>(arrival.body), arrival.available}};
         if (arrival.available == arrival.length) {
-            received.push_back(std::move(landing));
+            received.push_back(std::move(partial));
             return;
         }
-        landing.body.resize(arrival.length);
-        chan->sink.dest = landing.body.data() + arrival.available;
+        partial.body.resize(arrival.length);
+        chan->sink.dest = partial.body.data() + arrival.available;
         chan->sink.room = arrival.length - arrival.available;
     }
 };
@@ -213,14 +213,16 @@ class Node
     static void message(void *owner, const uct_arrival_t *arrival)
     {
         Link *link = static_cast<Link *>(owner);
-        EXPECT_EQ(link->chan->status, UCS_OK);
+        EXPECT_TRUE(uct_chan_can_deliver(link->chan));
         link->on_message ? link->on_message(*arrival) : link->record(*arrival);
     }
 
-    static void landed(void *owner)
+    static void sink_done(void *owner)
     {
         Link *link = static_cast<Link *>(owner);
-        link->on_landed ? link->on_landed() : link->received.push_back(std::move(link->landing));
+        EXPECT_TRUE(uct_chan_can_deliver(link->chan));
+        link->on_sink_done ? link->on_sink_done()
+                           : link->received.push_back(std::move(link->partial));
     }
 
     static void closed(void *owner, ucs_status_t status, const char *reason)
@@ -236,7 +238,7 @@ class Node
     static const uct_chan_consumer_t &consumer()
     {
         static const uct_chan_consumer_t callbacks = [] {
-            uct_chan_consumer_t all = {adopt, {}, landed, closed};
+            uct_chan_consumer_t all = {adopt, {}, sink_done, closed};
             std::fill(std::begin(all.message), std::end(all.message), message);
             return all;
         }();

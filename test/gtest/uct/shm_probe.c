@@ -66,7 +66,17 @@ size_t shm_probe_pool_memory(uct_base_iface_t *iface)
 
 const uct_acceptor_t *shm_probe_door(uct_base_iface_t *iface)
 {
-    return &ucs_derived_of(iface, shm_iface_t)->door;
+    return &ucs_derived_of(iface, shm_iface_t)->acceptor;
+}
+
+size_t shm_probe_incoming_count(uct_base_iface_t *iface)
+{
+    size_t count = 0;
+
+    ucs_list_for_each (link, &ucs_derived_of(iface, shm_iface_t)->incoming) {
+        count++;
+    }
+    return count;
 }
 
 void shm_probe_spoil_secret(void *address)

@@ -31,6 +31,7 @@ unsigned shm_probe_last_block(uct_chan_t *chan);
 /* How many bytes of the segment have pages. */
 size_t shm_probe_pool_memory(uct_base_iface_t *iface);
 const uct_acceptor_t *shm_probe_door(uct_base_iface_t *iface);
+size_t shm_probe_incoming_count(uct_base_iface_t *iface);
 void shm_probe_spoil_secret(void *address);
 
 /* The rest of a send whose thread was held up just after it had published its cell. */

@@ -202,7 +202,7 @@ TEST_F(Shm, AMessageThatHasRoomIsNeverQueuedAndNeitherIsTheNextShortOne)
             uct_task_t waiter;
             exchange(out, in);
             in.on_message = [](const uct_arrival_t &) {};
-            in.on_landed = [] {};
+            in.on_sink_done = [] {};
             uct_task_init(&waiter, nullptr);
 
             for (int lap = 0; lap < 4; lap++) {
@@ -265,6 +265,34 @@ TEST_F(Shm, ADeadReceiversBlocksComeBack)
         receiver.close();
         ASSERT_TRUE(wait([&] { return out.closings > 0; }));
     }
+}
+
+TEST_F(Shm, APausedChannelIsNotOvertakenByItsSuccessors)
+{
+    Link &in = b.link_to(a.address);
+    in.on_message = [&](const uct_arrival_t &) { uctx_chan_pause(in.chan); };
+    a.link_to(b.address).post(make_message(8, 0));
+    ASSERT_TRUE(wait([&] { return in.chan->paused; }));
+    in.on_message = nullptr;
+
+    for (size_t i = 0; i < 3; i++) {
+        Link &out = a.link_to(b.address);
+        ASSERT_EQ(out.post(make_message(8, 8, i)).status, UCS_OK);
+        if (i < 2) {
+            uctx_chan_fail(out.chan, UCS_ERR_CANCELED, "given up");
+        }
+    }
+    ASSERT_TRUE(wait([&] { return shm_probe_incoming_count(b.iface) == 2; }));
+    ASSERT_TRUE(b.arm());
+    ASSERT_EQ(in.closings, 0);
+
+    uctx_chan_resume(in.chan);
+    ASSERT_TRUE(wait([&] { return b.links.size() == 3 && !b.links.back().received.empty(); }));
+    size_t seed = 0;
+    for (const Link &link : b.links) {
+        EXPECT_EQ(link.received, std::vector{make_message(8, 8, seed++)});
+    }
+    exchange(b.links.back(), a.links.back());
 }
 
 TEST_F(Shm, EachSideSeesTheOthersWords)
