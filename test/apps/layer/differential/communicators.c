@@ -44,6 +44,8 @@ static const char *derive(step_t *step, MPI_Comm parent, MPI_Comm *comm)
         MPI_Group all, some;
         MPI_Comm_group(parent, &all);
         MPI_Group_range_incl(all, 1, range, &some);
+        /* Open MPI sends on the parent here, where a late wildcard receive would match. */
+        MPI_Barrier(parent);
         MPI_Comm_create_group(parent, some, rank % 2, comm);
         MPI_Group_free(&some);
         MPI_Group_free(&all);
