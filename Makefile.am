@@ -92,9 +92,8 @@ include config/install.am
 include src/headers.am
 include src/ucs/sources.am
 include src/ucm/sources.am
-include src/ucs/datastruct/sources.am
-include src/ucs/sys/sources.am
 include src/uct/base/sources.am
+include src/uct/registry/sources.am
 include src/uct/public/sources.am
 include src/uct/self/sources.am
 include src/uct/shm/sources.am

@@ -6,6 +6,7 @@
 
 #include <ucc/api/ucc.h>
 #include <ucs/config/config.h>
+#include <ucs/sys/profile.h>
 #include <ucs/type/text.h>
 
 #include <dlfcn.h>
@@ -101,6 +102,48 @@ static void print_from_file(const char *label, const char *path, const char *key
     }
 }
 
+static void print_size(const char *label, size_t size)
+{
+    char text[32];
+
+    info_row(label, "%s", ucs_config_format_size(size, text, sizeof(text)));
+}
+
+/* What the system does not report has no row. */
+static void print_topology(const ucs_topology_t *topology)
+{
+    static const char *const caches[UCS_CACHE_LEVELS] = {"L1 data cache", "L2 cache", "L3 cache"};
+    double quota = ucs_profile_cpu_quota();
+
+    for (unsigned i = 0; i < UCS_CACHE_LEVELS; i++) {
+        if (topology->caches[i] != 0) {
+            print_size(caches[i], topology->caches[i]);
+        }
+    }
+    if (topology->numa_nodes != 0) {
+        info_number("NUMA nodes", topology->numa_nodes, NULL);
+    }
+    if (quota > 0) {
+        info_row("CPU quota", "%g CPUs", quota);
+    } else {
+        info_row("CPU quota", "none");
+    }
+}
+
+static void print_profile(const ucs_profile_t *profile)
+{
+    info_row("Profile", "%s (%s)", profile->name, profile->measured ? "measured" : "not measured");
+    print_size("Usable cache", profile->cache_size);
+    info_number("Copy bandwidth", profile->copy_bandwidth / 1e6, "MB/s");
+    info_number("Shared memory bandwidth", profile->ring_bandwidth / 1e6, "MB/s");
+    info_number("CMA bandwidth", profile->kernel_bandwidth / 1e6, "MB/s");
+    info_number("CMA overhead", profile->kernel_overhead * 1e9, "ns");
+    info_row("Vector copies", "%s", profile->copies_by_vectors ? "yes" : "no");
+    print_size("Longest memcpy", profile->copy_piece != 0 ? profile->copy_piece : SIZE_MAX);
+    print_size("Streaming to far cores from", profile->stream_from);
+    print_size("Reuse delay", profile->reuse_after);
+}
+
 void info_print_system(void)
 {
     struct utsname kernel;
@@ -121,5 +164,7 @@ void info_print_system(void)
     print_from_file("NUMA nodes online", "/sys/devices/system/node/online", "");
     print_from_file("Memory", "/proc/meminfo", "MemTotal");
     info_number("Page size", (double)sysconf(_SC_PAGESIZE), NULL);
+    print_topology(&ucs_profile()->topology);
+    print_profile(ucs_profile());
     info_end();
 }

@@ -3,7 +3,7 @@
 /* UCP's objects. The library does the printing. */
 #include "info.h"
 #include "output.h"
-#include "party.h"
+#include "rank.h"
 
 #include <stdlib.h>
 
@@ -13,16 +13,15 @@ static const char *devices_of(info_devices_t kind, info_devices_t wanted)
     return wanted == INFO_DEVICES_ALL || wanted == kind ? NULL : "";
 }
 
-static bool open_party(info_party_t *party, const info_ucp_t *request, info_devices_t devices,
-                       bool with_worker)
+static bool open_rank(info_rank_t *rank, const info_ucp_t *request, info_devices_t devices,
+                      bool with_worker)
 {
     const info_override_t overrides[] = {{"SHM_DEVICES", devices_of(INFO_DEVICES_SHM, devices)},
                                          {"NET_DEVICES", devices_of(INFO_DEVICES_NET, devices)},
                                          {"SELF_DEVICES", devices_of(INFO_DEVICES_SELF, devices)},
                                          {NULL}};
 
-    return info_check(info_party_open(party, &request->params, overrides, with_worker),
-                      "start UCP");
+    return info_check(info_rank_open(rank, &request->params, overrides, with_worker), "start UCP");
 }
 
 static void print_captured(const char *report, info_capture_t *capture)
@@ -39,10 +38,10 @@ static void print_captured(const char *report, info_capture_t *capture)
     free(text);
 }
 
-static bool print_endpoint_to(const info_party_t *party, const info_party_t *peer, bool peer_errors)
+static bool print_endpoint_to(const info_rank_t *rank, const info_rank_t *peer, bool peer_errors)
 {
     ucp_ep_h ep;
-    bool ok = info_check(info_party_connect(party, peer, peer_errors, &ep), "create an endpoint");
+    bool ok = info_check(info_rank_connect(rank, peer, peer_errors, &ep), "create an endpoint");
 
     if (ok) {
         info_capture_t capture;
@@ -54,40 +53,40 @@ static bool print_endpoint_to(const info_party_t *party, const info_party_t *pee
 }
 
 /* A second worker stands for another process; one with only a network, for another node. */
-static bool print_endpoint(const info_ucp_t *request, const info_party_t *party)
+static bool print_endpoint(const info_ucp_t *request, const info_rank_t *rank)
 {
     if (request->peer == INFO_PEER_SELF) {
-        return print_endpoint_to(party, party, request->peer_errors);
+        return print_endpoint_to(rank, rank, request->peer_errors);
     }
 
-    info_party_t peer;
+    info_rank_t peer;
     bool ok =
-        open_party(&peer, request,
-                   request->peer == INFO_PEER_INTER ? INFO_DEVICES_NET : request->devices, true) &&
-        print_endpoint_to(party, &peer, request->peer_errors);
-    info_party_close(&peer);
+        open_rank(&peer, request,
+                  request->peer == INFO_PEER_INTER ? INFO_DEVICES_NET : request->devices, true) &&
+        print_endpoint_to(rank, &peer, request->peer_errors);
+    info_rank_close(&peer);
     return ok;
 }
 
 bool info_print_ucp(const info_ucp_t *request)
 {
     info_capture_t capture;
-    info_party_t party;
-    bool ok = open_party(&party, request, request->devices, request->worker || request->endpoint);
+    info_rank_t rank;
+    bool ok = open_rank(&rank, request, request->devices, request->worker || request->endpoint);
 
     if (ok && request->memory != NULL) {
-        ucp_mem_print_info(request->memory, party.context, info_capture_begin(&capture));
+        ucp_mem_print_info(request->memory, rank.context, info_capture_begin(&capture));
         print_captured("memory", &capture);
     }
     if (ok && request->context) {
-        ucp_context_print_info(party.context, info_capture_begin(&capture));
+        ucp_context_print_info(rank.context, info_capture_begin(&capture));
         print_captured("context", &capture);
     }
     if (ok && request->worker) {
-        ucp_worker_print_info(party.worker, info_capture_begin(&capture));
+        ucp_worker_print_info(rank.worker, info_capture_begin(&capture));
         print_captured("worker", &capture);
     }
-    ok = ok && (!request->endpoint || print_endpoint(request, &party));
-    info_party_close(&party);
+    ok = ok && (!request->endpoint || print_endpoint(request, &rank));
+    info_rank_close(&rank);
     return ok;
 }

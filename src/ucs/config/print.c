@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Settings as text: one value, a settings file, or JSON. */
-#include <ucs/config/internal.h>
+#include <ucs/config/config.h>
+
+#include <ucs/parser/parser.h>
 #include <ucs/type/json.h>
 
 #include <stdlib.h>
@@ -67,7 +69,7 @@ static bool is_default(const ucs_config_field_t *field, const char *value, const
     return same;
 }
 
-/* The quote that lets a settings file give `value` back, if it needs one. */
+/* The quote, if any, that `value` needs to be read back from a settings file. */
 static const char *quote_for(const char *value)
 {
     if (strpbrk(value, "\"'" UCS_CONFIG_SPACES) == NULL) {

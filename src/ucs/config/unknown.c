@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Tells the user of variables that set nothing, and of the setting that each probably meant. */
-#include <ucs/config/internal.h>
+/* Warns of variables that match no setting, and suggests the nearest name. */
+#include <ucs/config/config.h>
+
 #include <ucs/log/log.h>
+#include <ucs/parser/parser.h>
 #include <ucs/type/text.h>
 
 #include <fnmatch.h>
@@ -55,7 +57,7 @@ static guess_t guess_setting(const ucs_config_family_t *family,
     return guess;
 }
 
-/* A wildcard also covers typing errors, so it gives way to a setting that is one slip away. */
+/* A wildcard would hide typing errors, so it does not match a name one edit away from a setting. */
 static bool matches(const char *const *patterns, const char *name, guess_t guess)
 {
     for (; *patterns != NULL; ++patterns) {
@@ -116,11 +118,12 @@ static void report_entries(const ucs_config_family_t *family,
 void ucs_config_report_unknown(const ucs_config_family_t *family,
                                const ucs_config_table_t *const *tables, size_t count)
 {
-    /* Whoever reads the tables reports a failure to read them. */
+    /* Errors are not logged here, since ucs_config_read() logs the same ones. */
     char error[UCS_CONFIG_ERROR_SIZE];
     void *global = NULL;
     ucs_config_entry_t *entries = NULL;
-    if (ucs_config_load(&ucs_global_config_table, NULL, NULL, &global, error) == UCS_OK &&
+    if (ucs_config_load(&ucs_config_ucx, &ucs_global_config_table, NULL, NULL, &global, error) ==
+            UCS_OK &&
         ((ucs_global_config_t *)global)->warn_unknown &&
         ucs_config_entries_gather(&entries, family, NULL, error) == UCS_OK) {
         report_entries(family, tables, count, entries);

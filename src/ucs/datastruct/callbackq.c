@@ -7,6 +7,7 @@
  */
 #include <ucs/datastruct/callbackq.h>
 
+#include <assert.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -28,7 +29,7 @@ struct ucs_callbackq_priv {
     pthread_mutex_t lock;
 };
 
-/* Frees the removed entries, unless a dispatch further up the stack may be standing on one. */
+/* Frees the removed entries, unless a dispatch further up the stack may be using one. */
 static void reap(ucs_callbackq_priv_t *priv)
 {
     if (priv->depth > 0) {
@@ -62,6 +63,7 @@ static unsigned dispatch_entries(void *arg)
             work += entry->elem.cb(entry->elem.arg);
         }
     }
+    assert(priv->depth > 0);
     --priv->depth;
 
     if (atomic_load_explicit(&priv->has_removed, memory_order_relaxed)) {
@@ -84,6 +86,7 @@ ucs_status_t ucs_callbackq_init(ucs_callbackq_t *cbq)
 
 void ucs_callbackq_cleanup(ucs_callbackq_t *cbq)
 {
+    assert(cbq->priv->depth == 0); /* a dispatch under way would use freed entries */
     for (entry_t *entry = cbq->priv->head, *next; entry != NULL; entry = next) {
         next = entry->next;
         free(entry);
@@ -117,7 +120,7 @@ int ucs_callbackq_add_safe(ucs_callbackq_t *cbq, ucs_callback_t cb, void *arg)
         id = (int)(priv->next_id++ & INT_MAX);
     } while (find(priv, id) != NULL);
 
-    /* At the head, a dispatch under way misses it, and so ends however many its callbacks add. */
+    /* Insert at the head, so that a dispatch ends even if its callbacks keep adding entries. */
     entry->elem = (ucs_callbackq_elem_t){cb, arg};
     entry->id = id;
     entry->removed = false;

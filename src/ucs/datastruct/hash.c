@@ -3,6 +3,7 @@
 /* The hash table's insertion, removal and growth. */
 #include <ucs/datastruct/hash.h>
 
+#include <assert.h>
 #include <stdlib.h>
 
 void ucs_hash_init(ucs_hash_t *hash)
@@ -25,14 +26,17 @@ static void hash_grow(ucs_hash_t *hash)
         return;
     }
 
+    size_t moved UCS_V_UNUSED = 0;
     for (size_t i = 0; i <= hash->mask; i++) {
         for (ucs_hash_node_t *node = hash->buckets[i], *next; node != NULL; node = next) {
             ucs_hash_node_t **bucket = &buckets[ucs_hash_mix(node->key) & (size - 1)];
             next = node->next;
             node->next = *bucket;
             *bucket = node;
+            moved++;
         }
     }
+    assert(moved == hash->count);
     ucs_hash_cleanup(hash);
     hash->buckets = buckets;
     hash->mask = size - 1;
@@ -40,6 +44,8 @@ static void hash_grow(ucs_hash_t *hash)
 
 ucs_hash_node_t *ucs_hash_insert(ucs_hash_t *hash, ucs_hash_node_t *node, uint64_t key)
 {
+    assert(hash->mask != 0 || hash->buckets == &hash->only_bucket); /* the table has not moved */
+
     ucs_hash_node_t **place = ucs_hash_locate(hash, key);
     if (*place != NULL) {
         return *place;
@@ -60,6 +66,7 @@ void ucs_hash_remove(ucs_hash_t *hash, ucs_hash_node_t *node, ucs_hash_node_t *s
         return;
     }
 
+    assert(hash->count > 0 && successor != node);
     if (successor != NULL) {
         *successor = *node;
         *place = successor;
@@ -67,16 +74,4 @@ void ucs_hash_remove(ucs_hash_t *hash, ucs_hash_node_t *node, ucs_hash_node_t *s
         *place = node->next;
         hash->count--;
     }
-}
-
-/* FNV-1a. */
-uint64_t ucs_hash_bytes(const void *data, size_t length)
-{
-    const uint8_t *bytes = data;
-    uint64_t sum = 0xcbf29ce484222325U;
-
-    for (size_t i = 0; i < length; i++) {
-        sum = (sum ^ bytes[i]) * 0x100000001b3U;
-    }
-    return ucs_hash_mix(sum);
 }

@@ -8,6 +8,7 @@
 #define UCS_DATASTRUCT_HASH_H
 
 #include <ucs/sys/compiler_def.h>
+#include <ucs/type/hash_func.h>
 
 #include <stddef.h>
 #include <stdint.h>
@@ -25,13 +26,6 @@ typedef struct {
     size_t count;
     ucs_hash_node_t *only_bucket; /* until the first growth */
 } ucs_hash_t;
-
-/* Spreads every bit of `key` over the low half of the result. */
-static inline uint64_t ucs_hash_mix(uint64_t key)
-{
-    key = (key ^ key >> 32) * 0x9e3779b97f4a7c15U;
-    return key ^ key >> 32;
-}
 
 /* The pointer that leads to the node with `key`, or else the NULL that ends its chain. */
 static inline ucs_hash_node_t **ucs_hash_locate(const ucs_hash_t *hash, uint64_t key)
@@ -59,9 +53,6 @@ ucs_hash_node_t *ucs_hash_insert(ucs_hash_t *hash, ucs_hash_node_t *node, uint64
 
 /* Does nothing if `node` is not in the table. A `successor`, if not NULL, inherits its key. */
 void ucs_hash_remove(ucs_hash_t *hash, ucs_hash_node_t *node, ucs_hash_node_t *successor);
-
-/* A checksum against accidental damage; it is no defence against forgery. */
-uint64_t ucs_hash_bytes(const void *data, size_t length);
 
 END_C_DECLS
 

@@ -6,6 +6,7 @@
 
 #include <ucs/sys/compiler_def.h>
 
+#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -30,6 +31,7 @@ static inline void ucs_list_append(ucs_list_t *list, ucs_list_t *link)
 {
     ucs_list_t *last = list->prev;
 
+    assert(last->next == list && link != last);
     link->next = list;
     link->prev = last;
     last->next = link;
@@ -39,6 +41,7 @@ static inline void ucs_list_append(ucs_list_t *list, ucs_list_t *link)
 /* Leaves `link` itself undefined. */
 static inline void ucs_list_remove(ucs_list_t *link)
 {
+    assert(link->prev->next == link && link->next->prev == link);
     link->prev->next = link->next;
     link->next->prev = link->prev;
 }
@@ -55,6 +58,7 @@ static inline ucs_list_t *ucs_list_pop(ucs_list_t *list)
 {
     ucs_list_t *link = list->next;
 
+    assert(link != list && link->prev == list);
     list->next = link->next;
     link->next->prev = list;
     ucs_list_init(link);
@@ -70,6 +74,7 @@ static inline void ucs_list_replace(ucs_list_t *link, ucs_list_t *successor)
 /* Moves every element of `from` to the end of `list`. */
 static inline void ucs_list_splice(ucs_list_t *list, ucs_list_t *from)
 {
+    assert(list != from);
     if (!ucs_list_is_empty(from)) {
         from->next->prev = list->prev;
         from->prev->next = list;

@@ -3,7 +3,6 @@
 /* The pool's chunks. */
 #include <ucs/datastruct/pool.h>
 
-#include <ucs/sys/machine.h>
 #include <ucs/sys/math.h>
 
 #include <stdlib.h>
@@ -26,6 +25,8 @@ static size_t pool_stride(const ucs_pool_t *pool)
 
 void ucs_pool_init(ucs_pool_t *pool, const ucs_pool_params_t *params)
 {
+    assert(params->kept % sizeof(void *) == 0);
+    assert(params->body_size >= params->kept + sizeof(void *));
     *pool = (ucs_pool_t){.params = *params};
 }
 
@@ -56,6 +57,7 @@ size_t ucs_pool_cleanup(ucs_pool_t *pool)
 {
     size_t in_use = pool->capacity;
     for (void *object = pool->free; object != NULL; object = *ucs_pool_link(pool, object)) {
+        assert(in_use > 0); /* or an object was put twice */
         in_use--;
     }
 

@@ -4,14 +4,16 @@
  * A pool of objects of one size, for one thread at a time. It grows by chunks and never shrinks.
  *
  * An object is a body and a tail. The body is undefined after ucs_pool_get(); Valgrind and
- * AddressSanitizer see it come and go, except for its first `kept` bytes, which stay readable and
+ * AddressSanitizer track its lifetime, except for its first `kept` bytes, which stay readable and
  * unchanged while the object is free. The tail is initialised once, and the pool never touches it.
  */
 #ifndef UCS_DATASTRUCT_POOL_H
 #define UCS_DATASTRUCT_POOL_H
 
 #include <ucs/sys/compiler_def.h>
+#include <ucs/sys/machine.h>
 
+#include <assert.h>
 #include <stddef.h>
 
 #ifdef HAVE_VALGRIND_MEMCHECK_H
@@ -90,6 +92,7 @@ static inline void *ucs_pool_get(ucs_pool_t *pool)
 
 static inline void ucs_pool_put(ucs_pool_t *pool, void *object)
 {
+    assert(object != pool->free && (uintptr_t)object % UCS_CACHE_LINE == 0);
     *ucs_pool_link(pool, object) = pool->free;
     pool->free = object;
     ucs_pool_mark_free(pool, object);

@@ -4,9 +4,9 @@
  * The log. Each library has its own copy of this state and opens the file for itself; appending
  * keeps their lines whole.
  */
-#include <ucs/config/internal.h>
 #include <ucs/log/log.h>
 #include <ucs/log/repeats.h>
+#include <ucs/parser/parser.h>
 #include <ucs/type/text.h>
 
 #include <errno.h>
@@ -142,7 +142,8 @@ static ucs_status_t configure(const char *pending)
     char error[UCS_CONFIG_ERROR_SIZE];
     void *values = NULL;
 
-    ucs_status_t status = ucs_config_load(&ucs_global_config_table, NULL, NULL, &values, error);
+    ucs_status_t status =
+        ucs_config_load(&ucs_config_ucx, &ucs_global_config_table, NULL, NULL, &values, error);
     if (status == UCS_OK) {
         const ucs_global_config_t *config = values;
         level = (int)config->log_level;

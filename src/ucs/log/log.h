@@ -17,7 +17,7 @@ BEGIN_C_DECLS
 /* Reads the log settings and reports a wrong value. Without this call, the first message does. */
 ucs_status_t ucs_log_init(void);
 
-/* Tells of the repeated warnings and errors that were left out (repeats.h), as the exit does. */
+/* Logs the counts of suppressed warnings and errors (repeats.h). It also runs at exit. */
 void ucs_log_summarise(void);
 
 /* Opens a path with %p, %h and %% in it, to append. -1 and errno if that fails. */

@@ -29,7 +29,7 @@ typedef struct {
 static repeats_kind_t kinds[REPEATS_KINDS];
 static unsigned oldest;
 
-/* Nobody waits for this: a message that finds it taken is simply written. */
+/* A try-lock: a message that finds it held is written unfiltered. */
 static atomic_flag busy = ATOMIC_FLAG_INIT;
 
 static uint64_t repeats_key(const char *message)
@@ -48,7 +48,7 @@ static uint64_t repeats_key(const char *message)
     return key;
 }
 
-/* The place that holds this kind, or else the one that it is to take. */
+/* The slot that holds this kind, or else the slot to evict. */
 static repeats_kind_t *repeats_place(uint64_t key)
 {
     for (repeats_kind_t *kind = kinds; kind < kinds + REPEATS_KINDS; kind++) {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Counting the warnings and errors that keep coming. Two messages are alike if they differ only in
+ * Rate limiting of repeated warnings and errors. Two messages are alike if they differ only in
  * their numbers, decimal or 0x, as those about a thousand ranks or addresses do.
  */
 #ifndef UCS_LOG_REPEATS_H
@@ -12,7 +12,7 @@
 #include <stdint.h>
 
 enum {
-    UCS_REPEATS_SHOWN = 10 /* after which only the 100th, the 1000th and so on are */
+    UCS_REPEATS_SHOWN = 10 /* then only the 100th, the 1000th and so on are shown */
 };
 
 typedef void (*ucs_repeats_write_t)(ucs_log_level_t level, const char *message);

@@ -4,8 +4,12 @@
 #ifndef UCS_SYS_CLOCK_H
 #define UCS_SYS_CLOCK_H
 
+#include <ucs/sys/compiler_def.h>
+
 #include <stdint.h>
 #include <time.h>
+
+BEGIN_C_DECLS
 
 #define UCS_NS_PER_US UINT64_C(1000)
 #define UCS_NS_PER_MS UINT64_C(1000000)
@@ -31,5 +35,10 @@ static inline uint64_t ucs_clock_rough_ns(void)
     return (uint64_t)(ucs_clock_seconds() * 1e9);
 #endif
 }
+
+/* The true length of a rough nanosecond, in nanoseconds. The first call measures it, for 20 us. */
+double ucs_clock_rough_scale(void);
+
+END_C_DECLS
 
 #endif

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Long copies, each in the way that suits the processor (cpu.c). */
+/* Long copies, each in the way that suits the processor (profile.c). */
 #include <ucs/sys/copy.h>
 
 #include <ucs/sys/machine.h>
@@ -11,11 +11,6 @@
 #include <immintrin.h>
 
 #define COPY_AVX2 __attribute__((target("avx2")))
-
-enum {
-    /* Past this, memcpy() is a vector loop too, and knows when to go round the cache. */
-    COPY_MAX_VECTOR = 512 * UCS_KIB
-};
 
 static COPY_AVX2 UCS_F_ALWAYS_INLINE void copy_line(char *dest, const char *src, bool streaming)
 {
@@ -64,15 +59,17 @@ static COPY_AVX2 void copy_by_streaming(void *to, const void *from, size_t lengt
 
 void ucs_copy_long(void *to, const void *from, size_t length)
 {
-    const ucs_profile_t *costs = ucs_profile();
+    const ucs_profile_t *profile = ucs_profile();
 
 #ifdef __x86_64__
-    if (costs->copies_by_vectors && length <= COPY_MAX_VECTOR && __builtin_cpu_supports("avx2")) {
+    /* Past the L2 size, memcpy() is a vector loop too, and knows when to bypass the cache. */
+    if (profile->copies_by_vectors && length <= profile->l2_size &&
+        __builtin_cpu_supports("avx2")) {
         copy_by_vectors(to, from, length);
         return;
     }
 #endif
-    size_t piece = costs->copy_piece != 0 ? costs->copy_piece : length;
+    size_t piece = profile->copy_piece != 0 ? profile->copy_piece : length;
     for (size_t done = 0; done < length; done += piece) {
         memcpy((char *)to + done, (const char *)from + done, ucs_min(piece, length - done));
     }

@@ -23,8 +23,8 @@ enum {
 void ucs_copy_long(void *to, const void *from, size_t length);
 
 /*
- * memcpy() that writes to memory and past the caches, where the processor can. It does not first
- * fetch the lines that it overwrites. Later stores stay behind it, as after any other copy.
+ * memcpy() with non-temporal stores, where the processor has them. It does not first fetch the
+ * lines that it overwrites. Later stores are ordered after it, as after any other copy.
  */
 void ucs_copy_streaming(void *to, const void *from, size_t length);
 
@@ -68,7 +68,7 @@ static inline void ucs_mark_written(const void *address, size_t length)
 #endif
 }
 
-/* Asks for a cache line as its owner. On x86 the builtin does that only with a compiler flag. */
+/* Prefetches a cache line for writing. On x86 the builtin does that only with a compiler flag. */
 static UCS_F_ALWAYS_INLINE void ucs_prefetch_for_write(const void *address)
 {
 #ifdef __x86_64__

@@ -1,29 +1,29 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Timing a cache line's trip, and keeping single results from changing the verdict. */
+/* Timing the transfer of a cache line, with hysteresis against outliers. */
 #include <ucs/sys/distance.h>
 
-#include <ucs/config/config.h>
 #include <ucs/sys/clock.h>
 #include <ucs/sys/math.h>
 #include <ucs/sys/profile.h>
 
 enum {
-    /* On Zen 3 a trip takes about 40 of these within a group of cores, and 160 between groups. */
-    DISTANCE_FAR_ROUGH_NS = 90,
-    DISTANCE_DOUBTS = 3,
-    DISTANCE_PAUSE = 512 * UCS_KIB,
-    DISTANCE_PAUSE_IN_DOUBT = 16 * UCS_KIB
+    /* On Zen 3 a transfer takes about 30 ns under one L3 cache, and 125 ns between two. */
+    DISTANCE_FAR_NS = 70,
+    DISTANCE_OUTLIERS_TO_SWITCH = 3,
+    /* Bytes between measurements. */
+    DISTANCE_INTERVAL = 512 * UCS_KIB,
+    DISTANCE_RETRY_INTERVAL = 16 * UCS_KIB
 };
 
 void ucs_distance_init(ucs_distance_t *distance, size_t stream_from)
 {
-    *distance = stream_from == UCS_CONFIG_SIZE_AUTO
+    *distance = stream_from == UCS_SIZE_AUTO
                     ? (ucs_distance_t){.stream_from = ucs_profile()->stream_from, .measures = true}
                     : (ucs_distance_t){.stream_from = stream_from, .far = true};
 }
 
-/* The time after everything before the call, and before everything after it. */
+/* Reads the clock, with no instruction reordered across the read. */
 static UCS_F_ALWAYS_INLINE uint64_t distance_clock(void)
 {
 #ifdef __x86_64__
@@ -36,20 +36,20 @@ static UCS_F_ALWAYS_INLINE uint64_t distance_clock(void)
 #endif
 }
 
-void ucs_distance_note(ucs_distance_t *distance, int64_t trip)
+void ucs_distance_note(ucs_distance_t *distance, int64_t latency_ns)
 {
-    if ((trip > DISTANCE_FAR_ROUGH_NS) == distance->far) {
-        distance->doubts = 0;
-    } else if (++distance->doubts == DISTANCE_DOUBTS) {
-        distance->doubts = 0;
+    if ((latency_ns > DISTANCE_FAR_NS) == distance->far) {
+        distance->outliers = 0;
+    } else if (++distance->outliers == DISTANCE_OUTLIERS_TO_SWITCH) {
+        distance->outliers = 0;
         distance->far = !distance->far;
     }
-    distance->pause = distance->doubts == 0 ? DISTANCE_PAUSE : DISTANCE_PAUSE_IN_DOUBT;
+    distance->countdown = distance->outliers == 0 ? DISTANCE_INTERVAL : DISTANCE_RETRY_INTERVAL;
 }
 
 uint64_t ucs_distance_measure(ucs_distance_t *distance, const void *word, uint64_t known)
 {
-    /* Stores that are still on their way would hold the load up. */
+    /* Drain the store buffer, which would delay the load. */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
 
     uint64_t before = distance_clock();
@@ -58,9 +58,10 @@ uint64_t ucs_distance_measure(ucs_distance_t *distance, const void *word, uint64
     uint64_t end = distance_clock();
 
     if (value != known) {
-        ucs_distance_note(distance, (int64_t)(end - start) - (int64_t)(start - before));
+        int64_t rough = (int64_t)(end - start) - (int64_t)(start - before);
+        ucs_distance_note(distance, (int64_t)((double)rough * ucs_clock_rough_scale()));
     } else {
-        distance->pause = DISTANCE_PAUSE_IN_DOUBT;
+        distance->countdown = DISTANCE_RETRY_INTERVAL;
     }
     return value;
 }

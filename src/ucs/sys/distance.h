@@ -21,17 +21,17 @@ BEGIN_C_DECLS
 
 typedef struct {
     size_t stream_from; /* the shortest copy that is streamed to a far reader */
-    uint32_t pause;     /* bytes of such copies until the next measurement */
-    uint8_t doubts;     /* measurements in a row that have gone against `far` */
+    uint32_t countdown; /* bytes of such copies until the next measurement */
+    uint8_t outliers;   /* measurements in a row that contradict `far` */
     bool far;
-    bool measures; /* or else the reader counts as far */
+    bool measures; /* if not, the reader always counts as far */
 } ucs_distance_t;
 
 /* The description of a setting for `stream_from`. */
 #define UCS_DISTANCE_AUTO_HELP \
-    "auto: on AMD processors, about 2K for a reader that is measured to be far, and else inf."
+    "auto: on Zen 3 and Zen 5, about 2K for a reader that is measured to be far, and else inf."
 
-/* `stream_from` applies to any reader, unless it is UCS_CONFIG_SIZE_AUTO. */
+/* `stream_from` applies to any reader, unless it is UCS_SIZE_AUTO. */
 void ucs_distance_init(ucs_distance_t *distance, size_t stream_from);
 
 /* Counts a copy that is about to be made, and tells whether to measure first. */
@@ -40,10 +40,10 @@ static inline bool ucs_distance_is_due(ucs_distance_t *distance, size_t length)
     if (length < distance->stream_from || !distance->measures) {
         return false;
     }
-    if (ucs_unlikely(length >= distance->pause)) {
+    if (ucs_unlikely(length >= distance->countdown)) {
         return true;
     }
-    distance->pause -= (uint32_t)length;
+    distance->countdown -= (uint32_t)length;
     return false;
 }
 
@@ -54,12 +54,13 @@ static inline bool ucs_distance_streams(const ucs_distance_t *distance, size_t l
 
 /*
  * Times a load of a 64-bit word, and returns its value. `known` is what this process has last read
- * from its cache line: if the word is the same, the line has not travelled, and nothing is learnt.
+ * from its cache line: if the word is the same, the line was not transferred, and the time is
+ * ignored.
  */
 uint64_t ucs_distance_measure(ucs_distance_t *distance, const void *word, uint64_t known);
 
-/* Takes in how many rough nanoseconds a line's trip has taken. */
-void ucs_distance_note(ucs_distance_t *distance, int64_t trip);
+/* Records how long the transfer of a cache line took. */
+void ucs_distance_note(ucs_distance_t *distance, int64_t latency_ns);
 
 END_C_DECLS
 

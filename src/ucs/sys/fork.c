@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The sockets that a forked child gives up. With no lock here, any thread may fork at any time. */
+/* Closing sockets in a forked child. There is no lock here, so any thread may fork at any time. */
 #include <ucs/sys/fork.h>
 
 #include <fcntl.h>
@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* By descriptor. The inode tells the socket from whatever has its number after a close. */
+/* By descriptor. The inode detects a descriptor that was closed and then reused. */
 static _Atomic uint32_t fork_inodes[UCS_FORK_MAX_FDS];
 static atomic_int fork_fd_end;
 
@@ -25,21 +25,21 @@ static uint32_t fork_inode_of(int fd)
 /* The numbers stay taken, since the child's copies of the workers still name them. */
 static void fork_drop_sockets(void)
 {
-    int stand_in = -1;
+    int placeholder = -1;
 
     for (int fd = 0; fd < fork_fd_end; fd++) {
         if (fork_inodes[fd] == 0 || fork_inodes[fd] != fork_inode_of(fd)) {
             continue;
         }
-        if (stand_in < 0) {
-            stand_in = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        if (placeholder < 0) {
+            placeholder = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
         }
-        if (stand_in < 0 || dup3(stand_in, fd, O_CLOEXEC) < 0) {
+        if (placeholder < 0 || dup3(placeholder, fd, O_CLOEXEC) < 0) {
             close(fd);
         }
     }
-    if (stand_in >= 0) {
-        close(stand_in);
+    if (placeholder >= 0) {
+        close(placeholder);
     }
 }
 

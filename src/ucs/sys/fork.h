@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Keeping sockets from forked children. The end of a socket is how a peer learns of this process's
- * death, and CLOEXEC does nothing about a child that never calls exec.
+ * Keeping sockets from forked children. A peer learns of this process's death when the socket
+ * closes, and CLOEXEC does nothing about a child that never calls exec.
  */
 #ifndef UCS_SYS_FORK_H
 #define UCS_SYS_FORK_H

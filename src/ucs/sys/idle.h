@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Sharing a core. A thread that polls in a tight loop and finds nothing may be keeping from the
- * core the very process that it waits for, so after a while it yields. How soon depends on what
- * the last yield showed; a thread that has its core to itself loses next to nothing.
+ * Yielding on an oversubscribed core. A thread that polls in a tight loop and finds nothing may be
+ * keeping the process that it waits for off the core, so after a while it yields. How soon depends
+ * on how long the last yield took; a thread that has its core to itself loses next to nothing.
  */
 #ifndef UCS_SYS_IDLE_H
 #define UCS_SYS_IDLE_H
@@ -18,9 +18,9 @@ typedef struct {
     uint64_t polled_at;
     uint64_t idle_since;
     uint64_t yielded_at;
-    unsigned slices_left; /* to be lost before a long wait is tried again */
+    unsigned slices_left; /* time slices to lose before the long wait is tried again */
     unsigned backoff;
-    unsigned patience; /* the thread yields after 2^patience times the base wait */
+    unsigned wait_shift; /* the thread yields after 2^wait_shift times the base wait */
 } ucs_idle_t;
 
 extern __thread ucs_idle_t ucs_idle __attribute__((tls_model("initial-exec")));
@@ -32,7 +32,7 @@ enum {
 
 void ucs_idle_yield(void);
 
-/* Sets the patience by the times before and after a yield. */
+/* Sets `wait_shift` from the times before and after a yield. */
 void ucs_idle_learn(uint64_t before, uint64_t after);
 
 static inline void ucs_idle_reset(void)
@@ -47,7 +47,7 @@ static inline void ucs_idle_note(uint64_t now, uint64_t base_wait)
         ucs_idle.idle_since = now;
     }
     ucs_idle.polled_at = now;
-    if (ucs_unlikely((now - ucs_idle.idle_since) >> ucs_idle.patience >= base_wait)) {
+    if (ucs_unlikely((now - ucs_idle.idle_since) >> ucs_idle.wait_shift >= base_wait)) {
         ucs_idle_yield();
     }
 }

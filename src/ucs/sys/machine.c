@@ -3,8 +3,8 @@
 /* Facts about the machine, each with a fallback for containers that hide it. */
 #include <ucs/sys/machine.h>
 
-#include <ucs/datastruct/hash.h>
 #include <ucs/sys/clock.h>
+#include <ucs/type/hash_func.h>
 
 #include <errno.h>
 #include <fcntl.h>
@@ -68,7 +68,7 @@ size_t ucs_machine_page_size(void)
     return getauxval(AT_PAGESZ);
 }
 
-/* For a filter that refuses getrandom(): stirs the 16 random bytes that every process is given. */
+/* For when seccomp refuses getrandom(): hashes the 16 bytes of AT_RANDOM with a counter. */
 static uint64_t random_from_exec_seed(void)
 {
     static _Atomic uint64_t calls;

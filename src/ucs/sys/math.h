@@ -6,9 +6,13 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define UCS_KIB ((size_t)1 << 10)
 #define UCS_MIB ((size_t)1 << 20)
+
+/* A size that is left for the library to choose. */
+#define UCS_SIZE_AUTO (SIZE_MAX - 1)
 
 static inline size_t ucs_min(size_t a, size_t b)
 {

@@ -13,7 +13,7 @@ BEGIN_C_DECLS
 /* Writes a JSON string. Bytes that are not UTF-8 become U+FFFD. */
 void ucs_json_string(FILE *stream, const char *text);
 
-/* Writes ,"name":"text" to go on with an object. */
+/* Writes ,"name":"text" to continue an object. */
 void ucs_json_member(FILE *stream, const char *name, const char *text);
 
 END_C_DECLS

@@ -3,8 +3,6 @@
 /* Comparing, building and finding text. */
 #include <ucs/type/text.h>
 
-#include <ucs/sys/math.h>
-
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,6 +10,11 @@
 enum {
     MAX_COMPARED = 63
 };
+
+static unsigned least(unsigned a, unsigned b)
+{
+    return a < b ? a : b;
+}
 
 static int lower(char c)
 {
@@ -37,11 +40,11 @@ unsigned ucs_text_distance(const char *a, const char *b)
         for (size_t j = 0; j <= columns; ++j) {
             unsigned best = i + j;
             if (i > 0 && j > 0) {
-                best = ucs_min(cost[i - 1][j], cost[i][j - 1]) + 1;
-                best = ucs_min(best, cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
+                best = least(cost[i - 1][j], cost[i][j - 1]) + 1;
+                best = least(best, cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
             }
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
-                best = ucs_min(best, cost[i - 2][j - 2] + 1);
+                best = least(best, cost[i - 2][j - 2] + 1);
             }
             cost[i][j] = best;
         }

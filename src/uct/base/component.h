@@ -2,7 +2,7 @@
 
 /*
  * What a transport's folder provides: a component, which is a memory domain and its transport.
- * registry.c lists the components.
+ * uct/registry/components.c lists the components.
  */
 #ifndef UCT_BASE_COMPONENT_H
 #define UCT_BASE_COMPONENT_H

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Finding and loading modules, and the libraries that make them worth loading. */
+/* Finding and loading modules, and looking for the libraries that they need. */
 #include <uct/base/module.h>
 
 #include <ucs/log/log.h>
@@ -95,7 +95,7 @@ static bool search_path_has(const char *soname)
     return found;
 }
 
-/* Every format of the cache holds the names as plain strings. */
+/* Every format of ld.so.cache holds the names as plain strings. */
 static bool loader_cache_has(const char *soname)
 {
     int fd = open("/etc/ld.so.cache", O_RDONLY | O_CLOEXEC);

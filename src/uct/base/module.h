@@ -17,7 +17,7 @@ BEGIN_C_DECLS
 typedef struct {
     const char *version; /* PACKAGE_VERSION; the interfaces in this folder are not stable */
     const uct_component_t *const *components;        /* ends with NULL */
-    const struct uct_group_provider *group_provider; /* a module has this or those */
+    const struct uct_group_provider *group_provider; /* a module has this or components */
 } uct_module_t;
 
 /* Each module defines this. */
@@ -35,7 +35,7 @@ const uct_module_t *uct_module_load(const char *name);
 /* Whether the process has loaded this library. */
 bool uct_library_is_loaded(const char *soname);
 
-/* Whether it has, or could. Loads nothing. */
+/* Whether the library is loaded, or the loader could find it. Loads nothing. */
 bool uct_library_is_present(const char *soname);
 
 END_C_DECLS

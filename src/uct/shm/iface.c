@@ -6,8 +6,8 @@
 #include <uct/shm/shm.h>
 
 #include <ucs/log/log.h>
+#include <ucs/memory/numa.h>
 #include <ucs/sys/memfd.h>
-#include <ucs/sys/numa.h>
 #include <ucs/sys/profile.h>
 
 #include <errno.h>

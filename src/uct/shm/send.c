@@ -9,9 +9,9 @@
  */
 #include <uct/shm/shm.h>
 
+#include <ucs/memory/numa.h>
 #include <ucs/sys/copy.h>
 #include <ucs/sys/memfd.h>
-#include <ucs/sys/numa.h>
 
 #include <errno.h>
 #include <sys/mman.h>

@@ -4,9 +4,10 @@
 #include <common/env.h>
 #include <common/log_capture.h>
 #include <common/temp_dir.h>
-#include <ucs/config/internal.h>
+#include <ucs/config/config.h>
 #include <ucs/log/log.h>
 #include <ucs/memory/memory_type.h>
+#include <ucs/parser/parser.h>
 
 #include <clocale>
 #include <gmock/gmock.h>

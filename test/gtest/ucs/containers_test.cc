@@ -126,4 +126,34 @@ TEST(Pool, KeepsTailsAndLeadingBytesAndCountsWhatIsInUse)
     EXPECT_EQ(tails, 0U);
 }
 
+TEST(ContainersDeathTest, AssertionsCatchMisuse)
+{
+#ifdef NDEBUG
+    GTEST_SKIP() << "the build has no assertions";
+#else
+    ucs_list_t list;
+    ucs_list_t links[2];
+    ucs_list_init(&list);
+    EXPECT_DEATH(ucs_list_pop(&list), "Assertion");
+    ucs_list_append(&list, &links[0]);
+    ucs_list_append(&list, &links[1]);
+    ucs_list_remove(&links[0]);
+    EXPECT_DEATH(ucs_list_remove(&links[0]), "Assertion");
+
+    ucs_hash_t hash;
+    ucs_hash_node_t node;
+    ucs_hash_init(&hash);
+    ucs_hash_t moved = hash;
+    EXPECT_DEATH(ucs_hash_insert(&moved, &node, 1), "Assertion");
+
+    const ucs_pool_params_t params = {64, 0, 0, nullptr, nullptr};
+    ucs_pool_t pool;
+    ucs_pool_init(&pool, &params);
+    void *object = ucs_pool_get(&pool);
+    ucs_pool_put(&pool, object);
+    EXPECT_DEATH(ucs_pool_put(&pool, object), "Assertion");
+    ucs_pool_cleanup(&pool);
+#endif
+}
+
 } // namespace

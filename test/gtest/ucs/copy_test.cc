@@ -56,19 +56,19 @@ TEST(Distance, ChangesOnlyAfterThreeResultsInARow)
     ucs_distance_t distance;
     ucs_distance_init(&distance, UCS_CONFIG_SIZE_AUTO);
 
-    for (int64_t trip : {FAR, FAR, NEAR, FAR, FAR}) {
-        ucs_distance_note(&distance, trip);
+    for (int64_t latency : {FAR, FAR, NEAR, FAR, FAR}) {
+        ucs_distance_note(&distance, latency);
         EXPECT_FALSE(distance.far);
     }
-    for (int64_t trip : {FAR, NEAR, NEAR, FAR, NEAR, NEAR}) {
-        ucs_distance_note(&distance, trip);
+    for (int64_t latency : {FAR, NEAR, NEAR, FAR, NEAR, NEAR}) {
+        ucs_distance_note(&distance, latency);
         EXPECT_TRUE(distance.far);
     }
     ucs_distance_note(&distance, NEAR);
     EXPECT_FALSE(distance.far);
 }
 
-TEST(Distance, IsMeasuredSoonerWhileInDoubt)
+TEST(Distance, IsMeasuredSoonerAfterAnOutlier)
 {
     ucs_distance_t distance;
     ucs_distance_init(&distance, UCS_CONFIG_SIZE_AUTO);

@@ -45,7 +45,7 @@ TEST(Log, ErrnoIsPrintedAndPreserved)
     EXPECT_THAT(log.text(), EndsWith("open: No such file or directory\n"));
 }
 
-TEST(Log, LongAndHostileTextIsTamed)
+TEST(Log, LongTextIsCutAndControlCharactersAreReplaced)
 {
     LogCapture log;
     ucs_error("a\033[2J\rb%s", std::string(10000, 'x').c_str());

@@ -56,7 +56,7 @@ int long_waits(uint64_t time_between_yields)
         now += time_between_yields;
         ucs_idle_learn(now, now + 4 * UCS_NS_PER_MS);
         now += 4 * UCS_NS_PER_MS;
-        count += ucs_idle.patience > 5;
+        count += ucs_idle.wait_shift > 5;
     }
     ucs_idle = {};
     return count;

@@ -33,6 +33,7 @@ static const check_t checks[] = {{"settings", doctor_check_settings, false},
                                  {"CMA", doctor_check_cma, true},
                                  {"locked memory", doctor_check_locked_memory, false},
                                  {"descriptors", doctor_check_descriptors, false},
+                                 {"CPU quota", doctor_check_cpu_quota, false},
                                  {"network", doctor_check_network, true},
                                  {"RDMA", doctor_check_rdma, true},
                                  {"GPU", doctor_check_gpu, true}};
@@ -135,7 +136,7 @@ static _Noreturn void run_in_child(const check_t *check)
     _exit(EXIT_VERDICT + (ferror(stdout) ? DOCTOR_FAILED : (int)state.worst));
 }
 
-/* Takes what waitpid() gave, and reports a check that has not come to its own end. */
+/* Takes what waitpid() gave, and reports a check that did not finish. */
 static doctor_verdict_t judge_ending(const char *subject, int ending)
 {
     static const char seccomp[] = "SIGSYS is a seccomp filter, which should refuse calls and not "

@@ -40,6 +40,7 @@ const char *doctor_explain(ucs_status_t status);
 /* limits.c */
 void doctor_check_locked_memory(const char *subject);
 void doctor_check_descriptors(const char *subject);
+void doctor_check_cpu_quota(const char *subject);
 
 /* settings.c */
 void doctor_check_settings(const char *subject);
@@ -54,7 +55,7 @@ bool doctor_has_rdma(void);
 void doctor_check_rdma(const char *subject);
 void doctor_check_gpu(const char *subject);
 
-/* ---- trial.c: using UCP as a job would ---- */
+/* ---- exchange.c: using UCP as a job would ---- */
 
 /* Whether the settings let a job use this device. NULL stands for any of the transport's. */
 bool doctor_is_allowed(const char *transport, const char *device);

@@ -4,8 +4,10 @@
 #include "doctor.h"
 
 #include <ucs/config/config.h>
+#include <ucs/sys/profile.h>
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -69,5 +71,25 @@ void doctor_check_descriptors(const char *subject)
         doctor_report(subject, DOCTOR_WARNING, &advice,
                       "only %llu can be open; the hard limit is %llu",
                       (unsigned long long)limit.rlim_cur, (unsigned long long)limit.rlim_max);
+    }
+}
+
+/* Launchers start a rank for each CPU that they see, whatever the quota. */
+void doctor_check_cpu_quota(const char *subject)
+{
+    static const doctor_advice_t advice = {
+        "waiting ranks poll, so more ranks than the quota use it up, and then all are throttled",
+        "start no more ranks than the quota, or limit the container with a cpuset instead"};
+    double quota = ucs_profile_cpu_quota();
+    cpu_set_t cpus;
+    long usable = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus)
+                                                                 : sysconf(_SC_NPROCESSORS_ONLN);
+
+    if (quota == 0) {
+        doctor_report(subject, DOCTOR_OK, NULL, "none");
+    } else {
+        bool is_short = quota < (double)usable;
+        doctor_report(subject, is_short ? DOCTOR_WARNING : DOCTOR_OK, is_short ? &advice : NULL,
+                      "the cgroup allows the time of %g CPUs, and %ld are usable", quota, usable);
     }
 }

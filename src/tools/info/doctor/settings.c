@@ -51,7 +51,7 @@ static void restore(const char *name, const char *value)
     }
 }
 
-/* The log's own settings are set aside here, so that its warnings can be heard. */
+/* The log's own settings are overridden here, so that its warnings are captured. */
 static char *describe_changes_aloud(void)
 {
     const char *file = getenv("UCX_LOG_FILE");

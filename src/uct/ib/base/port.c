@@ -7,8 +7,8 @@
 
 #include <ucs/config/config.h>
 #include <ucs/log/log.h>
+#include <ucs/memory/numa.h>
 #include <ucs/sys/machine.h>
-#include <ucs/sys/numa.h>
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Settings that are words: switches, choices, free text and lists of names. */
-#include <ucs/config/syntax.h>
+#include <ucs/parser/syntax.h>
 #include <ucs/type/text.h>
 
 #include <stdlib.h>

@@ -37,7 +37,7 @@ static void registry_add_module(const char *name)
     }
 }
 
-/* Each test is far cheaper than the load that it saves on a node without the hardware. */
+/* These checks spare a node without the hardware the cost of loading its module. */
 static void registry_add_modules(void)
 {
     if (load_all || uct_library_is_present(UCT_CUDA_LIBRARY)) {

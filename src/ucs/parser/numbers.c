@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Settings that are numbers: counts, ranges, sizes, times and rates. */
-#include <ucs/config/syntax.h>
 #include <ucs/memory/memory_type.h>
+#include <ucs/parser/syntax.h>
 #include <ucs/sys/math.h>
 
 #include <errno.h>

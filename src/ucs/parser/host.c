@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Which settings apply on this machine: where their files are, and which sections match. */
-#include <ucs/config/internal.h>
+#include <ucs/parser/parser.h>
 #include <ucs/type/text.h>
 
 #include <dlfcn.h>

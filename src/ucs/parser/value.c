@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What holds for a value of any type: the locale, synonyms, case and spaces. */
-#include <ucs/config/syntax.h>
+/* Handling that is common to all types of value: the locale, synonyms, case and spaces. */
+#include <ucs/parser/syntax.h>
 
 #include <ctype.h>
 #include <fnmatch.h>

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* NUMA placement, through libnuma. */
-#include <ucs/sys/numa.h>
+#include <ucs/memory/numa.h>
 
 #include <ucs/log/log.h>
+#include <ucs/sys/profile.h>
 
 #include <numa.h>
 #include <numaif.h>
@@ -13,7 +14,7 @@ int ucs_numa_current_node(void)
 {
     unsigned node;
 
-    if (numa_available() < 0 || numa_max_node() == 0 || getcpu(NULL, &node) != 0) {
+    if (ucs_profile()->topology.numa_nodes <= 1 || getcpu(NULL, &node) != 0) {
         return UCS_NUMA_NO_NODE;
     }
     return (int)node;

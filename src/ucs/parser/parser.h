@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What the parts of the settings code share with each other and with the log. */
+/* The settings parser, for ucs/config and for the log. */
 #ifndef UCS_CONFIG_INTERNAL_H
 #define UCS_CONFIG_INTERNAL_H
 
-#include <ucs/config/config.h>
+#include <ucs/parser/table.h>
 
 #include <stdalign.h>
 
@@ -41,13 +41,18 @@ typedef struct ucs_config_entry {
 } ucs_config_entry_t;
 
 /*
- * The log reads its own settings, so nothing below logs. A failure leaves its explanation in
- * `error`, which has this size.
+ * The log reads its own settings, so nothing in this folder logs. A failure leaves its explanation
+ * in `error`, which has this size.
  */
 #define UCS_CONFIG_ERROR_SIZE 1024
 
-ucs_status_t ucs_config_load(const ucs_config_table_t *table, const char *env_prefix,
-                             const char *filename, void **values_p, char *error);
+/* As ucs_config_read_family(), ucs_config_read_text() and ucs_config_set(). */
+ucs_status_t ucs_config_load(const ucs_config_family_t *family, const ucs_config_table_t *table,
+                             const char *env_prefix, const char *filename, void **values_p,
+                             char *error);
+ucs_status_t ucs_config_load_text(const ucs_config_table_t *table, const char *text, size_t length,
+                                  void **values_p, char *error);
+ucs_status_t ucs_config_modify(void *values, const char *name, const char *text, char *error);
 
 /* Both add to a list, which the caller frees even after a failure. */
 ucs_status_t ucs_config_entries_gather(ucs_config_entry_t **list, const ucs_config_family_t *family,
@@ -75,12 +80,8 @@ void ucs_config_value_print(const ucs_config_field_t *field, const void *member,
 void ucs_config_value_describe(const ucs_config_field_t *field, FILE *stream);
 void ucs_config_value_release(const ucs_config_field_t *field, void *member);
 
-/* Gives a bytewise copy its own memory. Even after a failure it shares none with the original. */
+/* Makes a shallow copy deep. Even after a failure it shares no memory with the original. */
 ucs_status_t ucs_config_value_unshare(const ucs_config_field_t *field, void *member);
-
-/* What ucs_config_warn_unknown() does the first time. */
-void ucs_config_report_unknown(const ucs_config_family_t *family,
-                               const ucs_config_table_t *const *tables, size_t count);
 
 END_C_DECLS
 

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Opening, connecting and closing parties. The library logs the causes of failures. */
-#include "party.h"
+/* Opening, connecting and closing ranks. The library logs the causes of failures. */
+#include "rank.h"
 
-ucs_status_t info_party_open(info_party_t *party, const ucp_params_t *params,
-                             const info_override_t *overrides, bool with_worker)
+ucs_status_t info_rank_open(info_rank_t *rank, const ucp_params_t *params,
+                            const info_override_t *overrides, bool with_worker)
 {
     ucp_config_t *config;
 
-    *party = (info_party_t){0};
+    *rank = (info_rank_t){0};
     ucs_status_t status = ucp_config_read(NULL, NULL, &config);
     if (status != UCS_OK) {
         return status;
@@ -20,26 +20,26 @@ ucs_status_t info_party_open(info_party_t *party, const ucp_params_t *params,
         }
     }
     if (status == UCS_OK) {
-        status = ucp_init(params, config, &party->context);
+        status = ucp_init(params, config, &rank->context);
     }
     ucp_config_release(config);
     return status == UCS_OK && with_worker
-               ? ucp_worker_create(party->context, &(ucp_worker_params_t){0}, &party->worker)
+               ? ucp_worker_create(rank->context, &(ucp_worker_params_t){0}, &rank->worker)
                : status;
 }
 
-void info_party_close(info_party_t *party)
+void info_rank_close(info_rank_t *rank)
 {
-    if (party->worker != NULL) {
-        ucp_worker_destroy(party->worker);
+    if (rank->worker != NULL) {
+        ucp_worker_destroy(rank->worker);
     }
-    if (party->context != NULL) {
-        ucp_cleanup(party->context);
+    if (rank->context != NULL) {
+        ucp_cleanup(rank->context);
     }
 }
 
-ucs_status_t info_party_connect(const info_party_t *from, const info_party_t *to, bool peer_errors,
-                                ucp_ep_h *ep_p)
+ucs_status_t info_rank_connect(const info_rank_t *from, const info_rank_t *to, bool peer_errors,
+                               ucp_ep_h *ep_p)
 {
     ucp_address_t *address;
     size_t length;

@@ -7,7 +7,7 @@
  * be in single or double quotes. Comments start with '#' or ';', at the start of a line or after a
  * space. A [section] line ends the conditions before it.
  */
-#include <ucs/config/internal.h>
+#include <ucs/parser/parser.h>
 
 #include <errno.h>
 #include <limits.h>

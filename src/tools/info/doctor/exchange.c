@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Moving bytes through UCP. */
+/* Test transfers through UCP. */
 #include "../output.h"
-#include "../party.h"
+#include "../rank.h"
 #include "doctor.h"
 
 #include <ucp/api/ucpx.h>
@@ -22,7 +22,7 @@ static uint8_t source[LARGE];
 static uint8_t sink[LARGE];
 
 /* With a transport, it has that alone; with a network device as well, only that. */
-static ucs_status_t open_party(info_party_t *party, const char *transport, const char *device)
+static ucs_status_t open_rank(info_rank_t *rank, const char *transport, const char *device)
 {
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
     char exactly[64];
@@ -30,7 +30,7 @@ static ucs_status_t open_party(info_party_t *party, const char *transport, const
         {"TLS", transport != NULL ? exactly : NULL}, {"NET_DEVICES", device}, {NULL}};
 
     snprintf(exactly, sizeof(exactly), "\\%s", transport != NULL ? transport : "");
-    return info_party_open(party, &params, overrides, true);
+    return info_rank_open(rank, &params, overrides, true);
 }
 
 bool doctor_is_allowed(const char *transport, const char *device)
@@ -40,14 +40,14 @@ bool doctor_is_allowed(const char *transport, const char *device)
 
     if (resources == NULL) {
         info_capture_t capture;
-        info_party_t party;
+        info_rank_t rank;
         FILE *stream = info_capture_begin(&capture);
-        if (open_party(&party, NULL, NULL) == UCS_OK) {
-            ucp_context_print_info(party.context, stream);
+        if (open_rank(&rank, NULL, NULL) == UCS_OK) {
+            ucp_context_print_info(rank.context, stream);
         }
-        info_party_close(&party);
+        info_rank_close(&rank);
         resources = info_capture_end(&capture);
-        /* What that has logged is about every transport, and the next trial says its own. */
+        /* Discard what that logged: it covers every transport, and each check logs its own. */
         doctor_explain(UCS_OK);
     }
 
@@ -56,8 +56,8 @@ bool doctor_is_allowed(const char *transport, const char *device)
     return strstr(resources, wanted) != NULL;
 }
 
-/* The parties may be the same. */
-static ucs_status_t await(const info_party_t *a, const info_party_t *b, ucs_status_ptr_t request)
+/* The ranks may be the same. */
+static ucs_status_t await(const info_rank_t *a, const info_rank_t *b, ucs_status_ptr_t request)
 {
     double deadline = ucs_clock_seconds() + DEADLINE_SECONDS;
     ucs_status_t status;
@@ -87,7 +87,7 @@ static ucs_status_t compare_bytes(ucs_status_t status, size_t length)
     return status == UCS_OK && memcmp(source, sink, length) != 0 ? UCS_ERR_IO_ERROR : status;
 }
 
-static ucs_status_t send_one(const info_party_t *from, const info_party_t *to, ucp_ep_h ep,
+static ucs_status_t send_one(const info_rank_t *from, const info_rank_t *to, ucp_ep_h ep,
                              size_t length)
 {
     prepare_bytes();
@@ -101,10 +101,10 @@ static ucs_status_t send_one(const info_party_t *from, const info_party_t *to, u
     return compare_bytes(status != UCS_OK ? status : received, length);
 }
 
-static ucs_status_t connect_and_send(const info_party_t *from, const info_party_t *to)
+static ucs_status_t connect_and_send(const info_rank_t *from, const info_rank_t *to)
 {
     ucp_ep_h ep;
-    ucs_status_t status = info_party_connect(from, to, false, &ep);
+    ucs_status_t status = info_rank_connect(from, to, false, &ep);
 
     if (status == UCS_OK) {
         status = send_one(from, to, ep, SMALL);
@@ -114,35 +114,34 @@ static ucs_status_t connect_and_send(const info_party_t *from, const info_party_
 
 ucs_status_t doctor_exchange(const char *transport, const char *device)
 {
-    info_party_t from;
-    info_party_t to = {0};
+    info_rank_t from;
+    info_rank_t to = {0};
 
-    ucs_status_t status = open_party(&from, transport, device);
-    if (status == UCS_OK && (status = open_party(&to, transport, device)) == UCS_OK) {
+    ucs_status_t status = open_rank(&from, transport, device);
+    if (status == UCS_OK && (status = open_rank(&to, transport, device)) == UCS_OK) {
         status = connect_and_send(&from, &to);
     }
-    info_party_close(&from);
-    info_party_close(&to);
+    info_rank_close(&from);
+    info_rank_close(&to);
     return status;
 }
 
 ucs_status_t doctor_round_trip(ucs_memory_type_t type)
 {
-    info_party_t party;
+    info_rank_t rank;
     void *memory;
 
     prepare_bytes();
-    ucs_status_t status = open_party(&party, NULL, NULL);
-    if (status == UCS_OK && (status = ucpx_mem_use_device(party.context, type, 0)) == UCS_OK &&
-        (status = ucpx_mem_alloc(party.context, type, LARGE, NULL, &memory)) == UCS_OK) {
-        status =
-            await(&party, &party, ucpx_mem_copy_nbx(party.worker, memory, source, LARGE, &plain));
+    ucs_status_t status = open_rank(&rank, NULL, NULL);
+    if (status == UCS_OK && (status = ucpx_mem_use_device(rank.context, type, 0)) == UCS_OK &&
+        (status = ucpx_mem_alloc(rank.context, type, LARGE, NULL, &memory)) == UCS_OK) {
+        status = await(&rank, &rank, ucpx_mem_copy_nbx(rank.worker, memory, source, LARGE, &plain));
         if (status == UCS_OK) {
             status =
-                await(&party, &party, ucpx_mem_copy_nbx(party.worker, sink, memory, LARGE, &plain));
+                await(&rank, &rank, ucpx_mem_copy_nbx(rank.worker, sink, memory, LARGE, &plain));
         }
-        ucpx_mem_free(party.context, memory);
+        ucpx_mem_free(rank.context, memory);
     }
-    info_party_close(&party);
+    info_rank_close(&rank);
     return compare_bytes(status, LARGE);
 }

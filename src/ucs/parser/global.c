@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* UCX's family of settings, and those of them that belong to no layer. */
-#include <ucs/config/config.h>
+#include <ucs/parser/table.h>
 
 /* Patterns for the settings of UCX. */
 static const char *const FOREIGN[] = {

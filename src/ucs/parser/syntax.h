@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* How each type of setting is spelled. value.c calls these in the "C" locale. */
-#ifndef UCS_CONFIG_SYNTAX_H
-#define UCS_CONFIG_SYNTAX_H
+#ifndef UCS_PARSER_SYNTAX_H
+#define UCS_PARSER_SYNTAX_H
 
-#include <ucs/config/internal.h>
+#include <ucs/parser/parser.h>
 
 #include <string.h>
 
