@@ -110,3 +110,48 @@ void shm_probe_overstate_ring(uct_chan_t *chan)
     shm_chan_connect(shm_chan(chan));
     iface->sizes.cells /= 2;
 }
+
+static void probe_set_mapping(shm_rx_t *rx, shm_ring_t *ring, shm_inbox_t *inbox)
+{
+    rx->ring = ring;
+    rx->next = &ring->cells[rx->tail.cells & (rx->sizes.cells - 1)];
+    rx->data = UCS_PTR_BYTE_OFFSET(ring, shm_ring_data_offset(&rx->sizes));
+    rx->inbox = inbox;
+}
+
+shm_probe_alias_t shm_probe_use_senders_mapping(uct_chan_t *receiver, uct_chan_t *sender)
+{
+    shm_rx_t *rx = &shm_chan(receiver)->rx;
+    shm_probe_alias_t alias = {receiver, rx->ring, rx->inbox};
+
+    probe_set_mapping(rx, shm_chan(sender)->tx.ring, shm_iface_of(shm_chan(sender))->inbox);
+    return alias;
+}
+
+void shm_probe_restore_mapping(const shm_probe_alias_t *alias)
+{
+    probe_set_mapping(&shm_chan(alias->receiver)->rx, alias->ring, alias->inbox);
+}
+
+unsigned shm_probe_poll(uct_base_iface_t *iface)
+{
+    uct_poller_t *poller = &ucs_derived_of(iface, shm_iface_t)->poller;
+    return poller->poll(poller);
+}
+
+void shm_probe_tick(uct_base_iface_t *iface)
+{
+    uct_poller_t *poller = &ucs_derived_of(iface, shm_iface_t)->poller;
+    poller->tick(poller);
+}
+
+bool shm_probe_has_pool_room(uct_chan_t *chan)
+{
+    shm_tx_refresh(shm_chan(chan));
+    return shm_pool_available(&shm_iface_of(shm_chan(chan))->pool, &shm_chan(chan)->tx.holding) > 0;
+}
+
+size_t shm_probe_data_area_used(uct_chan_t *chan)
+{
+    return shm_chan(chan)->tx.head.data;
+}

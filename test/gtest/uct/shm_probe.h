@@ -43,6 +43,25 @@ ucs_status_t shm_probe_send_unheard(uct_chan_t *chan);
 /* Makes the interface announce rings twice as long as the one that `chan` will really send. */
 void shm_probe_overstate_ring(uct_chan_t *chan);
 
+/* A receiver, and its own mappings of the sender's ring and segment. */
+typedef struct {
+    uct_chan_t *receiver;
+    void *ring;
+    void *inbox;
+} shm_probe_alias_t;
+
+/* Has a receiver use the very addresses that its sender does, until its own are restored. */
+shm_probe_alias_t shm_probe_use_senders_mapping(uct_chan_t *receiver, uct_chan_t *sender);
+void shm_probe_restore_mapping(const shm_probe_alias_t *alias);
+
+/* The two parts of progress that make no system call. */
+unsigned shm_probe_poll(uct_base_iface_t *iface);
+void shm_probe_tick(uct_base_iface_t *iface);
+
+/* Reads the receiver's credit, and tells whether the channel could take another block. */
+bool shm_probe_has_pool_room(uct_chan_t *chan);
+size_t shm_probe_data_area_used(uct_chan_t *chan);
+
 END_C_DECLS
 
 #endif
