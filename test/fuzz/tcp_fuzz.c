@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The tcp transport's greeting, answer and frames. An input is a series of steps, each on one of a
- * few sockets. The first socket is a call that the interface has made, and the others call it.
+ * The tcp transport's hello, reply and frames. An input is a series of steps, each on one of a
+ * few sockets. The interface connects to the first socket, and the others connect to it.
  */
 #include "fuzz.h"
 
@@ -14,8 +14,8 @@
 enum {
     SOCKET_COUNT = 4,
     MAX_STEPS = 32,
-    PASSWORD = 11,
-    COUNTERSIGN = 12,
+    HELLO_SECRET = 11,
+    REPLY_SECRET = 12,
     PEER_ID = 13
 };
 
@@ -120,34 +120,34 @@ static void add_frame(uint8_t step, unsigned kind, unsigned count, size_t length
     add_step(step, frame, sizeof(*frame) + follow);
 }
 
-static void add_opening(uint8_t socket, uint16_t trusting)
+static void add_opening(uint8_t socket, uint16_t early_data)
 {
     const tcp_preamble_t preamble = {TCP_MAGIC, TCP_VERSION};
 
     if (socket == 0) {
-        add_step(socket, &(tcp_answer_t){preamble, TCP_WELCOME, COUNTERSIGN, 1},
-                 sizeof(tcp_answer_t));
+        add_step(socket, &(tcp_reply_t){preamble, TCP_ACCEPTED, REPLY_SECRET, 1},
+                 sizeof(tcp_reply_t));
     } else {
-        add_step(socket, &(tcp_greeting_t){preamble, trusting, PASSWORD, PEER_ID, 1, 0},
-                 sizeof(tcp_greeting_t));
+        add_step(socket, &(tcp_hello_t){preamble, early_data, HELLO_SECRET, PEER_ID, 1, 0},
+                 sizeof(tcp_hello_t));
     }
 }
 
 /* A whole message, one in two parts, a striped one, and a move to the other socket. */
-static void add_seed(uint8_t first, uint8_t second, uint16_t trusting)
+static void add_seed(uint8_t first, uint8_t second, uint16_t early_data)
 {
-    add_opening(first, trusting);
+    add_opening(first, early_data);
     add_frame(first, TCP_KIND_TURN, 0, 0, 0);
     add_frame(first | STEP_REPLY, 0 | TCP_FRAME_BURST, 8, 8, 16);
     add_frame(first, 1, 0, 16, 8);
     add_step(first, "the rest", 8);
-    add_opening(second, trusting);
+    add_opening(second, early_data);
     add_frame(second, TCP_KIND_TURN, 2, 10, 10);
-    add_frame(first, TCP_KIND_NOTHING, 0, 0, 0);
+    add_frame(first, TCP_KIND_NOP, 0, 0, 0);
     add_frame(first, 1 | TCP_FRAME_YIELD, 0, 20, 0);
     add_frame(first, TCP_KIND_TURN, 1, 10, 10);
     add_frame(first, TCP_KIND_TURN, 3, 0, 0);
-    add_frame(first | STEP_END, TCP_KIND_NOTHING | TCP_FRAME_YIELD, 0, 0, 0);
+    add_frame(first | STEP_END, TCP_KIND_NOP | TCP_FRAME_YIELD, 0, 0, 0);
     add_frame(second, TCP_KIND_TURN, 4, 0, 0);
     add_frame(second | STEP_END, 2, 4, 0, 4);
     fuzz_seed_end();
@@ -188,14 +188,14 @@ void fuzz_setup(void)
     add_pausing_seed();
 }
 
-static int have_it_call(uct_base_iface_t *iface)
+static int accept_from_iface(uct_base_iface_t *iface)
 {
     tcp_address_t address = *tcp_iface_address((tcp_iface_t *)iface);
     uct_chan_t *chan;
 
     address.id = PEER_ID;
     address.count = 1;
-    tcp_place_set(&address.places[0], &listener_address);
+    tcp_ifaddr_set(&address.addrs[0], &listener_address);
     fuzz_must(uctx_chan_get(iface, &address, &chan));
     uct_chan_is_ready(chan);
     return fuzz_accept(listener);
@@ -209,9 +209,9 @@ void fuzz_one(fuzz_input_t *input)
     replies = false;
     fuzz_must(uctx_iface_open(&uct_tcp_component, &spec, &iface));
     tcp_address_t *address = tcp_iface_address((tcp_iface_t *)iface);
-    ucs_sockaddr_t door = tcp_place_sockaddr(&address->places[0]);
-    address->password = PASSWORD;
-    address->countersign = COUNTERSIGN;
+    ucs_sockaddr_t target = tcp_ifaddr_sockaddr(&address->addrs[0]);
+    address->hello_secret = HELLO_SECRET;
+    address->reply_secret = REPLY_SECRET;
 
     for (int i = 0; i < MAX_STEPS && input->length > 0; i++) {
         uint8_t step = fuzz_take_byte(input);
@@ -219,7 +219,7 @@ void fuzz_one(fuzz_input_t *input)
         int *fd = &sockets[step & STEP_SOCKET_MASK];
 
         if (*fd < 0) {
-            *fd = fd == sockets ? have_it_call(iface) : fuzz_connect(&door);
+            *fd = fd == sockets ? accept_from_iface(iface) : fuzz_connect(&target);
         }
         if (*fd < 0) {
             continue;

@@ -26,7 +26,7 @@ void mcast_buffer_init(mcast_buffer_t *buffer, ucp_worker_t *worker, uct_group_l
                          .packet_size = packet_size,
                          .chunk = chunk * packet_size,
                          .ring_size = (ucs_div_round_up(window, chunk) + 1) * chunk * packet_size,
-                         .direct_refused = net->provider->add_landing == NULL ||
+                         .direct_refused = net->provider->add_device_buffer == NULL ||
                                            !worker->context->config->settings->mcast.gpu_direct};
 }
 
@@ -61,7 +61,7 @@ static bool buffer_add_landing(mcast_buffer_t *buffer)
                        buffer->data, &landing) != UCS_OK) {
         return false;
     }
-    if (net->provider->add_landing(net, landing, buffer->packet_size) != UCS_OK) {
+    if (net->provider->add_device_buffer(net, landing, buffer->packet_size) != UCS_OK) {
         ucpx_mem_free(context, landing);
         return false;
     }
@@ -81,7 +81,7 @@ static bool buffer_try_direct(mcast_buffer_t *buffer)
                net->provider->send_from(net, buffer->data, buffer->length) == UCS_OK;
     }
     if ((buffer->landing != NULL || buffer_add_landing(buffer)) &&
-        net->provider->use_landing(net, true) == UCS_OK) {
+        net->provider->use_device_buffer(net, true) == UCS_OK) {
         return true;
     }
     ucs_diag("%s cannot receive multicast in device memory (GPUDirect), so that is staged",
@@ -105,7 +105,7 @@ void mcast_buffer_begin(mcast_buffer_t *buffer, void *data, size_t length, ucs_m
     buffer->mode = type == UCS_MEMORY_TYPE_HOST ? MCAST_BUFFER_HOST : MCAST_BUFFER_STAGED;
     /* Should this fail, payloads only take a longer way. */
     if (buffer->landing != NULL && !is_root) {
-        buffer->net->provider->use_landing(buffer->net, false);
+        buffer->net->provider->use_device_buffer(buffer->net, false);
     }
     if (buffer->mode == MCAST_BUFFER_STAGED && buffer->ring == NULL) {
         buffer->status = ucpx_mem_alloc(buffer->worker->context, UCS_MEMORY_TYPE_HOST,

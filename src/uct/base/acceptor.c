@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Accepting connections, and keeping strangers within bounds. */
+/* Accepting connections, and limiting those that have not identified themselves. */
 #include <uct/base/acceptor.h>
 
 #include <ucs/log/log.h>
@@ -13,173 +13,177 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* A batch is one progress's worth; the backlog is the most that the kernel queues. */
+/* The most connections that one progress accepts, and the most that the kernel queues. */
 enum {
-    DOOR_BATCH = 64,
-    DOOR_BACKLOG = SOMAXCONN
+    ACCEPTOR_BATCH = 64,
+    ACCEPTOR_BACKLOG = SOMAXCONN
 };
 
+/* An unidentified connection. */
 typedef struct {
     ucs_list_t link;
-    uct_acceptor_t *door;
+    uct_acceptor_t *acceptor;
     uct_watch_t watch;
     uct_timer_t timer;
-} stranger_t;
+} acceptor_conn_t;
 
-static unsigned stranger_on_input(uct_watch_t *watch, uint32_t events);
+static unsigned acceptor_conn_on_input(uct_watch_t *watch, uint32_t events);
 
-/* Edge-triggered, since half a greeting stays unread. */
-static ucs_status_t stranger_watch(stranger_t *stranger, int fd)
+/* Edge-triggered, since a partial hello stays unread. */
+static ucs_status_t acceptor_conn_watch(acceptor_conn_t *conn, int fd)
 {
-    return uctx_watch_add(stranger->door->worker, &stranger->watch, fd,
-                          EPOLLIN | EPOLLRDHUP | EPOLLET, stranger_on_input);
+    return uctx_watch_add(conn->acceptor->worker, &conn->watch, fd, EPOLLIN | EPOLLRDHUP | EPOLLET,
+                          acceptor_conn_on_input);
 }
 
-static void stranger_free(stranger_t *stranger)
+static void acceptor_conn_free(acceptor_conn_t *conn)
 {
-    uctx_watch_close(stranger->door->worker, &stranger->watch);
-    uct_timer_stop(&stranger->timer);
-    ucs_list_remove(&stranger->link);
-    stranger->door->stranger_count--;
-    free(stranger);
+    uctx_watch_close(conn->acceptor->worker, &conn->watch);
+    uct_timer_stop(&conn->timer);
+    ucs_list_remove(&conn->link);
+    conn->acceptor->unidentified_count--;
+    free(conn);
 }
 
 /*
- * `identify` gets a duplicate, so that it can watch the socket its own way while the stranger's
- * watch stands. Taking that watch away and back would raise the same edge again.
+ * `identify` gets a duplicate descriptor, so that it can add its own watch while this one exists.
+ * Removing this watch and adding it again would report the same edge again.
  */
-static void stranger_examine(stranger_t *stranger, bool last_chance)
+static void acceptor_conn_identify(acceptor_conn_t *conn, bool last_try)
 {
-    int fd = ucs_fork_withhold(fcntl(stranger->watch.fd, F_DUPFD_CLOEXEC, 0));
+    int fd = ucs_fork_withhold(fcntl(conn->watch.fd, F_DUPFD_CLOEXEC, 0));
     if (fd < 0) {
-        fd = uctx_watch_remove(stranger->door->worker, &stranger->watch);
-        last_chance = true;
+        fd = uctx_watch_remove(conn->acceptor->worker, &conn->watch);
+        last_try = true;
     }
 
-    ucs_status_t status = stranger->door->identify(stranger->door, fd);
+    ucs_status_t status = conn->acceptor->identify(conn->acceptor, fd);
     if (status != UCS_OK) {
         close(fd);
     }
-    if (status != UCS_INPROGRESS || last_chance) {
-        stranger_free(stranger);
+    if (status != UCS_INPROGRESS || last_try) {
+        acceptor_conn_free(conn);
     }
 }
 
-static unsigned stranger_on_input(uct_watch_t *watch, uint32_t events)
+static unsigned acceptor_conn_on_input(uct_watch_t *watch, uint32_t events)
 {
-    stranger_examine(ucs_container_of(watch, stranger_t, watch), events != EPOLLIN);
+    acceptor_conn_identify(ucs_container_of(watch, acceptor_conn_t, watch), events != EPOLLIN);
     return 1;
 }
 
-static void stranger_on_timeout(uct_timer_t *timer)
+static void acceptor_conn_on_timeout(uct_timer_t *timer)
 {
-    stranger_examine(ucs_container_of(timer, stranger_t, timer), true);
+    acceptor_conn_identify(ucs_container_of(timer, acceptor_conn_t, timer), true);
 }
 
-static bool door_keep_waiting(uct_acceptor_t *door, int fd)
+static bool acceptor_add_unidentified(uct_acceptor_t *acceptor, int fd)
 {
-    if (door->stranger_count == UCT_ACCEPTOR_MAX_UNIDENTIFIED) {
-        stranger_examine(ucs_container_of(ucs_list_pop(&door->strangers), stranger_t, link), true);
+    if (acceptor->unidentified_count == UCT_ACCEPTOR_MAX_UNIDENTIFIED) {
+        acceptor_conn_identify(
+            ucs_container_of(ucs_list_pop(&acceptor->unidentified), acceptor_conn_t, link), true);
     }
 
-    stranger_t *stranger = malloc(sizeof(*stranger));
-    if (stranger == NULL) {
+    acceptor_conn_t *conn = malloc(sizeof(*conn));
+    if (conn == NULL) {
         return false;
     }
 
-    stranger->door = door;
-    if (stranger_watch(stranger, fd) != UCS_OK) {
-        free(stranger);
+    conn->acceptor = acceptor;
+    if (acceptor_conn_watch(conn, fd) != UCS_OK) {
+        free(conn);
         return false;
     }
 
-    ucs_list_append(&door->strangers, &stranger->link);
-    door->stranger_count++;
-    uct_timer_init(&stranger->timer, stranger_on_timeout);
-    uctx_timer_start(door->worker, &stranger->timer, UCT_ACCEPTOR_TIMEOUT_SECONDS);
+    ucs_list_append(&acceptor->unidentified, &conn->link);
+    acceptor->unidentified_count++;
+    uct_timer_init(&conn->timer, acceptor_conn_on_timeout);
+    uctx_timer_start(acceptor->worker, &conn->timer, UCT_ACCEPTOR_TIMEOUT_SECONDS);
     return true;
 }
 
-/* A caller left in the backlog would wait for ever; one that is hung up on reports an error. */
-static bool door_turn_away(uct_acceptor_t *door, int error)
+/* A peer left in the backlog would wait for ever; one whose connection is closed gets an error. */
+static bool acceptor_refuse(uct_acceptor_t *acceptor, int error)
 {
-    if (door->spare_fd >= 0) {
-        close(door->spare_fd);
+    if (acceptor->spare_fd >= 0) {
+        close(acceptor->spare_fd);
     }
-    int fd = accept4(door->listener.fd, NULL, NULL, SOCK_CLOEXEC);
+    int fd = accept4(acceptor->listener.fd, NULL, NULL, SOCK_CLOEXEC);
     if (fd >= 0) {
         close(fd);
-        if (!door->complained) {
-            door->complained = true;
-            ucs_error("turned a connection away: %s", ucs_errno_advice(error));
+        if (!acceptor->refusal_logged) {
+            acceptor->refusal_logged = true;
+            ucs_error("refused a connection: %s", ucs_errno_advice(error));
         }
     }
-    door->spare_fd = fcntl(door->worker->epoll_fd, F_DUPFD_CLOEXEC, 0);
+    acceptor->spare_fd = fcntl(acceptor->worker->epoll_fd, F_DUPFD_CLOEXEC, 0);
     return fd >= 0;
 }
 
-/* Returns whether there was a caller. */
-static bool door_accept(uct_acceptor_t *door)
+/* Returns whether a connection was waiting. */
+static bool acceptor_accept(uct_acceptor_t *acceptor)
 {
-    int fd = accept4(door->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int fd = accept4(acceptor->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0) {
-        return errno == EMFILE || errno == ENFILE ? door_turn_away(door, errno)
+        return errno == EMFILE || errno == ENFILE ? acceptor_refuse(acceptor, errno)
                                                   : errno == ECONNABORTED;
     }
 
-    ucs_status_t status = door->identify(door, ucs_fork_withhold(fd));
-    if (status != UCS_OK && !(status == UCS_INPROGRESS && door_keep_waiting(door, fd))) {
+    ucs_status_t status = acceptor->identify(acceptor, ucs_fork_withhold(fd));
+    if (status != UCS_OK &&
+        !(status == UCS_INPROGRESS && acceptor_add_unidentified(acceptor, fd))) {
         close(fd);
     }
     return true;
 }
 
-static unsigned door_accept_some(uct_acceptor_t *door, unsigned limit)
+static unsigned acceptor_accept_some(uct_acceptor_t *acceptor, unsigned limit)
 {
     unsigned count = 0;
 
-    while (count < limit && door_accept(door)) {
+    while (count < limit && acceptor_accept(acceptor)) {
         count++;
     }
     return count;
 }
 
-static unsigned door_on_knock(uct_watch_t *watch, uint32_t events)
+static unsigned acceptor_on_readable(uct_watch_t *watch, uint32_t events)
 {
-    return door_accept_some(ucs_container_of(watch, uct_acceptor_t, listener), DOOR_BATCH);
+    return acceptor_accept_some(ucs_container_of(watch, uct_acceptor_t, listener), ACCEPTOR_BATCH);
 }
 
-void uct_acceptor_accept_all(uct_acceptor_t *door)
+void uct_acceptor_accept_all(uct_acceptor_t *acceptor)
 {
-    door_accept_some(door, DOOR_BACKLOG);
-    ucs_list_for_each_safe (link, &door->strangers) {
-        stranger_examine(ucs_container_of(link, stranger_t, link), false);
+    acceptor_accept_some(acceptor, ACCEPTOR_BACKLOG);
+    ucs_list_for_each_safe (link, &acceptor->unidentified) {
+        acceptor_conn_identify(ucs_container_of(link, acceptor_conn_t, link), false);
     }
 }
 
-ucs_status_t uctx_acceptor_open(uct_acceptor_t *door, uct_base_worker_t *worker, int fd,
+ucs_status_t uctx_acceptor_open(uct_acceptor_t *acceptor, uct_base_worker_t *worker, int fd,
                                 uct_acceptor_identify_t identify)
 {
-    *door = (uct_acceptor_t){.worker = worker, .identify = identify};
-    ucs_list_init(&door->strangers);
+    *acceptor = (uct_acceptor_t){.worker = worker, .identify = identify};
+    ucs_list_init(&acceptor->unidentified);
 
-    ucs_status_t status = uctx_watch_add(worker, &door->listener, fd, EPOLLIN, door_on_knock);
+    ucs_status_t status =
+        uctx_watch_add(worker, &acceptor->listener, fd, EPOLLIN, acceptor_on_readable);
     if (status != UCS_OK) {
         close(fd);
         return status;
     }
 
-    door->spare_fd = fcntl(worker->epoll_fd, F_DUPFD_CLOEXEC, 0);
+    acceptor->spare_fd = fcntl(worker->epoll_fd, F_DUPFD_CLOEXEC, 0);
     return UCS_OK;
 }
 
-void uctx_acceptor_close(uct_acceptor_t *door)
+void uctx_acceptor_close(uct_acceptor_t *acceptor)
 {
-    ucs_list_for_each_safe (link, &door->strangers) {
-        stranger_free(ucs_container_of(link, stranger_t, link));
+    ucs_list_for_each_safe (link, &acceptor->unidentified) {
+        acceptor_conn_free(ucs_container_of(link, acceptor_conn_t, link));
     }
-    uctx_watch_close(door->worker, &door->listener);
-    if (door->spare_fd >= 0) {
-        close(door->spare_fd);
+    uctx_watch_close(acceptor->worker, &acceptor->listener);
+    if (acceptor->spare_fd >= 0) {
+        close(acceptor->spare_fd);
     }
 }

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A door: a listening socket whose callers have to identify themselves. Until they do they are
- * strangers, limited in number and in time, so that port scanners and monitors cost nothing
- * lasting.
+ * An acceptor: a listening socket whose incoming connections have to identify themselves with a
+ * hello. Unidentified connections are limited in number and in time, so that port scanners and
+ * monitors hold no resources for long.
  */
 #ifndef UCT_BASE_ACCEPTOR_H
 #define UCT_BASE_ACCEPTOR_H
@@ -20,31 +20,31 @@ enum {
 typedef struct uct_acceptor uct_acceptor_t;
 
 /*
- * Looks at a caller's non-blocking socket, at first and whenever it is readable. It should read
- * nothing until the whole greeting is there (MSG_PEEK). UCS_OK: it has taken the socket over.
- * UCS_INPROGRESS: wait for more bytes. An error: the door closes the socket. It must not close the
- * door.
+ * Examines an accepted, non-blocking socket, at first and whenever more input arrives. It should
+ * consume nothing until the whole hello is there (MSG_PEEK). UCS_OK: it has taken the socket over.
+ * UCS_INPROGRESS: wait for more bytes. An error: the acceptor closes the socket. It must not close
+ * the acceptor.
  */
-typedef ucs_status_t (*uct_acceptor_identify_t)(uct_acceptor_t *door, int fd);
+typedef ucs_status_t (*uct_acceptor_identify_t)(uct_acceptor_t *acceptor, int fd);
 
 struct uct_acceptor {
     uct_base_worker_t *worker;
     uct_watch_t listener;
     uct_acceptor_identify_t identify;
-    ucs_list_t strangers; /* oldest first */
-    unsigned stranger_count;
-    int spare_fd; /* given up to turn a caller away when there is no other descriptor */
-    bool complained;
+    ucs_list_t unidentified; /* oldest first */
+    unsigned unidentified_count;
+    int spare_fd; /* closed when descriptors run out, to accept and close a connection */
+    bool refusal_logged;
 };
 
 /* Takes over a listening, non-blocking socket, even on failure. Logs its errors. */
-ucs_status_t uctx_acceptor_open(uct_acceptor_t *door, uct_base_worker_t *worker, int fd,
+ucs_status_t uctx_acceptor_open(uct_acceptor_t *acceptor, uct_base_worker_t *worker, int fd,
                                 uct_acceptor_identify_t identify);
 
-void uctx_acceptor_close(uct_acceptor_t *door);
+void uctx_acceptor_close(uct_acceptor_t *acceptor);
 
-/* Lets in, now, all callers whose greeting has arrived. Progress does the same in its own time. */
-void uct_acceptor_accept_all(uct_acceptor_t *door);
+/* Accepts now all connections whose hello has arrived, as later progress would. */
+void uct_acceptor_accept_all(uct_acceptor_t *acceptor);
 
 END_C_DECLS
 

@@ -2,7 +2,7 @@
 
 /*
  * Datagram groups: unreliable multicast. A link is one process's membership of a group through one
- * network interface. Datagrams may be lost, doubled or reordered, and anybody can send them.
+ * network interface. Datagrams may be lost, duplicated or reordered, and anybody can send them.
  *
  * A datagram is a header of fixed size and a payload. The two are apart in memory, so that the
  * payload can be on a device. Providers are not components: nothing of them is loaded or opened
@@ -32,7 +32,7 @@ typedef struct {
     char device[UCT_DEVICE_NAME_MAX];
     double bandwidth; /* of its interface, in bytes a second; uctx_group_join() sets it */
     size_t max_payload;
-    size_t capacity; /* datagrams that can wait to be read */
+    size_t capacity; /* how many datagrams the receive buffer holds */
     int fd;          /* after `arm`, readable once a datagram has come */
 } uct_group_link_t;
 
@@ -48,7 +48,7 @@ typedef struct {
     const ucs_config_allow_list_t *devices;
     uint32_t address; /* IPv4, in host order; IPv6 groups end with the same four bytes */
     uint16_t port;
-    size_t window; /* the bytes that should be able to wait */
+    size_t window; /* how many bytes the receive buffer should hold */
     bool loop;     /* other members may be on this host */
 } uct_group_spec_t;
 
@@ -58,14 +58,14 @@ typedef struct {
     unsigned index;
     ucs_sockaddr_t local;
     ucs_sockaddr_t group;
-} uct_group_place_t;
+} uct_group_netif_t;
 
 struct uct_group_provider {
     const char *name;
     bool uses_sockets; /* its datagrams pass through the kernel */
 
-    /* Says why it fails at the diag level at most, since other links may do. */
-    ucs_status_t (*join)(const uct_group_spec_t *spec, const uct_group_place_t *place,
+    /* Logs a failure at the diag level at most, since another link may work. */
+    ucs_status_t (*join)(const uct_group_spec_t *spec, const uct_group_netif_t *netif,
                          uct_group_link_t **link_p);
     /* UCS_INPROGRESS until the join has ended. NULL if `join` leaves nothing to wait for. */
     ucs_status_t (*joined)(uct_group_link_t *link);
@@ -78,21 +78,23 @@ struct uct_group_provider {
      */
     size_t (*send)(uct_group_link_t *link, const void *headers, const void *data, size_t length,
                    size_t size);
-    /* False if none waits. It is valid until the next call or, if there is one, until `release`. */
+    /* False if none has arrived. It is valid until the next call or, if there is one, until
+     * `release`. */
     bool (*receive)(uct_group_link_t *link, uct_datagram_t *datagram);
     /* Prepares `fd`. False if a datagram may be waiting already. */
     bool (*arm)(uct_group_link_t *link);
 
     /* The rest is NULL unless the adapter may be able to reach device memory. */
 
-    /* Gives back the datagrams before the latest. Holding `capacity` of them may cause loss. */
+    /* Frees the buffers of all datagrams but the latest. Holding `capacity` of them may cause loss.
+     */
     void (*release)(uct_group_link_t *link);
     /* All sends are from this device memory, until NULL ends that and waits for them. */
     ucs_status_t (*send_from)(uct_group_link_t *link, void *address, size_t length);
-    /* Takes device memory for twice `capacity` payloads of `size` bytes, once and for good. */
-    ucs_status_t (*add_landing)(uct_group_link_t *link, void *address, size_t size);
-    /* Has payloads land there from now on, one behind the other, or else in host memory again. */
-    ucs_status_t (*use_landing)(uct_group_link_t *link, bool on_device);
+    /* Registers a device buffer for twice `capacity` payloads of `size` bytes. Only once. */
+    ucs_status_t (*add_device_buffer)(uct_group_link_t *link, void *address, size_t size);
+    /* From now on receives payloads into that buffer, contiguously, or into host memory again. */
+    ucs_status_t (*use_device_buffer)(uct_group_link_t *link, bool on_device);
 };
 
 /* Joins wherever the spec allows, and returns the number of links. The best comes first. */

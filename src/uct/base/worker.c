@@ -15,7 +15,7 @@ enum {
     WORKER_TICK_NS = UCS_NS_PER_MS
 };
 
-/* Past this, a timer's time would overflow; nothing waits for thirty years. */
+/* Timers are capped at about thirty years, so that the deadline cannot overflow. */
 static const double worker_max_timer = 1e9;
 
 unsigned uctx_worker_run_tasks(uct_base_worker_t *worker)
@@ -53,7 +53,7 @@ unsigned uctx_worker_run_watches(uct_base_worker_t *worker, uint64_t now)
     }
 
     worker->event_count = epoll_wait(worker->epoll_fd, worker->events, UCT_WORKER_MAX_EVENTS, 0);
-    /* One event tends to bring another, so after any the next idle progress asks again. */
+    /* One event tends to bring another, so after any the next idle progress polls again. */
     worker->watched_at = worker->event_count == 0 ? now : 0;
     for (int i = 0; i < worker->event_count; i++) {
         uct_watch_t *watch = worker->events[i].data.ptr;
@@ -129,17 +129,17 @@ void uctx_watch_close(uct_base_worker_t *worker, uct_watch_t *watch)
     }
 }
 
-/* Setting the descriptor also clears an earlier expiry. */
-static void worker_set_alarm(uct_base_worker_t *worker)
+/* Setting the timerfd also clears an earlier expiry. */
+static void worker_set_timerfd(uct_base_worker_t *worker)
 {
-    struct itimerspec alarm = {0};
+    struct itimerspec expiry = {0};
 
     if (!ucs_list_is_empty(&worker->timers)) {
         double deadline = ucs_list_first(&worker->timers, uct_timer_t, link)->deadline;
-        alarm.it_value.tv_sec = (time_t)deadline;
-        alarm.it_value.tv_nsec = (long)((deadline - (double)alarm.it_value.tv_sec) * 1e9);
+        expiry.it_value.tv_sec = (time_t)deadline;
+        expiry.it_value.tv_nsec = (long)((deadline - (double)expiry.it_value.tv_sec) * 1e9);
     }
-    timerfd_settime(worker->timer_watch.fd, TFD_TIMER_ABSTIME, &alarm, NULL);
+    timerfd_settime(worker->timer_watch.fd, TFD_TIMER_ABSTIME, &expiry, NULL);
 }
 
 void uctx_timer_start(uct_base_worker_t *worker, uct_timer_t *timer, double seconds)
@@ -155,11 +155,11 @@ void uctx_timer_start(uct_base_worker_t *worker, uct_timer_t *timer, double seco
     }
     ucs_list_append(before->next, &timer->link);
     if (before == &worker->timers) {
-        worker_set_alarm(worker);
+        worker_set_timerfd(worker);
     }
 }
 
-static unsigned worker_on_alarm(uct_watch_t *watch, uint32_t events)
+static unsigned worker_on_timerfd(uct_watch_t *watch, uint32_t events)
 {
     uct_base_worker_t *worker = ucs_container_of(watch, uct_base_worker_t, timer_watch);
     double now = ucs_clock_seconds();
@@ -173,7 +173,7 @@ static unsigned worker_on_alarm(uct_watch_t *watch, uint32_t events)
         uct_timer_stop(timer);
         timer->expired(timer);
     }
-    worker_set_alarm(worker);
+    worker_set_timerfd(worker);
     return count;
 }
 
@@ -187,7 +187,7 @@ static ucs_status_t worker_open_descriptors(uct_base_worker_t *worker)
     }
 
     ucs_status_t status =
-        uctx_watch_add(worker, &worker->timer_watch, fd, EPOLLIN, worker_on_alarm);
+        uctx_watch_add(worker, &worker->timer_watch, fd, EPOLLIN, worker_on_timerfd);
     if (status != UCS_OK) {
         close(fd);
     }

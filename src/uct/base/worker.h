@@ -5,12 +5,12 @@
  *
  * It drives four kinds of work. Tasks run once, at the next progress. Pollers run at every progress
  * and should make no system call while idle. Watches are file descriptors in one epoll set, which
- * is asked only now and then. Timers go off through that same set, so its descriptor is all that a
- * sleeping thread has to wait on.
+ * is polled only at intervals. Timers expire through a timerfd in that same set, so its descriptor
+ * is all that a sleeping thread has to wait on.
  *
  * uct_worker_progress() runs none of them: it only calls the callbacks in super.progress_q.
  *
- * Names that begin with uctx_ are exported for libucp, and are no public interface.
+ * Names that begin with uctx_ are exported for libucp, and are not a public interface.
  */
 #ifndef UCT_BASE_WORKER_H
 #define UCT_BASE_WORKER_H
@@ -61,13 +61,13 @@ typedef struct {
     uct_worker_t super;
     ucs_list_t tasks;
     ucs_list_t pollers;
-    uint64_t watched_at; /* a rough time; 0 has the next progress ask the set */
+    uint64_t watched_at; /* rough time of the last epoll_wait(); 0 forces the next one */
     uint64_t ticked_at;
     unsigned busy_rounds;
-    unsigned keen_rounds; /* left */
-    uint64_t looked_at;   /* at the clock, last */
-    uint64_t looked_round;
-    /* How many connections get their data through a watch. With any, the set is asked often. */
+    unsigned skip_rounds;   /* idle calls of progress left that will not read the clock */
+    uint64_t clock_read_at; /* rough time */
+    uint64_t clock_read_round;
+    /* How many connections get their data through a watch. With any, epoll is polled often. */
     unsigned data_watches;
     uint64_t round; /* counts the calls of progress */
     size_t owed;    /* queued messages with UCT_MSG_OWED (chan.h) */
@@ -133,7 +133,7 @@ static inline void uct_timer_init(uct_timer_t *timer, void (*expired)(uct_timer_
     timer->expired = expired;
 }
 
-/* Makes the timer go off once, `seconds` from now, in place of any earlier setting. */
+/* Makes the timer expire once, `seconds` from now, in place of any earlier setting. */
 void uctx_timer_start(uct_base_worker_t *worker, uct_timer_t *timer, double seconds);
 
 static inline void uct_timer_stop(uct_timer_t *timer)
@@ -149,18 +149,20 @@ unsigned uctx_worker_run_tasks(uct_base_worker_t *worker);
 unsigned uctx_worker_run_watches(uct_base_worker_t *worker, uint64_t now);
 
 enum {
-    UCT_WORKER_BUSY_ROUNDS = 32, /* of progress with work, between looks at the clock */
-    /* Idle ones after work, with no look at the clock: an answer is likely, and a look delays it.
+    UCT_WORKER_BUSY_ROUNDS = 32, /* calls of progress that find work, for each read of the clock */
+    /* Idle calls after work that skip the clock: a reply is likely, and a read would delay it. */
+    UCT_WORKER_ROUNDS_AFTER_WORK = 32,
+    /*
+     * Reading the clock is half the cost of an idle progress. When calls come less than TIGHT_NS
+     * apart, TIGHT_ROUNDS of them skip it after each read.
      */
-    UCT_WORKER_KEEN_ROUNDS = 32,
-    /* A look is half the cost of an idle progress, so a loop as tight as this skips some. */
     UCT_WORKER_TIGHT_NS = 100,
     UCT_WORKER_TIGHT_ROUNDS = 23,
     UCT_WORKER_DATA_WATCH_NS = 2 * UCS_NS_PER_US,
     UCT_WORKER_QUIET_WATCH_NS = 100 * UCS_NS_PER_US
 };
 
-/* Returns how many things it did. Sets `*now` if it looks at the rough clock. Not re-entrant. */
+/* Returns how many things it did. Sets `*now` if it reads the rough clock. Not re-entrant. */
 static UCS_F_ALWAYS_INLINE unsigned uct_base_worker_progress(uct_base_worker_t *worker,
                                                              uint64_t *now)
 {
@@ -175,22 +177,22 @@ static UCS_F_ALWAYS_INLINE unsigned uct_base_worker_progress(uct_base_worker_t *
         count += poller->poll(poller);
     }
     if (count != 0) {
-        worker->keen_rounds = UCT_WORKER_KEEN_ROUNDS;
+        worker->skip_rounds = UCT_WORKER_ROUNDS_AFTER_WORK;
         if (++worker->busy_rounds % UCT_WORKER_BUSY_ROUNDS != 0) {
             return count;
         }
-    } else if (worker->keen_rounds > 0 && worker->watched_at != 0 && worker->data_watches == 0) {
-        worker->keen_rounds--;
+    } else if (worker->skip_rounds > 0 && worker->watched_at != 0 && worker->data_watches == 0) {
+        worker->skip_rounds--;
         return 0;
     }
 
     *now = ucs_clock_rough_ns();
-    if (count == 0 &&
-        *now - worker->looked_at < (worker->round - worker->looked_round) * UCT_WORKER_TIGHT_NS) {
-        worker->keen_rounds = UCT_WORKER_TIGHT_ROUNDS;
+    if (count == 0 && *now - worker->clock_read_at <
+                          (worker->round - worker->clock_read_round) * UCT_WORKER_TIGHT_NS) {
+        worker->skip_rounds = UCT_WORKER_TIGHT_ROUNDS;
     }
-    worker->looked_at = *now;
-    worker->looked_round = worker->round;
+    worker->clock_read_at = *now;
+    worker->clock_read_round = worker->round;
 
     uint64_t interval = worker->data_watches ? UCT_WORKER_DATA_WATCH_NS : UCT_WORKER_QUIET_WATCH_NS;
     if (ucs_unlikely(*now - worker->watched_at >= interval)) {

@@ -49,24 +49,24 @@ static const struct ifaddrs *group_chosen_entry(const struct ifaddrs *entries, c
     return chosen;
 }
 
-static uct_group_place_t group_place(const uct_group_spec_t *spec, const struct ifaddrs *entry)
+static uct_group_netif_t group_netif(const uct_group_spec_t *spec, const struct ifaddrs *entry)
 {
-    uct_group_place_t place = {.name = entry->ifa_name, .index = if_nametoindex(entry->ifa_name)};
+    uct_group_netif_t netif = {.name = entry->ifa_name, .index = if_nametoindex(entry->ifa_name)};
     uint32_t address = htonl(spec->address);
 
-    memcpy(&place.local, entry->ifa_addr, ucs_sockaddr_length(entry->ifa_addr));
+    memcpy(&netif.local, entry->ifa_addr, ucs_sockaddr_length(entry->ifa_addr));
     if (entry->ifa_addr->sa_family == AF_INET) {
-        place.group.v4 = (struct sockaddr_in){
+        netif.group.v4 = (struct sockaddr_in){
             .sin_family = AF_INET, .sin_port = htons(spec->port), .sin_addr.s_addr = address};
     } else {
         /* ff12::/16 is for transient groups that stay on the link. */
-        place.group.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6,
+        netif.group.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6,
                                                .sin6_port = htons(spec->port),
                                                .sin6_addr.s6_addr = {0xff, 0x12},
-                                               .sin6_scope_id = place.index};
-        memcpy(&place.group.v6.sin6_addr.s6_addr[12], &address, sizeof(address));
+                                               .sin6_scope_id = netif.index};
+        memcpy(&netif.group.v6.sin6_addr.s6_addr[12], &address, sizeof(address));
     }
-    return place;
+    return netif;
 }
 
 /* Where no speed is known, 10 Gb/s is assumed, as tcp does. */
@@ -107,10 +107,10 @@ static unsigned group_join_with(const uct_group_provider_t *provider, const uct_
             break;
         }
 
-        uct_group_place_t place = group_place(spec, entry);
+        uct_group_netif_t netif = group_netif(spec, entry);
         uct_group_link_t *link;
-        if (provider->join(spec, &place, &link) == UCS_OK) {
-            link->bandwidth = group_bandwidth(place.name);
+        if (provider->join(spec, &netif, &link) == UCS_OK) {
+            link->bandwidth = group_bandwidth(netif.name);
             group_insert(links, first, count++, link);
         }
     }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Laying out one write. Small parts are copied together, and large ones go from where they lie. */
+/* Building the iovec of one write. Small parts are copied together; large ones are not copied. */
 #ifndef UCT_TCP_BATCH_H
 #define UCT_TCP_BATCH_H
 

@@ -1,18 +1,18 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Gathering a burst of small sends, since each packet costs far more than its bytes.
+ * Coalescing a burst of small sends, since each packet costs far more than its bytes.
  *
- * First the kernel gathers, so that each send is still done at once. When writes follow each other
- * closely the socket turns to Nagle's algorithm, which holds small segments while one is
- * unacknowledged. The frames say so, and the peer then acknowledges at a steady pace: soon enough
- * that data waits long only while the peer is not reading, even if this side makes no more calls,
- * and late enough that there is something to gather. The first progress after the burst sends the
- * rest.
+ * At first the kernel coalesces, so that each send still completes at once. When writes follow each
+ * other closely, the socket turns on Nagle's algorithm, which holds small segments back while one
+ * is unacknowledged. The frames then carry TCP_FRAME_BURST, and the receiver sends a TCP ACK every
+ * BURST_ACKNOWLEDGE_NS. That is soon enough that data is delayed only while the receiver is not
+ * reading, even if the sender makes no more calls, and late enough for several sends to share a
+ * packet. The first progress after the burst turns Nagle's algorithm off, which sends the rest.
  *
- * If the burst goes on, messages that their sender is going to wait for stay queued until its next
- * progress, and then share a write. A sender that waits after each one gains nothing by that, which
- * shows at the first try.
+ * If the burst goes on, messages with UCT_MSG_AWAITED stay queued until the next progress, and then
+ * share one write. If only one was queued, the sender waits after each message and gains nothing,
+ * so no more are held back in this burst.
  */
 #include <uct/tcp/tcp.h>
 
@@ -21,7 +21,7 @@
 enum {
     BURST_ACKNOWLEDGE_NS = 20 * UCS_NS_PER_US,
     BURST_MAX_LENGTH = 16 * 1024,
-    BURST_WRITES_TO_GATHER = 2,
+    BURST_WRITES_TO_NAGLE = 2,
     BURST_WRITES_TO_HOLD = 6
 };
 
@@ -31,24 +31,24 @@ static bool tcp_burst_is_recent(const tcp_burst_t *burst)
 }
 
 /* Turning Nagle's algorithm off also sends what it held. */
-static void tcp_burst_set_gathering(tcp_tx_t *tx, bool gathering)
+static void tcp_burst_set_nagle(tcp_tx_t *tx, bool nagle)
 {
-    if (tx->burst.gathering != gathering) {
-        tx->burst.gathering = gathering;
-        ucs_socket_set(tx->link->fd, IPPROTO_TCP, TCP_NODELAY, !gathering);
+    if (tx->burst.nagle != nagle) {
+        tx->burst.nagle = nagle;
+        ucs_socket_set(tx->link->fd, IPPROTO_TCP, TCP_NODELAY, !nagle);
     }
 }
 
 void tcp_burst_push(tcp_tx_t *tx)
 {
-    tcp_burst_set_gathering(tx, false);
+    tcp_burst_set_nagle(tx, false);
 }
 
 static unsigned tcp_burst_run_push(uct_task_t *task)
 {
     tcp_chan_t *chan = ucs_container_of(task, tcp_chan_t, tx.burst.push);
 
-    if (chan->tx.burst.gathering && tcp_burst_is_recent(&chan->tx.burst)) {
+    if (chan->tx.burst.nagle && tcp_burst_is_recent(&chan->tx.burst)) {
         uct_task_schedule(tcp_worker_of(chan), task);
     } else {
         tcp_burst_push(&chan->tx);
@@ -65,16 +65,16 @@ unsigned tcp_burst_before_write(tcp_chan_t *chan)
                      uct_chan_first(&chan->super)->length <= BURST_MAX_LENGTH;
 
     burst->writes = tcp_burst_is_recent(burst) ? burst->writes + 1 : 0;
-    if (!one_small || burst->writes < BURST_WRITES_TO_GATHER ||
+    if (!one_small || burst->writes < BURST_WRITES_TO_NAGLE ||
         !tcp_iface_of(chan)->config->nodelay) {
         burst->writes = ucs_min(burst->writes, BURST_WRITES_TO_HOLD);
         tcp_burst_push(tx);
         return 0;
     }
 
-    /* The peer acknowledges promptly only after a frame with the flag, so one goes first. */
+    /* The peer sends prompt ACKs only once it has seen the flag, so one such frame goes first. */
     if (tx->frame & TCP_FRAME_BURST) {
-        tcp_burst_set_gathering(tx, true);
+        tcp_burst_set_nagle(tx, true);
         uct_task_schedule(tcp_worker_of(chan), &burst->push);
     }
     return TCP_FRAME_BURST;
@@ -92,7 +92,8 @@ bool tcp_burst_holds(const tcp_burst_t *burst, const uct_msg_t *msg)
             ((msg->flags & UCT_MSG_AWAITED) && tcp_burst_wants_more(burst)));
 }
 
-/* The second option keeps the kernel from acknowledging the next read by itself. */
+/* Sends a TCP ACK now. Clearing TCP_QUICKACK again keeps the kernel from acknowledging each read.
+ */
 void tcp_burst_acknowledge(tcp_chan_t *chan)
 {
     tcp_rx_t *rx = &chan->rx;

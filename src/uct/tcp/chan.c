@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Which link a channel sends on, and when the channel ends.
+ * Choosing a channel's primary link, which carries its messages, and ending the channel.
  *
- * If both sides have called, the link that the lower id called wins. The other side moves its
- * messages there and closes its own, so that replies carry the acknowledgements.
+ * If both sides connect at once, the link made by the side with the lower id wins. The other side
+ * moves its messages there and closes its own link, so that TCP ACKs can ride on replies.
  *
- * A channel fails only when all that can still arrive has been delivered. When it loses a link that
- * it needs, it stops sending and reads on, until its other links have ended too or fall silent.
- * While the consumer has paused the channel, that decision is put off until it resumes.
+ * A channel fails only after all that can still arrive has been delivered. When a link that it
+ * sends on breaks, the channel drains: it stops sending, and reads on until its other links have
+ * ended too or have been silent for tcp_drain_seconds. While the consumer has paused it, it does
+ * not end.
  */
 #include <uct/tcp/tcp.h>
 
@@ -19,16 +20,16 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-static const double tcp_grace_seconds = 0.25;
+static const double tcp_drain_seconds = 0.25;
 
-static void tcp_chan_forget_trouble(tcp_chan_t *chan)
+static void tcp_chan_clear_error(tcp_chan_t *chan)
 {
-    free(chan->trouble_text);
-    chan->trouble_text = NULL;
-    chan->trouble = UCS_OK;
+    free(chan->error_text);
+    chan->error_text = NULL;
+    chan->error = UCS_OK;
 }
 
-void tcp_chan_note_trouble(tcp_chan_t *chan, ucs_status_t status, const char *format, ...)
+void tcp_chan_note_error(tcp_chan_t *chan, ucs_status_t status, const char *format, ...)
 {
     char text[256], *all;
     va_list args;
@@ -37,53 +38,53 @@ void tcp_chan_note_trouble(tcp_chan_t *chan, ucs_status_t status, const char *fo
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);
 
-    const char *earlier = chan->trouble_text;
+    const char *earlier = chan->error_text;
     if (asprintf(&all, "%s%s%s", earlier ? earlier : "", earlier ? "; " : "", text) >= 0) {
-        free(chan->trouble_text);
-        chan->trouble_text = all;
+        free(chan->error_text);
+        chan->error_text = all;
     }
-    if (chan->trouble == UCS_OK) {
-        chan->trouble = status;
+    if (chan->error == UCS_OK) {
+        chan->error = status;
     }
 }
 
-static void tcp_chan_note_end(tcp_chan_t *chan, int error)
+static void tcp_chan_note_hangup(tcp_chan_t *chan, int error)
 {
-    if (chan->trouble != UCS_OK) {
+    if (chan->error != UCS_OK) {
         return;
     }
 
     if (error == 0 || error == ECONNRESET || error == EPIPE) {
-        tcp_chan_note_trouble(chan, UCS_ERR_CONNECTION_RESET,
-                              "its process has ended, or has closed the connection");
+        tcp_chan_note_error(chan, UCS_ERR_CONNECTION_RESET,
+                            "its process has ended, or has closed the connection");
     } else if (error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH) {
-        tcp_chan_note_trouble(chan, UCS_ERR_ENDPOINT_TIMEOUT,
-                              "its host has stopped answering (UCX_TCP_KEEPIDLE, UCX_TCP_KEEPINTVL "
-                              "and UCX_TCP_KEEPCNT say for how long it may)");
+        tcp_chan_note_error(chan, UCS_ERR_ENDPOINT_TIMEOUT,
+                            "its host has stopped answering (UCX_TCP_KEEPIDLE, UCX_TCP_KEEPINTVL "
+                            "and UCX_TCP_KEEPCNT say for how long it may)");
     } else {
-        tcp_chan_note_trouble(chan, ucs_status_from_errno(error), "its socket has failed: %s",
-                              ucs_errno_advice(error));
+        tcp_chan_note_error(chan, ucs_status_from_errno(error), "its socket has failed: %s",
+                            ucs_errno_advice(error));
     }
 }
 
 static void tcp_chan_end(tcp_chan_t *chan, int error)
 {
-    tcp_chan_note_end(chan, error);
-    uctx_chan_fail(&chan->super, chan->trouble, "%s",
-                   chan->trouble_text ? chan->trouble_text : ucs_status_string(chan->trouble));
+    tcp_chan_note_hangup(chan, error);
+    uctx_chan_fail(&chan->super, chan->error, "%s",
+                   chan->error_text ? chan->error_text : ucs_status_string(chan->error));
 }
 
-void tcp_chan_settle(tcp_link_t *link)
+void tcp_chan_set_primary(tcp_link_t *link)
 {
     tcp_chan_t *chan = link->chan;
 
     link->needed = true;
-    chan->tx.former_home = chan->tx.home;
-    chan->tx.home = link;
+    chan->tx.old_primary = chan->tx.primary;
+    chan->tx.primary = link;
     chan->tx.room = 0;
-    if (chan->tx.former_home == NULL) {
-        tcp_dial_stop(chan);
-        tcp_chan_forget_trouble(chan);
+    if (chan->tx.old_primary == NULL) {
+        tcp_connect_stop(chan);
+        tcp_chan_clear_error(chan);
     }
     if (link->route != NULL) {
         tcp_tx_announce(chan);
@@ -91,31 +92,32 @@ void tcp_chan_settle(tcp_link_t *link)
     uct_task_schedule(tcp_worker_of(chan), &chan->tx.flush);
 }
 
-void tcp_chan_on_peer_settled(tcp_link_t *link)
+void tcp_chan_on_peer_primary(tcp_link_t *link)
 {
     tcp_chan_t *chan = link->chan;
-    const tcp_link_t *home = chan->tx.home;
+    const tcp_link_t *primary = chan->tx.primary;
 
-    if (link->route == NULL && !chan->lost &&
-        (home == NULL || (home->route != NULL && chan->super.peer.key < chan->super.iface->id))) {
-        tcp_chan_settle(link);
+    if (link->route == NULL && !chan->draining &&
+        (primary == NULL ||
+         (primary->route != NULL && chan->super.peer.key < chan->super.iface->id))) {
+        tcp_chan_set_primary(link);
     }
 }
 
-static void tcp_chan_start_grace(tcp_chan_t *chan)
+static void tcp_chan_start_drain_timer(tcp_chan_t *chan)
 {
     if (!chan->super.paused) {
-        uctx_timer_start(tcp_worker_of(chan), &chan->grace, tcp_grace_seconds);
+        uctx_timer_start(tcp_worker_of(chan), &chan->drain_timer, tcp_drain_seconds);
     }
 }
 
-void tcp_chan_lose(tcp_chan_t *chan, int error)
+void tcp_chan_start_draining(tcp_chan_t *chan, int error)
 {
-    if (!chan->lost) {
-        chan->lost = true;
-        tcp_chan_note_end(chan, error);
+    if (!chan->draining) {
+        chan->draining = true;
+        tcp_chan_note_hangup(chan, error);
         tcp_tx_stop(chan);
-        tcp_chan_start_grace(chan);
+        tcp_chan_start_drain_timer(chan);
     }
 }
 
@@ -123,20 +125,20 @@ void tcp_chan_on_hangup(tcp_link_t *link, int error)
 {
     tcp_chan_t *chan = link->chan;
 
-    if (link->state == TCP_LINK_READING) {
+    if (link->state == TCP_LINK_RECEIVING) {
         tcp_chan_end(chan, error);
-    } else if (link->state == TCP_LINK_GREETED && !link->needed && !link->has_sent) {
-        tcp_dial_on_hangup(link, error);
+    } else if (link->state == TCP_LINK_HELLO_SENT && !link->needed && !link->has_sent) {
+        tcp_connect_on_hangup(link, error);
     } else {
         if (link->needed) {
-            tcp_chan_lose(chan, error);
+            tcp_chan_start_draining(chan, error);
         }
         tcp_link_destroy(link);
-        tcp_chan_review(chan);
+        tcp_chan_check_links(chan);
     }
 }
 
-static bool tcp_chan_can_hear(tcp_chan_t *chan)
+static bool tcp_chan_can_receive(tcp_chan_t *chan)
 {
     ucs_list_for_each (element, &chan->links) {
         if (tcp_link_at(element)->state != TCP_LINK_PARKED) {
@@ -146,18 +148,18 @@ static bool tcp_chan_can_hear(tcp_chan_t *chan)
     return false;
 }
 
-/* The peer may have called, sent and gone, all before this side has looked at its door. */
-static unsigned tcp_chan_run_review(uct_task_t *task)
+/* The peer may have connected, sent and exited before this side has accepted the connection. */
+static unsigned tcp_chan_run_check_links(uct_task_t *task)
 {
-    tcp_chan_t *chan = ucs_container_of(task, tcp_chan_t, review);
+    tcp_chan_t *chan = ucs_container_of(task, tcp_chan_t, check_links);
 
     if (chan->super.paused) {
         return 0;
     }
-    if (!tcp_chan_can_hear(chan)) {
-        tcp_listen_admit_all(tcp_iface_of(chan));
+    if (!tcp_chan_can_receive(chan)) {
+        tcp_listen_accept_all(tcp_iface_of(chan));
     }
-    if (!tcp_chan_can_hear(chan)) {
+    if (!tcp_chan_can_receive(chan)) {
         tcp_chan_end(chan, 0);
     }
     return 1;
@@ -175,14 +177,14 @@ static bool tcp_chan_has_input(tcp_chan_t *chan)
     return false;
 }
 
-static void tcp_chan_on_grace_over(uct_timer_t *timer)
+static void tcp_chan_on_drain_timer(uct_timer_t *timer)
 {
-    tcp_chan_t *chan = ucs_container_of(timer, tcp_chan_t, grace);
+    tcp_chan_t *chan = ucs_container_of(timer, tcp_chan_t, drain_timer);
 
-    tcp_listen_admit_all(tcp_iface_of(chan));
-    if (chan->super.paused || chan->rx.heard || tcp_chan_has_input(chan)) {
-        chan->rx.heard = false;
-        tcp_chan_start_grace(chan);
+    tcp_listen_accept_all(tcp_iface_of(chan));
+    if (chan->super.paused || chan->rx.had_input || tcp_chan_has_input(chan)) {
+        chan->rx.had_input = false;
+        tcp_chan_start_drain_timer(chan);
     } else {
         tcp_chan_end(chan, 0);
     }
@@ -193,43 +195,43 @@ static void tcp_chan_resume(uct_chan_t *base)
     tcp_chan_t *chan = tcp_chan(base);
 
     tcp_rx_resume(chan);
-    if (chan->lost) {
-        tcp_chan_start_grace(chan);
+    if (chan->draining) {
+        tcp_chan_start_drain_timer(chan);
     }
     if (chan->rx.link == NULL) {
-        tcp_chan_review(chan);
+        tcp_chan_check_links(chan);
     }
 }
 
 static bool tcp_chan_peer_gone(uct_chan_t *base)
 {
     const tcp_chan_t *chan = tcp_chan(base);
-    struct pollfd socket = {.fd = chan->tx.home ? chan->tx.home->fd : -1, .events = POLLRDHUP};
+    struct pollfd socket = {.fd = chan->tx.primary ? chan->tx.primary->fd : -1,
+                            .events = POLLRDHUP};
 
-    return chan->lost || poll(&socket, 1, 0) == 1;
+    return chan->draining || poll(&socket, 1, 0) == 1;
 }
 
-/* Where on this side the messages leave, or will if the first call wins. NULL if that is unknown.
- */
-static const tcp_place_t *tcp_chan_home_place(const tcp_chan_t *chan)
+/* The local address of the primary link or, before there is one, of the best route; or NULL. */
+static const tcp_ifaddr_t *tcp_chan_primary_addr(const tcp_chan_t *chan)
 {
     const tcp_address_t *local = tcp_iface_address(tcp_iface_of(chan));
     ucs_sockaddr_t address = {.any.sa_family = AF_UNSPEC};
-    tcp_place_t home;
+    tcp_ifaddr_t primary;
 
-    if (chan->tx.home != NULL &&
-        getsockname(chan->tx.home->fd, &address.any, &(socklen_t){sizeof(address)}) == 0) {
-        tcp_place_set(&home, &address);
-    } else if (chan->dial.count > 0) {
-        const tcp_route_t *first = &chan->dial.routes[0];
-        home = first->from != NULL ? *first->from : first->to;
+    if (chan->tx.primary != NULL &&
+        getsockname(chan->tx.primary->fd, &address.any, &(socklen_t){sizeof(address)}) == 0) {
+        tcp_ifaddr_set(&primary, &address);
+    } else if (chan->connector.count > 0) {
+        const tcp_route_t *first = &chan->connector.routes[0];
+        primary = first->from != NULL ? *first->from : first->to;
     } else {
         return NULL;
     }
 
     for (unsigned i = 0; i < local->count; i++) {
-        if (tcp_place_same_ip(&local->places[i], &home)) {
-            return &local->places[i];
+        if (tcp_ifaddr_same_ip(&local->addrs[i], &primary)) {
+            return &local->addrs[i];
         }
     }
     return NULL;
@@ -238,15 +240,14 @@ static const tcp_place_t *tcp_chan_home_place(const tcp_chan_t *chan)
 static unsigned tcp_chan_list_devices(uct_chan_t *base, const uct_tl_resource_desc_t *opened,
                                       uct_chan_device_t *list)
 {
-    _Static_assert(TCP_MAX_PLACES + 1 <= UCT_CHAN_MAX_DEVICES, "the home and the rails fit");
+    _Static_assert(TCP_MAX_ADDRS + 1 <= UCT_CHAN_MAX_DEVICES, "the primary link and the rails fit");
     const tcp_chan_t *chan = tcp_chan(base);
-    const tcp_place_t *home = tcp_chan_home_place(chan);
-    unsigned count = home != NULL ? 1 + chan->tx.rail_count : 0;
+    const tcp_ifaddr_t *primary = tcp_chan_primary_addr(chan);
+    unsigned count = primary != NULL ? 1 + chan->tx.rail_count : 0;
 
     for (unsigned i = 0; i < count; i++) {
-        const tcp_place_t *place = i == 0 ? home : chan->tx.rails[i - 1]->route->from;
-        list[i] =
-            (uct_chan_device_t){opened[place->device].tl_name, opened[place->device].dev_name};
+        const tcp_ifaddr_t *addr = i == 0 ? primary : chan->tx.rails[i - 1]->route->from;
+        list[i] = (uct_chan_device_t){opened[addr->device].tl_name, opened[addr->device].dev_name};
     }
     return count;
 }
@@ -257,9 +258,9 @@ static void tcp_chan_init(uct_chan_t *base)
 
     chan->epoch = ++tcp_iface_of(chan)->last_epoch;
     ucs_list_init(&chan->links);
-    uct_task_init(&chan->review, tcp_chan_run_review);
-    uct_timer_init(&chan->grace, tcp_chan_on_grace_over);
-    tcp_dial_init(chan);
+    uct_task_init(&chan->check_links, tcp_chan_run_check_links);
+    uct_timer_init(&chan->drain_timer, tcp_chan_on_drain_timer);
+    tcp_connect_init(chan);
     tcp_tx_init(chan);
     tcp_rx_init(chan);
     tcp_burst_init(chan);
@@ -273,19 +274,19 @@ static void tcp_chan_cleanup(uct_chan_t *base)
     ucs_list_for_each_safe (element, &chan->links) {
         tcp_link_destroy(tcp_link_at(element));
     }
-    uct_task_cancel(&chan->review);
+    uct_task_cancel(&chan->check_links);
     uct_task_cancel(&chan->rx.parse_stash);
     uct_task_cancel(&chan->rx.acknowledge);
-    uct_timer_stop(&chan->grace);
-    uct_timer_stop(&chan->dial.timer);
-    free(chan->dial.routes);
-    free(chan->trouble_text);
+    uct_timer_stop(&chan->drain_timer);
+    uct_timer_stop(&chan->connector.timer);
+    free(chan->connector.routes);
+    free(chan->error_text);
 }
 
 const uct_chan_ops_t tcp_chan_ops = {
     .chan_size = sizeof(tcp_chan_t),
     .init = tcp_chan_init,
-    .set_address = tcp_dial_set_address,
+    .set_address = tcp_connect_set_address,
     .post = tcp_tx_post,
     .ready = tcp_tx_ready,
     .resume = tcp_chan_resume,

@@ -22,7 +22,7 @@ ucs_status_t tcp_report_open_error(int error, const char *doing)
     return exhausted ? status : UCS_ERR_UNSUPPORTED;
 }
 
-/* A link-local IPv6 address means nothing to a peer without the interface that it belongs to. */
+/* A link-local IPv6 address is useless to a peer, which does not know its scope id. */
 static bool tcp_entry_is_usable(const struct ifaddrs *entry)
 {
     const ucs_sockaddr_t *address = (const ucs_sockaddr_t *)entry->ifa_addr;
@@ -105,8 +105,8 @@ static uint16_t tcp_device_speed(const char *name)
     return (uint16_t)ucs_min(ucs_div_round_up(ucs_netif_megabits(name), 100), UINT16_MAX);
 }
 
-static bool tcp_device_place(const struct ifaddrs *entries, const char *name, int family,
-                             tcp_place_t *place)
+static bool tcp_device_addr(const struct ifaddrs *entries, const char *name, int family,
+                            tcp_ifaddr_t *addr)
 {
     for (const struct ifaddrs *entry = entries; entry != NULL; entry = entry->ifa_next) {
         if (!tcp_entry_is_usable(entry) || entry->ifa_addr->sa_family != family ||
@@ -114,12 +114,12 @@ static bool tcp_device_place(const struct ifaddrs *entries, const char *name, in
             continue;
         }
 
-        tcp_place_t mask = {0};
-        tcp_place_set(&mask, (const ucs_sockaddr_t *)entry->ifa_netmask);
-        tcp_place_set(place, (const ucs_sockaddr_t *)entry->ifa_addr);
-        place->prefix = family == AF_INET ? 80 : 0; /* the zeros that begin a mapped address */
+        tcp_ifaddr_t mask = {0};
+        tcp_ifaddr_set(&mask, (const ucs_sockaddr_t *)entry->ifa_netmask);
+        tcp_ifaddr_set(addr, (const ucs_sockaddr_t *)entry->ifa_addr);
+        addr->prefix = family == AF_INET ? 80 : 0; /* the zeros that begin a mapped address */
         for (size_t i = 0; i < sizeof(mask.ip); i++) {
-            place->prefix += __builtin_popcount(mask.ip[i]);
+            addr->prefix += __builtin_popcount(mask.ip[i]);
         }
         return true;
     }
@@ -127,28 +127,28 @@ static bool tcp_device_place(const struct ifaddrs *entries, const char *name, in
 }
 
 /* One address of each family, except that one is enough for loopback. */
-static unsigned tcp_device_places(const struct ifaddrs *entries, const uct_iface_spec_t *spec,
-                                  unsigned device, const int families[2], tcp_place_t places[2])
+static unsigned tcp_device_addrs(const struct ifaddrs *entries, const uct_iface_spec_t *spec,
+                                 unsigned device, const int families[2], tcp_ifaddr_t addrs[2])
 {
     const char *name = spec->devices[device].dev_name;
     unsigned count = 0;
 
     for (int i = 0; i < 2; i++) {
-        tcp_place_t *place = &places[count];
-        *place = (tcp_place_t){.device = (uint8_t)device};
-        if (!tcp_device_place(entries, name, families[i], place)) {
+        tcp_ifaddr_t *addr = &addrs[count];
+        *addr = (tcp_ifaddr_t){.device = (uint8_t)device};
+        if (!tcp_device_addr(entries, name, families[i], addr)) {
             continue;
         }
         count++;
-        if (tcp_place_is_loopback(place)) {
+        if (tcp_ifaddr_is_loopback(addr)) {
             break;
         }
-        place->speed = count == 1 ? tcp_device_speed(name) : places[0].speed;
+        addr->speed = count == 1 ? tcp_device_speed(name) : addrs[0].speed;
     }
     return count;
 }
 
-ucs_status_t tcp_find_places(const uct_iface_spec_t *spec, tcp_place_t *places, unsigned *count_p)
+ucs_status_t tcp_find_addrs(const uct_iface_spec_t *spec, tcp_ifaddr_t *addrs, unsigned *count_p)
 {
     const tcp_config_t *config = spec->config;
     int families[2];
@@ -164,15 +164,15 @@ ucs_status_t tcp_find_places(const uct_iface_spec_t *spec, tcp_place_t *places, 
 
     unsigned count = 0;
     for (unsigned device = 0; device < spec->device_count; device++) {
-        tcp_place_t found[2];
-        unsigned more = tcp_device_places(entries, spec, device, families, found);
-        if (count + more > TCP_MAX_PLACES) {
+        tcp_ifaddr_t found[2];
+        unsigned more = tcp_device_addrs(entries, spec, device, families, found);
+        if (count + more > TCP_MAX_ADDRS) {
             ucs_diag("tcp: leaving out %s, since at most %d addresses are used (choose with "
                      "UCX_NET_DEVICES)",
-                     spec->devices[device].dev_name, TCP_MAX_PLACES);
+                     spec->devices[device].dev_name, TCP_MAX_ADDRS);
             continue;
         }
-        memcpy(&places[count], found, more * sizeof(*found));
+        memcpy(&addrs[count], found, more * sizeof(*found));
         count += more;
     }
     freeifaddrs(entries);

@@ -11,14 +11,14 @@ enum {
     TCP_MAX_SHORT = 8192
 };
 
-/* A place's speed counts in units of 100 Mb/s. Where none is known, 10 Gb/s is assumed. */
+/* An address's speed is in units of 100 Mb/s. Where none is known, 10 Gb/s is assumed. */
 static double tcp_iface_bandwidth(tcp_iface_t *iface)
 {
     const tcp_address_t *address = tcp_iface_address(iface);
     size_t speed = 0;
 
     for (unsigned i = 0; i < address->count; i++) {
-        speed = ucs_max(speed, address->places[i].speed);
+        speed = ucs_max(speed, address->addrs[i].speed);
     }
 
     double bandwidth = (double)(speed != 0 ? speed : 100) * 100e6 / 8;
@@ -43,7 +43,7 @@ static void tcp_iface_close(uct_base_iface_t *base)
     tcp_iface_t *iface = ucs_derived_of(base, tcp_iface_t);
 
     uct_poller_stop(&iface->poller);
-    uct_timer_stop(&iface->audit_timer);
+    uct_timer_stop(&iface->monitor_timer);
     tcp_listen_stop(iface);
     free(iface->tx_buffer);
     free(iface->rx_buffer);
@@ -52,7 +52,7 @@ static void tcp_iface_close(uct_base_iface_t *base)
 
 static ucs_status_t tcp_iface_start(tcp_iface_t *iface, const uct_iface_spec_t *spec)
 {
-    tcp_place_t places[TCP_MAX_PLACES];
+    tcp_ifaddr_t addrs[TCP_MAX_ADDRS];
     unsigned count = 0;
     void *config;
 
@@ -69,8 +69,8 @@ static ucs_status_t tcp_iface_start(tcp_iface_t *iface, const uct_iface_spec_t *
     }
 
     tcp_check_congestion(iface->config);
-    status = tcp_find_places(spec, places, &count);
-    return status == UCS_OK ? tcp_listen(iface, places, count) : status;
+    status = tcp_find_addrs(spec, addrs, &count);
+    return status == UCS_OK ? tcp_listen(iface, addrs, count) : status;
 }
 
 static ucs_status_t tcp_iface_open(uct_base_iface_t *base, const uct_iface_spec_t *spec)
@@ -79,8 +79,8 @@ static ucs_status_t tcp_iface_open(uct_base_iface_t *base, const uct_iface_spec_
 
     *tcp_iface_address(iface) = (tcp_address_t){.id = base->id,
                                                 .version = TCP_VERSION,
-                                                .password = ucs_machine_random(),
-                                                .countersign = ucs_machine_random(),
+                                                .hello_secret = ucs_machine_random(),
+                                                .reply_secret = ucs_machine_random(),
                                                 .net_namespace = ucs_machine_namespace_id("net")};
     tcp_poller_init(iface);
     tcp_keepalive_init(iface);
@@ -115,9 +115,9 @@ static const ucs_config_field_t tcp_config_fields[] = {
      .offset = offsetof(tcp_config_t, connect_timeout)},
     {.name = "TCP_MAX_CONN_RETRIES",
      .default_value = "3",
-     .help = "How often to call again when the other end hangs up without an answer.",
+     .help = "How often to reconnect when the other end closes the connection without replying.",
      .type = UCS_CONFIG_TYPE_UINT,
-     .offset = offsetof(tcp_config_t, max_redials)},
+     .offset = offsetof(tcp_config_t, max_retries)},
     {.name = "TCP_SYN_CNT",
      .default_value = "auto",
      .help = "How often the kernel repeats a connection request, from 1 to 127 times. auto leaves\n"
@@ -162,7 +162,7 @@ static const ucs_config_field_t tcp_config_fields[] = {
      .flags = UCS_CONFIG_FIELD_AUTO},
     {.name = "TCP_USER_TIMEOUT",
      .default_value = "auto",
-     .help = "How long data may wait to be taken before the kernel ends the connection, even to\n"
+     .help = "How long data may stay undelivered before the kernel ends the connection, even to\n"
              "a live peer that is not reading. auto sets no such limit.",
      .type = UCS_CONFIG_TYPE_TIME,
      .offset = offsetof(tcp_config_t, user_timeout),
@@ -199,7 +199,7 @@ static const ucs_config_field_t tcp_config_fields[] = {
      .flags = UCS_CONFIG_FIELD_LOWER_CASE},
     {.name = "TCP_MAX_BW",
      .default_value = "auto",
-     .help = "The most speed to assume, for choosing protocols. auto takes the interfaces' word.",
+     .help = "The most bandwidth to assume, for choosing protocols. auto uses the link speed.",
      .type = UCS_CONFIG_TYPE_BANDWIDTH,
      .offset = offsetof(tcp_config_t, max_bandwidth)},
     {NULL},

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Noticing a peer whose host has fallen silent.
+ * Detecting a peer whose host no longer responds.
  *
  * The kernel's keepalive probes only an idle connection. With data outstanding it retransmits for a
- * quarter of an hour instead, and TCP_USER_TIMEOUT would also end a connection whose peer answers
- * but does not read. So such links are audited here: one is dead when the kernel has been asking
- * again and again, and nothing at all has come back for as long as the keepalive allows.
+ * quarter of an hour instead, and TCP_USER_TIMEOUT would also end a connection whose peer is alive
+ * but does not read. So a timer monitors such links. One is dead when the kernel has retransmitted
+ * or probed repeatedly, and has received nothing for as long as the keepalive settings allow. Only
+ * the kernel's counters are used, so it does not matter whether either process is reading.
  */
 #include <uct/tcp/tcp.h>
 
@@ -71,7 +72,7 @@ void tcp_keepalive_configure(const tcp_config_t *config, int fd)
     ucs_socket_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, keepalive.interval);
     ucs_socket_set(fd, IPPROTO_TCP, TCP_KEEPCNT, keepalive.count);
 
-    /* Otherwise the probes of a window that stays closed drift two minutes apart. */
+    /* Otherwise zero-window probes back off until they are two minutes apart. */
     double gap = tcp_keepalive_limit(&keepalive) / 4.0;
     ucs_socket_set(fd, IPPROTO_TCP, TCP_RTO_MAX_MS,
                    1000 * tcp_whole_seconds(gap, 0, KEEPALIVE_MAX_RTO_SECONDS));
@@ -95,46 +96,46 @@ static bool tcp_is_silent(int fd, int seconds)
 
 static void tcp_keepalive_on_timer(uct_timer_t *timer)
 {
-    tcp_iface_t *iface = ucs_container_of(timer, tcp_iface_t, audit_timer);
+    tcp_iface_t *iface = ucs_container_of(timer, tcp_iface_t, monitor_timer);
     tcp_keepalive_t keepalive = tcp_keepalive(iface->config);
 
-    ucs_list_for_each_safe (element, &iface->audited) {
-        tcp_link_t *link = ucs_container_of(element, tcp_link_t, audit);
+    ucs_list_for_each_safe (element, &iface->monitored) {
+        tcp_link_t *link = ucs_container_of(element, tcp_link_t, monitor);
         int outstanding = 0;
         if (ioctl(link->fd, SIOCOUTQ, &outstanding) != 0 || outstanding == 0) {
             ucs_list_unlink(element);
         } else if (tcp_is_silent(link->fd, tcp_keepalive_limit(&keepalive))) {
             ucs_list_unlink(element);
             if (link->needed) {
-                tcp_chan_lose(link->chan, ETIMEDOUT);
+                tcp_chan_start_draining(link->chan, ETIMEDOUT);
             }
-            /* Its reader now meets the end, and closes it. */
+            /* The next read finds end-of-file, and closes the link. */
             shutdown(link->fd, SHUT_RDWR);
         }
     }
-    if (!ucs_list_is_empty(&iface->audited)) {
+    if (!ucs_list_is_empty(&iface->monitored)) {
         uctx_timer_start(iface->super.worker, timer, keepalive.interval);
     }
 }
 
-void tcp_keepalive_audit(tcp_link_t *link)
+void tcp_keepalive_monitor(tcp_link_t *link)
 {
-    if (link->local || !ucs_list_is_empty(&link->audit)) {
+    if (link->local || !ucs_list_is_empty(&link->monitor)) {
         return;
     }
 
     tcp_iface_t *iface = tcp_iface_of(link->chan);
     tcp_keepalive_t keepalive = tcp_keepalive(iface->config);
     if (keepalive.enabled) {
-        if (ucs_list_is_empty(&iface->audited)) {
-            uctx_timer_start(iface->super.worker, &iface->audit_timer, keepalive.interval);
+        if (ucs_list_is_empty(&iface->monitored)) {
+            uctx_timer_start(iface->super.worker, &iface->monitor_timer, keepalive.interval);
         }
-        ucs_list_append(&iface->audited, &link->audit);
+        ucs_list_append(&iface->monitored, &link->monitor);
     }
 }
 
 void tcp_keepalive_init(tcp_iface_t *iface)
 {
-    ucs_list_init(&iface->audited);
-    uct_timer_init(&iface->audit_timer, tcp_keepalive_on_timer);
+    ucs_list_init(&iface->monitored);
+    uct_timer_init(&iface->monitor_timer, tcp_keepalive_on_timer);
 }

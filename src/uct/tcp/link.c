@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * One socket: its options, how it is polled, and how it is closed.
+ * One socket: its options, its state, how it is polled, and how it is closed.
  *
  * Most links wait in the worker's epoll set. One that brings data twice in a row becomes hot: every
  * progress reads it directly, which saves a system call for each message. It also leaves the set,
- * which saves the kernel a notification for each packet. A quiet millisecond cools it again.
+ * which saves the kernel a notification for each packet. It goes back after an idle millisecond.
  */
 #include <uct/tcp/tcp.h>
 
@@ -52,7 +52,7 @@ void tcp_check_congestion(const tcp_config_t *config)
     close(fd);
 }
 
-/* An option that the kernel refuses costs only speed or promptness. */
+/* Errors are ignored: a refused option only costs speed, or delays the detection of failures. */
 void tcp_socket_configure(const tcp_config_t *config, int fd, bool local)
 {
     enum {
@@ -70,7 +70,7 @@ void tcp_socket_configure(const tcp_config_t *config, int fd, bool local)
         ucs_socket_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)(config->user_timeout * 1e3) + 1);
     }
 
-    /* Loopback has no congestion, and pacing as BBR does only slows it. Anyone may choose Reno. */
+    /* Loopback has no congestion, and pacing as BBR does only slows it. Reno needs no privilege. */
     const char *congestion = config->congestion;
     if (strcmp(congestion, "auto") == 0) {
         congestion = local ? "reno" : NULL;
@@ -101,7 +101,7 @@ static void tcp_link_set_hot(tcp_link_t *link, bool hot)
     }
 }
 
-static void tcp_link_warm(tcp_link_t *link)
+static void tcp_link_promote(tcp_link_t *link)
 {
     tcp_iface_t *iface = tcp_iface_of(link->chan);
 
@@ -114,7 +114,7 @@ static void tcp_link_warm(tcp_link_t *link)
     iface->last_ready = link;
 }
 
-static void tcp_link_cool(tcp_link_t *link)
+static void tcp_link_demote(tcp_link_t *link)
 {
     tcp_link_set_hot(link, false);
     tcp_link_update(link);
@@ -142,11 +142,11 @@ static unsigned tcp_link_on_ready(uct_watch_t *watch, uint32_t events)
         return 0;
     }
     if (link->state == TCP_LINK_CONNECTING) {
-        tcp_dial_on_connect(link);
+        tcp_connect_on_writable(link);
         return 1;
     }
-    if (link->state == TCP_LINK_READING) {
-        tcp_link_warm(link);
+    if (link->state == TCP_LINK_RECEIVING) {
+        tcp_link_promote(link);
     }
     return tcp_link_serve(link, events & ~EPOLLOUT, events & ~EPOLLIN);
 }
@@ -214,7 +214,7 @@ static void tcp_tick(uct_poller_t *poller)
             link->active = false;
             any = true;
         } else if (link != NULL) {
-            tcp_link_cool(link);
+            tcp_link_demote(link);
         }
     }
     if (!any) {
@@ -256,7 +256,7 @@ tcp_link_t *tcp_link_create(tcp_chan_t *chan, int fd, tcp_link_state_t state, bo
                          .chan = chan,
                          .read_ahead = TCP_BUFFER_SIZE,
                          .local = local};
-    ucs_list_init(&link->audit);
+    ucs_list_init(&link->monitor);
     ucs_list_append(&chan->links, &link->link);
     chan->link_count++;
     return link;
@@ -284,9 +284,9 @@ static bool tcp_link_drop_input(tcp_link_t *link)
 }
 
 /*
- * The kernel goes on sending for a closed socket, but gives up as soon as there is input. A filter
- * that cuts every packet down to its TCP header keeps input away for good. Where filters take a
- * privilege, the peer gets a moment to take the data, shared by all links of the interface.
+ * The kernel goes on sending for a closed socket, but resets the connection as soon as data
+ * arrives. A filter that truncates every packet to its TCP header prevents that. Where filters need
+ * a privilege, wait for the peer to take the data, for tcp_linger_seconds in all for the interface.
  */
 static void tcp_link_protect_output(tcp_link_t *link)
 {
@@ -294,7 +294,7 @@ static void tcp_link_protect_output(tcp_link_t *link)
     struct sock_fprog filter;
     tcp_iface_t *iface = tcp_iface_of(link->chan);
 
-    memset(&filter, 0, sizeof(filter)); /* the kernel is handed the padding too */
+    memset(&filter, 0, sizeof(filter)); /* the kernel reads the padding too */
     filter.len = 1;
     filter.filter = &headers_only;
     tcp_keepalive_release(link->fd);
@@ -319,18 +319,18 @@ void tcp_link_destroy(tcp_link_t *link)
     tcp_link_watch(link, 0);
 
     if (link->state != TCP_LINK_CONNECTING) {
-        /* This sends what the kernel was gathering. */
+        /* This sends what Nagle's algorithm was holding back. */
         ucs_socket_set(link->fd, IPPROTO_TCP, TCP_NODELAY, 1);
         if (link->has_sent && tcp_socket_has_output(link->fd)) {
             tcp_link_protect_output(link);
         }
         tcp_link_drop_input(link);
-        /* Closing tells the peer nothing while a forked child holds the descriptor. */
+        /* close() sends no FIN while a forked child holds the descriptor. */
         shutdown(link->fd, SHUT_WR);
     }
     close(link->fd);
 
-    ucs_list_unlink(&link->audit);
+    ucs_list_unlink(&link->monitor);
     ucs_list_remove(&link->link);
     link->chan->link_count--;
     free(link->stash);

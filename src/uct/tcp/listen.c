@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Taking calls. There is a listening socket for each address, so none on a device not chosen. */
+/* Accepting connections. Each address has its own socket, so excluded devices get no listener. */
 #include <uct/tcp/tcp.h>
 
 #include <ucs/log/log.h>
@@ -9,74 +9,77 @@
 #include <errno.h>
 #include <string.h>
 
-tcp_answer_t tcp_welcome(tcp_chan_t *chan)
+tcp_reply_t tcp_accepting_reply(tcp_chan_t *chan)
 {
-    return (tcp_answer_t){.preamble = {TCP_MAGIC, TCP_VERSION},
-                          .verdict = TCP_WELCOME,
-                          .countersign = tcp_iface_address(tcp_iface_of(chan))->countersign,
-                          .epoch = chan->epoch};
+    return (tcp_reply_t){.preamble = {TCP_MAGIC, TCP_VERSION},
+                         .result = TCP_ACCEPTED,
+                         .reply_secret = tcp_iface_address(tcp_iface_of(chan))->reply_secret,
+                         .epoch = chan->epoch};
 }
 
-/* A new socket has room for these few bytes. If it has broken, its reader finds out. */
-static void tcp_answer(int fd, const tcp_answer_t *answer)
+/* A new socket has room for these few bytes. If it has failed, the next read reports that. */
+static void tcp_send_reply(int fd, const tcp_reply_t *reply)
 {
-    send(fd, answer, sizeof(*answer), MSG_NOSIGNAL);
+    send(fd, reply, sizeof(*reply), MSG_NOSIGNAL);
 }
 
-static ucs_status_t tcp_refuse(int fd, tcp_verdict_t verdict)
+static ucs_status_t tcp_reject(int fd, tcp_result_t result)
 {
-    tcp_answer(fd, &(tcp_answer_t){.preamble = {TCP_MAGIC, TCP_VERSION}, .verdict = verdict});
+    tcp_send_reply(fd, &(tcp_reply_t){.preamble = {TCP_MAGIC, TCP_VERSION}, .result = result});
     return UCS_ERR_REJECTED;
 }
 
-/* False if the call belongs to a channel that has ended. A newer epoch ends the channel here. */
-static bool tcp_reconcile_epochs(tcp_iface_t *iface, const tcp_greeting_t *greeting)
+/* False if the hello is from a channel that has ended. A newer epoch fails the current channel. */
+static bool tcp_reconcile_epochs(tcp_iface_t *iface, const tcp_hello_t *hello)
 {
-    tcp_chan_t *chan = tcp_chan(uct_chan_find(&iface->super, greeting->caller_id));
+    tcp_chan_t *chan = tcp_chan(uct_chan_find(&iface->super, hello->src_id));
 
-    if (chan != NULL && chan->peer_epoch > greeting->caller_epoch) {
+    if (chan != NULL && chan->peer_epoch > hello->src_epoch) {
         return false;
     }
-    if (greeting->callee_epoch != 0 && (chan == NULL || chan->epoch != greeting->callee_epoch)) {
+    if (hello->dst_epoch != 0 && (chan == NULL || chan->epoch != hello->dst_epoch)) {
         return false;
     }
-    if (chan != NULL && chan->peer_epoch != 0 && chan->peer_epoch != greeting->caller_epoch) {
+    if (chan != NULL && chan->peer_epoch != 0 && chan->peer_epoch != hello->src_epoch) {
         uctx_chan_fail(&chan->super, UCS_ERR_CONNECTION_RESET,
                        "it has given the connection up, and is making a new one");
     }
     return true;
 }
 
-static bool tcp_caller_is_local(const tcp_door_t *door, const tcp_greeting_t *greeting)
+static bool tcp_peer_is_local(const tcp_listener_t *listener, const tcp_hello_t *hello)
 {
-    const tcp_address_t *address = tcp_iface_address(door->iface);
-    return greeting->trusting || tcp_place_is_loopback(&address->places[door - door->iface->doors]);
+    const tcp_address_t *address = tcp_iface_address(listener->iface);
+    return hello->early_data ||
+           tcp_ifaddr_is_loopback(&address->addrs[listener - listener->iface->listeners]);
 }
 
-static ucs_status_t tcp_admit(tcp_door_t *door, int fd, const tcp_greeting_t *greeting)
+static ucs_status_t tcp_accept(tcp_listener_t *listener, int fd, const tcp_hello_t *hello)
 {
-    if (!tcp_reconcile_epochs(door->iface, greeting)) {
-        return tcp_refuse(fd, TCP_STALE);
+    if (!tcp_reconcile_epochs(listener->iface, hello)) {
+        return tcp_reject(fd, TCP_STALE);
     }
 
-    tcp_chan_t *chan = tcp_chan(uct_chan_obtain(&door->iface->super, greeting->caller_id));
+    tcp_chan_t *chan = tcp_chan(uct_chan_obtain(&listener->iface->super, hello->src_id));
     if (chan == NULL) {
-        return tcp_refuse(fd, TCP_NO_ROOM);
+        return tcp_reject(fd, TCP_NO_MEMORY);
     }
 
-    tcp_link_t *link =
-        tcp_link_create(chan, fd, TCP_LINK_WAITING, tcp_caller_is_local(door, greeting));
+    tcp_link_t *link = tcp_link_create(chan, fd, TCP_LINK_IDLE, tcp_peer_is_local(listener, hello));
     if (link == NULL) {
-        tcp_chan_review(chan);
-        return tcp_refuse(fd, TCP_NO_ROOM);
+        tcp_chan_check_links(chan);
+        return tcp_reject(fd, TCP_NO_MEMORY);
     }
 
-    /* A trusting caller may have sent and closed. An answer would reset what is on its way. */
-    chan->peer_epoch = greeting->caller_epoch;
-    link->owes_answer = greeting->trusting;
-    if (!link->owes_answer) {
-        tcp_answer_t answer = tcp_welcome(chan);
-        tcp_answer(fd, &answer);
+    /*
+     * A peer that sends early data may have closed its socket already. A reply would then cause a
+     * reset, which discards what that socket has yet to send.
+     */
+    chan->peer_epoch = hello->src_epoch;
+    link->owes_reply = hello->early_data;
+    if (!link->owes_reply) {
+        tcp_reply_t reply = tcp_accepting_reply(chan);
+        tcp_send_reply(fd, &reply);
     }
     tcp_link_update(link);
     return UCS_OK;
@@ -84,37 +87,37 @@ static ucs_status_t tcp_admit(tcp_door_t *door, int fd, const tcp_greeting_t *gr
 
 static ucs_status_t tcp_identify(uct_acceptor_t *base, int fd)
 {
-    tcp_door_t *door = ucs_container_of(base, tcp_door_t, door);
-    tcp_greeting_t greeting;
+    tcp_listener_t *listener = ucs_container_of(base, tcp_listener_t, acceptor);
+    tcp_hello_t hello;
 
-    ssize_t length = recv(fd, &greeting, sizeof(greeting), MSG_PEEK);
+    ssize_t length = recv(fd, &hello, sizeof(hello), MSG_PEEK);
     if (length <= 0) {
         return length < 0 && errno == EAGAIN ? UCS_INPROGRESS : UCS_ERR_REJECTED;
     }
-    if ((size_t)length < sizeof(greeting.preamble)) {
+    if ((size_t)length < sizeof(hello.preamble)) {
         return UCS_INPROGRESS;
     }
-    if (greeting.preamble.magic != TCP_MAGIC) {
+    if (hello.preamble.magic != TCP_MAGIC) {
         return UCS_ERR_REJECTED;
     }
-    if (greeting.preamble.version != TCP_VERSION) {
-        return tcp_refuse(fd, TCP_WRONG_VERSION);
+    if (hello.preamble.version != TCP_VERSION) {
+        return tcp_reject(fd, TCP_WRONG_VERSION);
     }
-    if ((size_t)length < sizeof(greeting)) {
+    if ((size_t)length < sizeof(hello)) {
         return UCS_INPROGRESS;
     }
 
-    if (recv(fd, &greeting, sizeof(greeting), 0) != length ||
-        greeting.password != tcp_iface_address(door->iface)->password) {
-        return tcp_refuse(fd, TCP_WRONG_PASSWORD);
+    if (recv(fd, &hello, sizeof(hello), 0) != length ||
+        hello.hello_secret != tcp_iface_address(listener->iface)->hello_secret) {
+        return tcp_reject(fd, TCP_WRONG_SECRET);
     }
-    return tcp_admit(door, fd, &greeting);
+    return tcp_accept(listener, fd, &hello);
 }
 
 /* Returns the socket, having filled in the port that the kernel chose for 0; or else -1. */
-static int tcp_listen_at(const tcp_config_t *config, tcp_place_t *place)
+static int tcp_listen_at(const tcp_config_t *config, tcp_ifaddr_t *addr)
 {
-    ucs_sockaddr_t address = tcp_place_sockaddr(place);
+    ucs_sockaddr_t address = tcp_ifaddr_sockaddr(addr);
     socklen_t length = ucs_sockaddr_length(&address.any);
 
     int fd = ucs_socket_open(address.any.sa_family);
@@ -122,30 +125,30 @@ static int tcp_listen_at(const tcp_config_t *config, tcp_place_t *place)
         return -1;
     }
 
-    /* The connections of the last job linger on the ports of a fixed range. */
-    if (place->port != 0) {
+    /* With a fixed range, the last job's connections may still be in TIME_WAIT on these ports. */
+    if (addr->port != 0) {
         ucs_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
     }
-    tcp_socket_configure(config, fd, tcp_place_is_loopback(place));
+    tcp_socket_configure(config, fd, tcp_ifaddr_is_loopback(addr));
     if (bind(fd, &address.any, length) != 0 || listen(fd, SOMAXCONN) != 0 ||
         getsockname(fd, &address.any, &length) != 0) {
         ucs_socket_close(fd);
         return -1;
     }
-    tcp_place_set(place, &address);
+    tcp_ifaddr_set(addr, &address);
     return fd;
 }
 
 /* Starts at a random port, so that the ranks of a node do not all try the same ones. */
-static int tcp_listen_in_range(const tcp_iface_t *iface, tcp_place_t *place)
+static int tcp_listen_in_range(const tcp_iface_t *iface, tcp_ifaddr_t *addr)
 {
     const ucs_config_range_t *ports = &iface->config->ports;
     unsigned count = ports->last - ports->first + 1;
     int fd = -1;
 
     for (unsigned i = 0; i < count && fd < 0; i++) {
-        place->port = (uint16_t)(ports->first + (iface->super.id % count + i) % count);
-        fd = tcp_listen_at(iface->config, place);
+        addr->port = (uint16_t)(ports->first + (iface->super.id % count + i) % count);
+        fd = tcp_listen_at(iface->config, addr);
         if (fd < 0 && errno != EADDRINUSE && errno != EACCES) {
             break;
         }
@@ -154,11 +157,11 @@ static int tcp_listen_in_range(const tcp_iface_t *iface, tcp_place_t *place)
 }
 
 /* UCS_ERR_UNSUPPORTED means that only this address is unusable. */
-static ucs_status_t tcp_report_listen_error(const tcp_iface_t *iface, const tcp_place_t *place,
+static ucs_status_t tcp_report_listen_error(const tcp_iface_t *iface, const tcp_ifaddr_t *addr,
                                             int error)
 {
     const ucs_config_range_t *ports = &iface->config->ports;
-    ucs_sockaddr_t address = tcp_place_sockaddr(place);
+    ucs_sockaddr_t address = tcp_ifaddr_sockaddr(addr);
     char text[UCS_SOCKADDR_TEXT_MAX], doing[sizeof(text) + 16];
 
     ucs_sockaddr_format(&address.any, text);
@@ -173,28 +176,29 @@ static ucs_status_t tcp_report_listen_error(const tcp_iface_t *iface, const tcp_
     return tcp_report_open_error(error, doing);
 }
 
-static ucs_status_t tcp_open_door(tcp_iface_t *iface, tcp_place_t place)
+static ucs_status_t tcp_open_listener(tcp_iface_t *iface, tcp_ifaddr_t addr)
 {
     tcp_address_t *address = tcp_iface_address(iface);
-    tcp_door_t *door = &iface->doors[address->count];
+    tcp_listener_t *listener = &iface->listeners[address->count];
 
-    int fd = tcp_listen_in_range(iface, &place);
+    int fd = tcp_listen_in_range(iface, &addr);
     if (fd < 0) {
-        return tcp_report_listen_error(iface, &place, errno);
+        return tcp_report_listen_error(iface, &addr, errno);
     }
 
-    door->iface = iface;
-    ucs_status_t status = uctx_acceptor_open(&door->door, iface->super.worker, fd, tcp_identify);
+    listener->iface = iface;
+    ucs_status_t status =
+        uctx_acceptor_open(&listener->acceptor, iface->super.worker, fd, tcp_identify);
     if (status == UCS_OK) {
-        address->places[address->count++] = place;
+        address->addrs[address->count++] = addr;
     }
     return status;
 }
 
-ucs_status_t tcp_listen(tcp_iface_t *iface, const tcp_place_t *places, unsigned count)
+ucs_status_t tcp_listen(tcp_iface_t *iface, const tcp_ifaddr_t *addrs, unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {
-        ucs_status_t status = tcp_open_door(iface, places[i]);
+        ucs_status_t status = tcp_open_listener(iface, addrs[i]);
         if (status != UCS_OK && status != UCS_ERR_UNSUPPORTED) {
             return status;
         }
@@ -210,13 +214,13 @@ ucs_status_t tcp_listen(tcp_iface_t *iface, const tcp_place_t *places, unsigned 
 void tcp_listen_stop(tcp_iface_t *iface)
 {
     for (unsigned i = 0; i < tcp_iface_address(iface)->count; i++) {
-        uctx_acceptor_close(&iface->doors[i].door);
+        uctx_acceptor_close(&iface->listeners[i].acceptor);
     }
 }
 
-void tcp_listen_admit_all(tcp_iface_t *iface)
+void tcp_listen_accept_all(tcp_iface_t *iface)
 {
     for (unsigned i = 0; i < tcp_iface_address(iface)->count; i++) {
-        uct_acceptor_accept_all(&iface->doors[i].door);
+        uct_acceptor_accept_all(&iface->listeners[i].acceptor);
     }
 }

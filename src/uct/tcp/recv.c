@@ -68,7 +68,7 @@ static void tcp_rx_begin_turn(tcp_link_t *link)
     }
     chan->rx.link = link;
     chan->rx.turn++;
-    link->state = TCP_LINK_READING;
+    link->state = TCP_LINK_RECEIVING;
     link->body_left = length;
 }
 
@@ -89,7 +89,7 @@ static void tcp_rx_pass_turn(tcp_chan_t *chan)
 static void tcp_rx_end_turn(tcp_link_t *link)
 {
     link->chan->rx.link = NULL;
-    link->state = TCP_LINK_WAITING;
+    link->state = TCP_LINK_IDLE;
     link->read_ahead = TCP_SHORT_READ_AHEAD;
     tcp_rx_pass_turn(link->chan);
 }
@@ -102,21 +102,21 @@ static void tcp_rx_count_body(tcp_link_t *link, size_t length)
     }
 }
 
-static tcp_parse_t tcp_parse_answer(tcp_link_t *link, tcp_input_t *input)
+static tcp_parse_t tcp_parse_reply(tcp_link_t *link, tcp_input_t *input)
 {
-    tcp_answer_t answer = {0};
-    size_t length = ucs_min(input->length, sizeof(answer));
+    tcp_reply_t reply = {0};
+    size_t length = ucs_min(input->length, sizeof(reply));
 
-    /* Another version's answer may be shorter. */
-    memcpy(&answer, input->next, length);
-    if (length < sizeof(answer.preamble) ||
-        (length < sizeof(answer) && answer.preamble.magic == TCP_MAGIC &&
-         answer.preamble.version == TCP_VERSION)) {
+    /* Another version's reply may be shorter. */
+    memcpy(&reply, input->next, length);
+    if (length < sizeof(reply.preamble) ||
+        (length < sizeof(reply) && reply.preamble.magic == TCP_MAGIC &&
+         reply.preamble.version == TCP_VERSION)) {
         return TCP_PARSE_STOP;
     }
 
     tcp_input_take(input, length);
-    return tcp_dial_on_answer(link, &answer) ? TCP_PARSE_ON : TCP_PARSE_LINK_FREED;
+    return tcp_connect_on_reply(link, &reply) ? TCP_PARSE_ON : TCP_PARSE_LINK_FREED;
 }
 
 static tcp_parse_t tcp_parse_turn(tcp_link_t *link, tcp_input_t *input)
@@ -126,7 +126,7 @@ static tcp_parse_t tcp_parse_turn(tcp_link_t *link, tcp_input_t *input)
     }
 
     memcpy(&link->turn, tcp_input_take(input, sizeof(link->turn)), sizeof(link->turn));
-    if (link->turn == tcp_frame(TCP_KIND_NOTHING, 0, 0)) {
+    if (link->turn == tcp_frame(TCP_KIND_NOP, 0, 0)) {
         return TCP_PARSE_ON;
     }
     if (tcp_frame_kind(link->turn) != TCP_KIND_TURN) {
@@ -135,13 +135,13 @@ static tcp_parse_t tcp_parse_turn(tcp_link_t *link, tcp_input_t *input)
 
     link->state = TCP_LINK_PARKED;
     if (tcp_frame_length(link->turn) == 0) {
-        tcp_chan_on_peer_settled(link);
+        tcp_chan_on_peer_primary(link);
     }
     if (tcp_rx_is_due(link)) {
         tcp_rx_begin_turn(link);
     } else {
         tcp_link_update(link);
-        tcp_chan_review(link->chan);
+        tcp_chan_check_links(link->chan);
     }
     return TCP_PARSE_ON;
 }
@@ -169,7 +169,7 @@ static tcp_parse_t tcp_parse_frame(tcp_link_t *link, tcp_input_t *input)
     bool is_message = arrival.id < UCT_CHAN_ID_COUNT, yields = frame & TCP_FRAME_YIELD;
     if (ucs_unlikely(is_message ? arrival.header_length > UCT_CHAN_MAX_HEADER
                                 : (frame & ~(tcp_frame_t)TCP_FRAME_YIELD) !=
-                                      tcp_frame(TCP_KIND_NOTHING, 0, 0))) {
+                                      tcp_frame(TCP_KIND_NOP, 0, 0))) {
         return tcp_rx_reject(link, "a damaged frame");
     }
     if (input->length < sizeof(frame) + arrival.header_length) {
@@ -195,15 +195,15 @@ static tcp_parse_t tcp_parse_frame(tcp_link_t *link, tcp_input_t *input)
 static tcp_parse_t tcp_parse_next(tcp_link_t *link, tcp_input_t *input)
 {
     switch (link->state) {
-    case TCP_LINK_READING:
+    case TCP_LINK_RECEIVING:
         if (ucs_unlikely(link->chan->super.paused)) {
             return TCP_PARSE_STOP;
         }
         return link->body_left > 0 ? tcp_parse_body(link, input) : tcp_parse_frame(link, input);
-    case TCP_LINK_WAITING:
+    case TCP_LINK_IDLE:
         return tcp_parse_turn(link, input);
-    case TCP_LINK_GREETED:
-        return tcp_parse_answer(link, input);
+    case TCP_LINK_HELLO_SENT:
+        return tcp_parse_reply(link, input);
     default:
         return TCP_PARSE_STOP;
     }
@@ -221,7 +221,7 @@ static void tcp_rx_stash(tcp_link_t *link, const tcp_input_t *input)
     link->stash_length = input->length;
 }
 
-/* Parses the stash, and the `length` bytes that were read into the buffer behind its place. */
+/* Parses the stash, and the `length` bytes that were read into the buffer behind room for it. */
 static void tcp_rx_parse(tcp_link_t *link, size_t length)
 {
     const uct_chan_t *chan = &link->chan->super;
@@ -246,7 +246,7 @@ static void tcp_rx_parse(tcp_link_t *link, size_t length)
     if (input.length > 0) {
         tcp_rx_stash(link, &input);
     }
-    if (ucs_unlikely(chan->paused) && link->state == TCP_LINK_READING) {
+    if (ucs_unlikely(chan->paused) && link->state == TCP_LINK_RECEIVING) {
         link->state = TCP_LINK_PAUSED;
         tcp_link_update(link);
     }
@@ -255,11 +255,11 @@ static void tcp_rx_parse(tcp_link_t *link, size_t length)
     }
 }
 
-/* Comes before any delivery, since a handler that replies must not be taken for a burst. */
+/* Comes before any delivery, since a handler that replies must not count as sending a burst. */
 static void tcp_rx_note_input(tcp_link_t *link)
 {
     link->active = true;
-    link->chan->rx.heard = true;
+    link->chan->rx.had_input = true;
     link->chan->tx.burst.writes = 0;
 }
 
@@ -311,7 +311,7 @@ unsigned tcp_rx_read(tcp_link_t *link)
     size_t buffered = 0;
 
     /* A callback of another channel has paused this one. */
-    if (ucs_unlikely(chan->super.paused) && link->state == TCP_LINK_READING) {
+    if (ucs_unlikely(chan->super.paused) && link->state == TCP_LINK_RECEIVING) {
         tcp_rx_parse(link, 0);
         return 0;
     }
@@ -336,8 +336,8 @@ unsigned tcp_rx_read(tcp_link_t *link)
 
 static void tcp_rx_parse_stash(tcp_chan_t *chan)
 {
-    if (chan->rx.link != NULL && chan->rx.link->state == TCP_LINK_READING) {
-        chan->rx.heard = true;
+    if (chan->rx.link != NULL && chan->rx.link->state == TCP_LINK_RECEIVING) {
+        chan->rx.had_input = true;
         tcp_rx_parse(chan->rx.link, 0);
     }
 }
@@ -355,7 +355,7 @@ void tcp_rx_resume(tcp_chan_t *chan)
     if (link == NULL) {
         tcp_rx_pass_turn(chan);
     } else if (link->state == TCP_LINK_PAUSED) {
-        link->state = TCP_LINK_READING;
+        link->state = TCP_LINK_RECEIVING;
         tcp_link_update(link);
     }
     tcp_rx_parse_stash(chan);

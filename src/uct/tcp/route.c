@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Ranking the ways to a peer. */
+/* Ranking the routes to a peer. */
 #include <uct/tcp/route.h>
 
 #include <string.h>
@@ -11,60 +11,60 @@ enum {
 
 static const uint8_t tcp_v4_prefix[TCP_V4_OFFSET] = {[10] = 0xff, [11] = 0xff};
 
-static bool tcp_place_is_v4(const tcp_place_t *place)
+static bool tcp_ifaddr_is_v4(const tcp_ifaddr_t *addr)
 {
-    return memcmp(place->ip, tcp_v4_prefix, TCP_V4_OFFSET) == 0;
+    return memcmp(addr->ip, tcp_v4_prefix, TCP_V4_OFFSET) == 0;
 }
 
-void tcp_place_set(tcp_place_t *place, const ucs_sockaddr_t *address)
+void tcp_ifaddr_set(tcp_ifaddr_t *addr, const ucs_sockaddr_t *address)
 {
     if (address->any.sa_family == AF_INET) {
-        memcpy(place->ip, tcp_v4_prefix, TCP_V4_OFFSET);
-        memcpy(place->ip + TCP_V4_OFFSET, &address->v4.sin_addr, sizeof(address->v4.sin_addr));
-        place->port = ntohs(address->v4.sin_port);
+        memcpy(addr->ip, tcp_v4_prefix, TCP_V4_OFFSET);
+        memcpy(addr->ip + TCP_V4_OFFSET, &address->v4.sin_addr, sizeof(address->v4.sin_addr));
+        addr->port = ntohs(address->v4.sin_port);
     } else {
-        memcpy(place->ip, &address->v6.sin6_addr, sizeof(place->ip));
-        place->port = ntohs(address->v6.sin6_port);
+        memcpy(addr->ip, &address->v6.sin6_addr, sizeof(addr->ip));
+        addr->port = ntohs(address->v6.sin6_port);
     }
 }
 
-ucs_sockaddr_t tcp_place_sockaddr(const tcp_place_t *place)
+ucs_sockaddr_t tcp_ifaddr_sockaddr(const tcp_ifaddr_t *addr)
 {
-    ucs_sockaddr_t address = {.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(place->port)}};
+    ucs_sockaddr_t address = {.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(addr->port)}};
 
-    if (tcp_place_is_v4(place)) {
+    if (tcp_ifaddr_is_v4(addr)) {
         address.v4.sin_family = AF_INET;
-        memcpy(&address.v4.sin_addr, place->ip + TCP_V4_OFFSET, sizeof(address.v4.sin_addr));
+        memcpy(&address.v4.sin_addr, addr->ip + TCP_V4_OFFSET, sizeof(address.v4.sin_addr));
     } else {
-        memcpy(&address.v6.sin6_addr, place->ip, sizeof(place->ip));
+        memcpy(&address.v6.sin6_addr, addr->ip, sizeof(addr->ip));
     }
     return address;
 }
 
-bool tcp_place_is_loopback(const tcp_place_t *place)
+bool tcp_ifaddr_is_loopback(const tcp_ifaddr_t *addr)
 {
-    return tcp_place_is_v4(place) ? place->ip[TCP_V4_OFFSET] == IN_LOOPBACKNET
-                                  : memcmp(place->ip, &in6addr_loopback, sizeof(place->ip)) == 0;
+    return tcp_ifaddr_is_v4(addr) ? addr->ip[TCP_V4_OFFSET] == IN_LOOPBACKNET
+                                  : memcmp(addr->ip, &in6addr_loopback, sizeof(addr->ip)) == 0;
 }
 
-bool tcp_place_same_ip(const tcp_place_t *a, const tcp_place_t *b)
+bool tcp_ifaddr_same_ip(const tcp_ifaddr_t *a, const tcp_ifaddr_t *b)
 {
     return memcmp(a->ip, b->ip, sizeof(a->ip)) == 0;
 }
 
-static bool tcp_subnet_holds(const tcp_place_t *subnet, const tcp_place_t *place)
+static bool tcp_subnet_holds(const tcp_ifaddr_t *subnet, const tcp_ifaddr_t *addr)
 {
     size_t bytes = subnet->prefix / 8;
     unsigned bits = subnet->prefix % 8;
 
-    return memcmp(subnet->ip, place->ip, bytes) == 0 &&
-           (bits == 0 || (subnet->ip[bytes] ^ place->ip[bytes]) >> (8 - bits) == 0);
+    return memcmp(subnet->ip, addr->ip, bytes) == 0 &&
+           (bits == 0 || (subnet->ip[bytes] ^ addr->ip[bytes]) >> (8 - bits) == 0);
 }
 
-static bool tcp_address_has_ip(const tcp_address_t *address, const tcp_place_t *place)
+static bool tcp_address_has_ip(const tcp_address_t *address, const tcp_ifaddr_t *addr)
 {
     for (unsigned i = 0; i < address->count; i++) {
-        if (tcp_place_same_ip(&address->places[i], place)) {
+        if (tcp_ifaddr_same_ip(&address->addrs[i], addr)) {
             return true;
         }
     }
@@ -72,29 +72,29 @@ static bool tcp_address_has_ip(const tcp_address_t *address, const tcp_place_t *
 }
 
 /* Within a namespace every address is local, and one is enough. */
-static tcp_route_t tcp_route_within(const tcp_address_t *remote)
+static tcp_route_t tcp_route_local(const tcp_address_t *remote)
 {
     for (unsigned i = 0; i < remote->count; i++) {
-        if (tcp_place_is_loopback(&remote->places[i])) {
-            return (tcp_route_t){.to = remote->places[i]};
+        if (tcp_ifaddr_is_loopback(&remote->addrs[i])) {
+            return (tcp_route_t){.to = remote->addrs[i]};
         }
     }
-    return (tcp_route_t){.to = remote->places[0]};
+    return (tcp_route_t){.to = remote->addrs[0]};
 }
 
 /*
- * False if no local place has the family of `to`. `taken` has a bit for each local place that leads
- * somewhere already, so that several interfaces in one subnet pair off.
+ * False if no local address has the family of `to`. `taken` has a bit for each local address that
+ * is already the source of a route, so that several interfaces in one subnet are paired one to one.
  */
-static bool tcp_route_across(const tcp_address_t *local, const tcp_place_t *to, unsigned *taken,
+static bool tcp_route_remote(const tcp_address_t *local, const tcp_ifaddr_t *to, unsigned *taken,
                              tcp_route_t *route)
 {
     bool possible = false;
 
     *route = (tcp_route_t){.to = *to, .speed = to->speed};
     for (unsigned i = 0; i < local->count; i++) {
-        const tcp_place_t *from = &local->places[i];
-        if (tcp_place_is_loopback(from) || tcp_place_is_v4(from) != tcp_place_is_v4(to)) {
+        const tcp_ifaddr_t *from = &local->addrs[i];
+        if (tcp_ifaddr_is_loopback(from) || tcp_ifaddr_is_v4(from) != tcp_ifaddr_is_v4(to)) {
             continue;
         }
         possible = true;
@@ -125,10 +125,10 @@ static unsigned tcp_routes_collect(const tcp_address_t *local, const tcp_address
     unsigned count = 0, taken = 0;
 
     for (unsigned i = 0; i < remote->count; i++) {
-        const tcp_place_t *to = &remote->places[i];
+        const tcp_ifaddr_t *to = &remote->addrs[i];
         tcp_route_t route;
-        if (tcp_place_is_loopback(to) || tcp_address_has_ip(local, to) != own_ips ||
-            !tcp_route_across(local, to, &taken, &route)) {
+        if (tcp_ifaddr_is_loopback(to) || tcp_address_has_ip(local, to) != own_ips ||
+            !tcp_route_remote(local, to, &taken, &route)) {
             continue;
         }
 
@@ -145,13 +145,14 @@ unsigned tcp_routes_plan(const tcp_address_t *local, const tcp_address_t *remote
                          tcp_route_t *routes)
 {
     if (local->net_namespace == remote->net_namespace) {
-        routes[0] = tcp_route_within(remote);
+        routes[0] = tcp_route_local(remote);
         return 1;
     }
 
     /*
-     * An IP address that this host has too, such as a container bridge's, leads back here. With no
-     * other, the peer may be here after all, and have misjudged its namespace for lack of /proc.
+     * An IP address that this host has too, such as a container bridge's, leads back here. Use it
+     * only if there is no other: the peer may be local, with a wrong namespace id for lack of
+     * /proc.
      */
     unsigned count = tcp_routes_collect(local, remote, false, routes);
     return count > 0 ? count : tcp_routes_collect(local, remote, true, routes);
@@ -166,12 +167,12 @@ bool tcp_route_complements(const tcp_route_t *rail, const tcp_route_t *other)
 const char *tcp_unreachable(const void *local, const void *remote, size_t length)
 {
     const tcp_address_t *theirs = remote;
-    tcp_route_t routes[TCP_MAX_PLACES];
+    tcp_route_t routes[TCP_MAX_ADDRS];
 
     if (length < tcp_address_length(0) || theirs->version != TCP_VERSION) {
         return "the peer has another version of the TCP format";
     }
-    if (theirs->count == 0 || theirs->count > TCP_MAX_PLACES ||
+    if (theirs->count == 0 || theirs->count > TCP_MAX_ADDRS ||
         length < tcp_address_length(theirs->count)) {
         return "the peer's TCP address is damaged";
     }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Places, and which of a peer's are worth calling. These are pure functions of addresses. */
+/* IP addresses, and ranking the routes to a peer. These are pure functions. */
 #ifndef UCT_TCP_ROUTE_H
 #define UCT_TCP_ROUTE_H
 
@@ -11,25 +11,25 @@
 BEGIN_C_DECLS
 
 typedef struct {
-    tcp_place_t to;
-    const tcp_place_t *from; /* the local place in the same subnet, or NULL */
-    unsigned speed;          /* of the slower end; 0 if unknown */
+    tcp_ifaddr_t to;
+    const tcp_ifaddr_t *from; /* the local address in the same subnet, or NULL */
+    unsigned speed;           /* of the slower end; 0 if unknown */
 } tcp_route_t;
 
 /* Fills in the IP address and the port. */
-void tcp_place_set(tcp_place_t *place, const ucs_sockaddr_t *address);
+void tcp_ifaddr_set(tcp_ifaddr_t *addr, const ucs_sockaddr_t *address);
 
-ucs_sockaddr_t tcp_place_sockaddr(const tcp_place_t *place);
+ucs_sockaddr_t tcp_ifaddr_sockaddr(const tcp_ifaddr_t *addr);
 
-bool tcp_place_is_loopback(const tcp_place_t *place);
+bool tcp_ifaddr_is_loopback(const tcp_ifaddr_t *addr);
 
-bool tcp_place_same_ip(const tcp_place_t *a, const tcp_place_t *b);
+bool tcp_ifaddr_same_ip(const tcp_ifaddr_t *a, const tcp_ifaddr_t *b);
 
-/* Writes at most TCP_MAX_PLACES routes, the most promising first, and returns how many. */
+/* Writes at most TCP_MAX_ADDRS routes, the most promising first, and returns how many. */
 unsigned tcp_routes_plan(const tcp_address_t *local, const tcp_address_t *remote,
                          tcp_route_t *routes);
 
-/* Whether `rail` adds to the bandwidth of `other`, and is fast enough not to hold it back. */
+/* Whether `rail` adds to the bandwidth of `other`, and is fast enough not to slow it down. */
 bool tcp_route_complements(const tcp_route_t *rail, const tcp_route_t *other);
 
 /* See uct_tl_t. */

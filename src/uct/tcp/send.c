@@ -29,7 +29,7 @@ static void tcp_tx_set_blocked(tcp_tx_t *tx, tcp_link_t *link)
     }
 }
 
-/* Returns how many bytes have gone past the control bytes. If not all have, the link is blocked. */
+/* Returns the bytes written, not counting control bytes. A short write blocks the link. */
 static size_t tcp_tx_write(tcp_chan_t *chan, tcp_batch_t *batch)
 {
     tcp_tx_t *tx = &chan->tx;
@@ -43,7 +43,7 @@ static size_t tcp_tx_write(tcp_chan_t *chan, tcp_batch_t *batch)
         if (errno == EAGAIN || errno == EINTR) {
             tcp_tx_set_blocked(tx, link);
         } else {
-            tcp_chan_lose(chan, errno);
+            tcp_chan_start_draining(chan, errno);
         }
         return 0;
     }
@@ -56,7 +56,7 @@ static size_t tcp_tx_write(tcp_chan_t *chan, tcp_batch_t *batch)
     tx->room -= ucs_min(tx->room, length + TCP_WRITE_OVERHEAD);
     tx->writes++;
     link->active = true;
-    tcp_keepalive_audit(link);
+    tcp_keepalive_monitor(link);
     tcp_tx_set_blocked(tx, length < batch->length ? link : NULL);
     return length - control;
 }
@@ -69,18 +69,18 @@ static void tcp_tx_add_control(tcp_tx_t *tx, const void *bytes, size_t length)
 
 /*
  * The kernel copies with string instructions, and mostly to the start of a page. On Zen 3 those
- * take twelve times as long if the target lies 1 to 31 bytes past the source in its page, which is
- * just where a short head puts an aligned body.
+ * take twelve times as long if the target's page offset is 1 to 31 bytes past the source's. A short
+ * frame header in front of an aligned body causes just that, so NOP frames move the body further.
  */
 static void tcp_tx_pad(tcp_tx_t *tx, size_t head_length, const void *body, size_t length)
 {
     size_t distance = (head_length - (uintptr_t)body) % (4 * UCS_KIB);
-    tcp_frame_t nothing = tcp_frame(TCP_KIND_NOTHING, 0, 0);
+    tcp_frame_t nop = tcp_frame(TCP_KIND_NOP, 0, 0);
 
     if (length > TCP_COPY_LIMIT && distance > 0 && distance < TCP_PADDING &&
         tx->control_length == 0) {
         while (tx->control_length < TCP_PADDING) {
-            tcp_tx_add_control(tx, &nothing, sizeof(nothing));
+            tcp_tx_add_control(tx, &nop, sizeof(nop));
         }
     }
 }
@@ -89,10 +89,10 @@ static void tcp_tx_begin_turn(tcp_tx_t *tx, tcp_link_t *link, size_t length)
 {
     tcp_frame_t frame = tcp_frame(TCP_KIND_TURN, tx->turn++, length);
 
-    if (link->owes_answer) {
-        tcp_answer_t answer = tcp_welcome(link->chan);
-        tcp_tx_add_control(tx, &answer, sizeof(answer));
-        link->owes_answer = false;
+    if (link->owes_reply) {
+        tcp_reply_t reply = tcp_accepting_reply(link->chan);
+        tcp_tx_add_control(tx, &reply, sizeof(reply));
+        link->owes_reply = false;
     }
     tcp_tx_add_control(tx, &frame, sizeof(frame));
     link->has_sent = true;
@@ -102,7 +102,7 @@ static void tcp_tx_begin_turn(tcp_tx_t *tx, tcp_link_t *link, size_t length)
 
 void tcp_tx_announce(tcp_chan_t *chan)
 {
-    tcp_tx_begin_turn(&chan->tx, chan->tx.home, 0);
+    tcp_tx_begin_turn(&chan->tx, chan->tx.primary, 0);
 }
 
 static void tcp_tx_end_turn(tcp_tx_t *tx)
@@ -113,7 +113,7 @@ static void tcp_tx_end_turn(tcp_tx_t *tx)
 
 static tcp_frame_t tcp_tx_frame_for(tcp_chan_t *chan, const uct_msg_t *msg, unsigned flags)
 {
-    if (msg->length / 2 >= tcp_iface_of(chan)->config->stripe_size && tcp_dial_rails(chan)) {
+    if (msg->length / 2 >= tcp_iface_of(chan)->config->stripe_size && tcp_connect_rails(chan)) {
         flags = TCP_FRAME_YIELD;
     }
     return tcp_frame(msg->id | flags, msg->header_length, msg->length);
@@ -157,7 +157,7 @@ static void tcp_tx_write_messages(tcp_chan_t *chan)
     tcp_batch_t batch;
 
     if (tx->link == NULL) {
-        tcp_tx_begin_turn(tx, tx->home, 0);
+        tcp_tx_begin_turn(tx, tx->primary, 0);
     }
 
     const uct_msg_t *first = uct_chan_first(&chan->super);
@@ -173,7 +173,7 @@ static void tcp_tx_write_messages(tcp_chan_t *chan)
         frames[count++] = frame;
         if (!tcp_batch_add_message(&batch, msg, frame, msg->started ? tx->head_sent : 0) ||
             count == TCP_BATCH_MESSAGES || !tcp_batch_takes_message(&batch) ||
-            tx->link != tx->home) {
+            tx->link != tx->primary) {
             break;
         }
     }
@@ -181,7 +181,7 @@ static void tcp_tx_write_messages(tcp_chan_t *chan)
     tx->burst.wrote_at = ucs_clock_rough_ns();
 }
 
-/* The links take equal stripes in rotation. Their buffers keep them all busy at once. */
+/* Equal stripes go to the links round-robin. The socket buffers keep all links busy at once. */
 static void tcp_tx_write_stripe(tcp_chan_t *chan, uct_msg_t *msg)
 {
     tcp_tx_t *tx = &chan->tx;
@@ -190,7 +190,7 @@ static void tcp_tx_write_stripe(tcp_chan_t *chan, uct_msg_t *msg)
 
     if (tx->link == NULL) {
         unsigned rail = tx->next_rail++ % (tx->rail_count + 1);
-        tcp_link_t *link = rail < tx->rail_count ? tx->rails[rail] : tx->home;
+        tcp_link_t *link = rail < tx->rail_count ? tx->rails[rail] : tx->primary;
         size_t length = ucs_min(msg->length - msg->sent, tcp_iface_of(chan)->config->stripe_size);
         if (link->has_sent) {
             tcp_tx_pad(tx, sizeof(tcp_frame_t), rest, length);
@@ -209,26 +209,27 @@ static void tcp_tx_write_stripe(tcp_chan_t *chan, uct_msg_t *msg)
     }
 }
 
-/* Closes this side of the link that lost to the peer's call. The peer then closes the other. */
+/* Half-closes the link that lost a simultaneous connect. The peer then closes its end. */
 static void tcp_tx_retire(tcp_tx_t *tx, tcp_link_t *link)
 {
     shutdown(link->fd, SHUT_WR);
     link->needed = false;
-    tx->former_home = NULL;
-    tx->leaving = false;
+    tx->old_primary = NULL;
+    tx->yield_queued = false;
 }
 
-static void tcp_tx_leave(tcp_chan_t *chan)
+/* Ends the turn on the old primary link, if it has it, and retires that link. */
+static void tcp_tx_switch_primary(tcp_chan_t *chan)
 {
     tcp_tx_t *tx = &chan->tx;
-    tcp_link_t *link = tx->former_home;
+    tcp_link_t *link = tx->old_primary;
     tcp_batch_t batch;
 
     if (tx->link == link) {
-        tcp_frame_t frame = tcp_frame(TCP_KIND_NOTHING | TCP_FRAME_YIELD, 0, 0);
-        if (!tx->leaving) {
+        tcp_frame_t frame = tcp_frame(TCP_KIND_NOP | TCP_FRAME_YIELD, 0, 0);
+        if (!tx->yield_queued) {
             tcp_tx_add_control(tx, &frame, sizeof(frame));
-            tx->leaving = true;
+            tx->yield_queued = true;
         }
         tcp_batch_begin(&batch, chan);
         tcp_tx_write(chan, &batch);
@@ -244,9 +245,9 @@ static bool tcp_tx_has_work(const tcp_chan_t *chan)
 {
     const tcp_tx_t *tx = &chan->tx;
 
-    return tx->home != NULL && chan->super.status == UCS_OK &&
+    return tx->primary != NULL && chan->super.status == UCS_OK &&
            (!ucs_list_is_empty(&chan->super.queue) || tx->control_length > 0 ||
-            tx->former_home != NULL);
+            tx->old_primary != NULL);
 }
 
 /* Makes at most one write. No finished message may be in the queue. */
@@ -256,8 +257,8 @@ static void tcp_tx_step(tcp_chan_t *chan)
     uct_msg_t *msg = ucs_list_is_empty(&chan->super.queue) ? NULL : uct_chan_first(&chan->super);
     bool started = msg != NULL && msg->started;
 
-    if (ucs_unlikely(tx->former_home != NULL) && !started) {
-        tcp_tx_leave(chan);
+    if (ucs_unlikely(tx->old_primary != NULL) && !started) {
+        tcp_tx_switch_primary(chan);
     } else if (started && (tx->frame & TCP_FRAME_YIELD) && tx->head_sent == tcp_head_length(msg)) {
         tcp_tx_write_stripe(chan, msg);
     } else {
@@ -273,21 +274,21 @@ static bool tcp_tx_has_room(tcp_tx_t *tx, size_t length)
     }
 
     int size = 0;
-    if (!tcp_socket_is_writable(tx->home->fd)) {
+    if (!tcp_socket_is_writable(tx->primary->fd)) {
         return false;
     }
-    getsockopt(tx->home->fd, SOL_SOCKET, SO_SNDBUF, &size, &(socklen_t){sizeof(size)});
+    getsockopt(tx->primary->fd, SOL_SOCKET, SO_SNDBUF, &size, &(socklen_t){sizeof(size)});
     tx->room = (size_t)size / 3;
     return true;
 }
 
 /* With nothing to write, a link stays blocked only to wake a consumer that is waiting for room. */
-static unsigned tcp_tx_rest(tcp_tx_t *tx)
+static unsigned tcp_tx_wait_for_room(tcp_tx_t *tx)
 {
     bool wanted = tx->wants_room;
 
-    tx->wants_room = wanted && tx->home != NULL && !tcp_tx_has_room(tx, UCT_CHAN_MAX_HEADER);
-    tcp_tx_set_blocked(tx, tx->wants_room ? tx->home : NULL);
+    tx->wants_room = wanted && tx->primary != NULL && !tcp_tx_has_room(tx, UCT_CHAN_MAX_HEADER);
+    tcp_tx_set_blocked(tx, tx->wants_room ? tx->primary : NULL);
     return wanted && !tx->wants_room;
 }
 
@@ -304,7 +305,7 @@ unsigned tcp_tx_flush(tcp_chan_t *chan)
 
         tcp_tx_step(chan);
         while (tx->finished > 0 && chan->super.status == UCS_OK) {
-            /* First, since the last completion may post, and so write. */
+            /* Decrement first: the last completion callback may post, and so write. */
             tx->finished--;
             uct_chan_sent(&chan->super);
         }
@@ -312,7 +313,7 @@ unsigned tcp_tx_flush(tcp_chan_t *chan)
             return tx->writes - writes;
         }
     }
-    return tx->writes - writes + tcp_tx_rest(tx);
+    return tx->writes - writes + tcp_tx_wait_for_room(tx);
 }
 
 static unsigned tcp_tx_run_flush(uct_task_t *task)
@@ -323,10 +324,10 @@ static unsigned tcp_tx_run_flush(uct_task_t *task)
 /* Whether a message that is posted now can be written now. */
 static bool tcp_tx_is_open(tcp_chan_t *chan)
 {
-    if (ucs_unlikely(chan->tx.home == NULL)) {
-        tcp_dial_start(chan);
+    if (ucs_unlikely(chan->tx.primary == NULL)) {
+        tcp_connect_start(chan);
     }
-    return chan->tx.home != NULL && ucs_list_is_empty(&chan->super.queue);
+    return chan->tx.primary != NULL && ucs_list_is_empty(&chan->super.queue);
 }
 
 ucs_status_t tcp_tx_post(uct_chan_t *base, uct_msg_t *msg)
@@ -368,7 +369,7 @@ static bool tcp_tx_takes(tcp_chan_t *chan, size_t length)
         return false;
     }
     if (!tcp_tx_has_room(tx, length)) {
-        /* Only once: a consumer that keeps asking must still be able to sleep. */
+        /* Schedule only once, so that a consumer that keeps retrying can still sleep. */
         if (!tx->wants_room) {
             tx->wants_room = true;
             uct_task_schedule(tcp_worker_of(chan), &tx->flush);
@@ -399,7 +400,7 @@ static ucs_status_t tcp_tx_send_short(uct_chan_t *base, uint8_t id, uint64_t hea
         return UCS_OK;
     }
 
-    /* Only a kernel that is short of memory takes part of what it had room for. */
+    /* The socket had room, so the write is short only if the kernel is low on memory. */
     uct_chan_owe(base, &msg);
     uct_chan_withdraw(base, &msg);
     return msg.started ? UCS_OK : UCS_ERR_NO_RESOURCE;
@@ -417,8 +418,8 @@ void tcp_tx_stop(tcp_chan_t *chan)
 
     tcp_tx_set_blocked(tx, NULL);
     tcp_tx_end_turn(tx);
-    tx->home = NULL;
-    tx->former_home = NULL;
+    tx->primary = NULL;
+    tx->old_primary = NULL;
     tx->rail_count = 0;
     uct_task_cancel(&tx->flush);
     uct_task_cancel(&tx->burst.push);

@@ -19,18 +19,19 @@ enum {
     UDP_MIN_MTU = 576,
     UDP_V4_HEADERS = 28,
     UDP_V6_HEADERS = 48,
-    /* The kernel charges a socket for a packet's whole buffer, and for its records of it. */
-    UDP_RECORD_BYTES = 1024
+    /* The kernel charges a socket for a packet's whole buffer, and for its sk_buff. */
+    UDP_SKB_OVERHEAD = 1024
 };
 
 extern const uct_group_provider_t uct_udp_provider;
 
-/* Packets stay on the link, and are never fragmented: a probe must test the size that it has. */
-static bool udp_subscribe_v4(int fd, const uct_group_place_t *place, bool loop)
+/* Packets stay on the link, and are never fragmented: a probe of a size must fail if it is too
+ * large. */
+static bool udp_subscribe_v4(int fd, const uct_group_netif_t *netif, bool loop)
 {
-    struct ip_mreqn request = {.imr_multiaddr = place->group.v4.sin_addr,
-                               .imr_address = place->local.v4.sin_addr,
-                               .imr_ifindex = (int)place->index};
+    struct ip_mreqn request = {.imr_multiaddr = netif->group.v4.sin_addr,
+                               .imr_address = netif->local.v4.sin_addr,
+                               .imr_ifindex = (int)netif->index};
 
     return ucs_socket_set(fd, IPPROTO_IP, IP_MULTICAST_TTL, 1) &&
            ucs_socket_set(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO) &&
@@ -41,9 +42,9 @@ static bool udp_subscribe_v4(int fd, const uct_group_place_t *place, bool loop)
 }
 
 /* The group's scope has bound the socket to the interface. */
-static bool udp_subscribe_v6(int fd, const uct_group_place_t *place, bool loop)
+static bool udp_subscribe_v6(int fd, const uct_group_netif_t *netif, bool loop)
 {
-    struct ipv6_mreq request = {place->group.v6.sin6_addr, place->index};
+    struct ipv6_mreq request = {netif->group.v6.sin6_addr, netif->index};
 
     return ucs_socket_set(fd, IPPROTO_IPV6, IPV6_MULTICAST_HOPS, 1) &&
            ucs_socket_set(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO) &&
@@ -51,16 +52,16 @@ static bool udp_subscribe_v6(int fd, const uct_group_place_t *place, bool loop)
            setsockopt(fd, IPPROTO_IPV6, IPV6_JOIN_GROUP, &request, sizeof(request)) == 0;
 }
 
-static bool udp_subscribe(int fd, const uct_group_place_t *place, bool loop)
+static bool udp_subscribe(int fd, const uct_group_netif_t *netif, bool loop)
 {
-    const struct sockaddr *group = &place->group.any;
+    const struct sockaddr *group = &netif->group.any;
 
     return ucs_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
            bind(fd, group, ucs_sockaddr_length(group)) == 0 &&
-           (group->sa_family == AF_INET ? udp_subscribe_v4 : udp_subscribe_v6)(fd, place, loop);
+           (group->sa_family == AF_INET ? udp_subscribe_v4 : udp_subscribe_v6)(fd, netif, loop);
 }
 
-static bool udp_measure(uct_group_link_t *link, const uct_group_place_t *place, size_t window)
+static bool udp_set_capacity(uct_group_link_t *link, const uct_group_netif_t *netif, size_t window)
 {
     struct ifreq request = {0};
     int room = (int)ucs_min(2 * window, INT_MAX / 2);
@@ -70,7 +71,7 @@ static bool udp_measure(uct_group_link_t *link, const uct_group_place_t *place, 
     if (!ucs_socket_set(link->fd, SOL_SOCKET, SO_RCVBUFFORCE, room)) {
         ucs_socket_set(link->fd, SOL_SOCKET, SO_RCVBUF, room);
     }
-    snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", place->name);
+    snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", netif->name);
     if (getsockopt(link->fd, SOL_SOCKET, SO_RCVBUF, &room, &length) != 0 ||
         ioctl(link->fd, SIOCGIFMTU, &request) != 0) {
         return false;
@@ -82,12 +83,12 @@ static bool udp_measure(uct_group_link_t *link, const uct_group_place_t *place, 
 
     size_t mtu = ucs_min((size_t)request.ifr_mtu, UCT_GROUP_MAX_PAYLOAD);
     link->max_payload = mtu - UCT_GROUP_HEADER -
-                        (place->group.any.sa_family == AF_INET ? UDP_V4_HEADERS : UDP_V6_HEADERS);
-    link->capacity = ucs_max((size_t)room / (2 * mtu + UDP_RECORD_BYTES), 1);
+                        (netif->group.any.sa_family == AF_INET ? UDP_V4_HEADERS : UDP_V6_HEADERS);
+    link->capacity = ucs_max((size_t)room / (2 * mtu + UDP_SKB_OVERHEAD), 1);
     if (link->capacity < window / link->max_payload) {
         ucs_diag("udp: net.core.rmem_max leaves %s room for %zu packets, less than "
                  "UCX_MCAST_WINDOW; %zu would do",
-                 place->name, link->capacity, 2 * window);
+                 netif->name, link->capacity, 2 * window);
     }
     return true;
 }
@@ -100,10 +101,10 @@ static void udp_leave(uct_group_link_t *link)
     free(udp_link(link));
 }
 
-static ucs_status_t udp_join(const uct_group_spec_t *spec, const uct_group_place_t *place,
+static ucs_status_t udp_join(const uct_group_spec_t *spec, const uct_group_netif_t *netif,
                              uct_group_link_t **link_p)
 {
-    if (!ucs_config_allows(spec->devices, place->name)) {
+    if (!ucs_config_allows(spec->devices, netif->name)) {
         return UCS_ERR_NO_DEVICE;
     }
 
@@ -112,19 +113,19 @@ static ucs_status_t udp_join(const uct_group_spec_t *spec, const uct_group_place
         return UCS_ERR_NO_MEMORY;
     }
 
-    int fd = socket(place->group.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = socket(netif->group.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     link->super = (uct_group_link_t){.provider = &uct_udp_provider, .fd = fd};
-    if (fd < 0 || !udp_measure(&link->super, place, spec->window) ||
-        !udp_subscribe(fd, place, spec->loop)) {
+    if (fd < 0 || !udp_set_capacity(&link->super, netif, spec->window) ||
+        !udp_subscribe(fd, netif, spec->loop)) {
         int error = errno;
-        ucs_diag("udp: cannot join a group on %s: %s", place->name, ucs_errno_advice(error));
+        ucs_diag("udp: cannot join a group on %s: %s", netif->name, ucs_errno_advice(error));
         udp_leave(&link->super);
         return ucs_status_from_errno(error);
     }
 
-    snprintf(link->super.device, sizeof(link->super.device), "%s", place->name);
-    link->group = place->group;
-    link->segments = ucs_socket_set(fd, SOL_UDP, UDP_SEGMENT, 0);
+    snprintf(link->super.device, sizeof(link->super.device), "%s", netif->name);
+    link->group = netif->group;
+    link->gso = ucs_socket_set(fd, SOL_UDP, UDP_SEGMENT, 0);
     ucs_socket_set(fd, SOL_UDP, UDP_GRO, 1);
     *link_p = &link->super;
     return UCS_OK;

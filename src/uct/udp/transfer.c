@@ -15,27 +15,29 @@ typedef union {
     size_t alignment;
 } udp_option_t;
 
-static void udp_option_set_step(udp_option_t *option, uint16_t step)
+static void udp_option_set_segment_size(udp_option_t *option, uint16_t segment_size)
 {
-    struct cmsghdr header = {
-        .cmsg_len = CMSG_LEN(sizeof(step)), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
+    struct cmsghdr header = {.cmsg_len = CMSG_LEN(sizeof(segment_size)),
+                             .cmsg_level = SOL_UDP,
+                             .cmsg_type = UDP_SEGMENT};
 
     *option = (udp_option_t){0};
     memcpy(option->bytes, &header, sizeof(header));
-    memcpy(option->bytes + CMSG_LEN(0), &step, sizeof(step));
+    memcpy(option->bytes + CMSG_LEN(0), &segment_size, sizeof(segment_size));
 }
 
 /* `pieces` has a header and a payload for each datagram. Returns how many went, or -1. */
-static ssize_t udp_send_pieces(udp_link_t *link, struct iovec *pieces, size_t count, size_t step)
+static ssize_t udp_send_pieces(udp_link_t *link, struct iovec *pieces, size_t count,
+                               size_t segment_size)
 {
-    size_t together = link->segments ? ucs_min(UDP_BUNDLE_BYTES / step, UDP_BUNDLE_DATAGRAMS) : 1;
+    size_t per_message = link->gso ? ucs_min(UDP_GSO_BYTES / segment_size, UDP_GSO_DATAGRAMS) : 1;
     struct mmsghdr messages[UCT_GROUP_BURST];
     unsigned message_count = 0;
     udp_option_t option;
 
-    udp_option_set_step(&option, (uint16_t)step);
-    for (size_t i = 0; i < count; i += together) {
-        size_t datagrams = ucs_min(together, count - i);
+    udp_option_set_segment_size(&option, (uint16_t)segment_size);
+    for (size_t i = 0; i < count; i += per_message) {
+        size_t datagrams = ucs_min(per_message, count - i);
         messages[message_count++] =
             (struct mmsghdr){.msg_hdr = {.msg_name = &link->group,
                                          .msg_namelen = ucs_sockaddr_length(&link->group.any),
@@ -46,7 +48,7 @@ static ssize_t udp_send_pieces(udp_link_t *link, struct iovec *pieces, size_t co
     }
 
     int sent = sendmmsg(link->super.fd, messages, message_count, 0);
-    return sent < 0 ? -1 : (ssize_t)ucs_min((size_t)sent * together, count);
+    return sent < 0 ? -1 : (ssize_t)ucs_min((size_t)sent * per_message, count);
 }
 
 size_t udp_send(uct_group_link_t *base, const void *headers, const void *data, size_t length,
@@ -63,10 +65,11 @@ size_t udp_send(uct_group_link_t *base, const void *headers, const void *data, s
     }
 
     ssize_t sent = udp_send_pieces(link, pieces, count, UCT_GROUP_HEADER + size);
-    /* The kernel refuses bundles on a route that cannot offload checksums, or that encrypts. */
-    if (sent < 0 && link->segments && count > 1 && (errno == EIO || errno == EINVAL)) {
-        ucs_diag("udp: %s takes no bundles (%m), so packets go one by one", base->device);
-        link->segments = false;
+    /* The kernel refuses GSO on a route that cannot offload checksums, or that encrypts. */
+    if (sent < 0 && link->gso && count > 1 && (errno == EIO || errno == EINVAL)) {
+        ucs_diag("udp: %s refuses segmentation offload (%m), so packets go one by one",
+                 base->device);
+        link->gso = false;
         sent = udp_send_pieces(link, pieces, count, UCT_GROUP_HEADER + size);
     }
     if (sent >= 0) {
@@ -82,37 +85,37 @@ size_t udp_send(uct_group_link_t *base, const void *headers, const void *data, s
     return count;
 }
 
-static size_t udp_bundle_step(struct mmsghdr *message)
+static size_t udp_gro_segment_size(struct mmsghdr *message)
 {
     const struct cmsghdr *option = CMSG_FIRSTHDR(&message->msg_hdr);
-    int step = 0;
+    int segment_size = 0;
 
     if (option != NULL && option->cmsg_level == SOL_UDP && option->cmsg_type == UDP_GRO) {
-        memcpy(&step, CMSG_DATA(option), sizeof(step));
+        memcpy(&segment_size, CMSG_DATA(option), sizeof(segment_size));
     }
-    return step > 0 ? (size_t)step : message->msg_len;
+    return segment_size > 0 ? (size_t)segment_size : message->msg_len;
 }
 
 static bool udp_read(udp_link_t *link)
 {
-    struct mmsghdr messages[UDP_READ_BUNDLES];
-    struct iovec rooms[UDP_READ_BUNDLES];
-    udp_option_t options[UDP_READ_BUNDLES];
+    struct mmsghdr messages[UDP_READ_BUFFERS];
+    struct iovec iov[UDP_READ_BUFFERS];
+    udp_option_t options[UDP_READ_BUFFERS];
 
-    for (unsigned i = 0; i < UDP_READ_BUNDLES; i++) {
-        rooms[i] = (struct iovec){link->room[i], UDP_READ_ROOM};
-        messages[i].msg_hdr = (struct msghdr){.msg_iov = &rooms[i],
+    for (unsigned i = 0; i < UDP_READ_BUFFERS; i++) {
+        iov[i] = (struct iovec){link->buffers[i], UDP_BUFFER_SIZE};
+        messages[i].msg_hdr = (struct msghdr){.msg_iov = &iov[i],
                                               .msg_iovlen = 1,
                                               .msg_control = &options[i],
                                               .msg_controllen = sizeof(options[i])};
     }
 
-    int count = recvmmsg(link->super.fd, messages, UDP_READ_BUNDLES, 0, NULL);
+    int count = recvmmsg(link->super.fd, messages, UDP_READ_BUFFERS, 0, NULL);
     link->next = 0;
     link->count = count > 0 ? (unsigned)count : 0;
     for (unsigned i = 0; i < link->count; i++) {
-        link->bundles[i].length = messages[i].msg_len;
-        link->bundles[i].step = udp_bundle_step(&messages[i]);
+        link->reads[i].length = messages[i].msg_len;
+        link->reads[i].segment_size = udp_gro_segment_size(&messages[i]);
     }
     return count > 0;
 }
@@ -124,9 +127,9 @@ bool udp_receive(uct_group_link_t *base, uct_datagram_t *datagram)
         return false;
     }
 
-    const char *start = link->room[link->next] + link->offset;
-    size_t rest = link->bundles[link->next].length - link->offset;
-    size_t length = ucs_min(link->bundles[link->next].step, rest);
+    const char *start = link->buffers[link->next] + link->offset;
+    size_t rest = link->reads[link->next].length - link->offset;
+    size_t length = ucs_min(link->reads[link->next].segment_size, rest);
 
     *datagram = (uct_datagram_t){
         .header = start, .payload = start + ucs_min(length, UCT_GROUP_HEADER), .length = length};

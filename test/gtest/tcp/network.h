@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Bare sockets to play tcp's peers with, and a network namespace to play in. */
+/* Plain sockets that stand in for tcp's peers, and a network namespace to run them in. */
 #ifndef TEST_TCP_NETWORK_H
 #define TEST_TCP_NETWORK_H
 
@@ -33,19 +33,19 @@ template <typename T> std::string bytes_of(const T &value)
     return {reinterpret_cast<const char *>(&value), sizeof(value)};
 }
 
-inline tcp_place_t place_at(const char *ip, uint16_t port)
+inline tcp_ifaddr_t addr_at(const char *ip, uint16_t port)
 {
-    tcp_place_t place = {};
+    tcp_ifaddr_t addr = {};
     std::string mapped = (strchr(ip, ':') != nullptr ? "" : "::ffff:") + std::string(ip);
-    system_must(inet_pton(AF_INET6, mapped.c_str(), place.ip) == 1);
-    place.port = port;
-    return place;
+    system_must(inet_pton(AF_INET6, mapped.c_str(), addr.ip) == 1);
+    addr.port = port;
+    return addr;
 }
 
-inline std::string text_of(const tcp_place_t &place)
+inline std::string text_of(const tcp_ifaddr_t &addr)
 {
     char text[UCS_SOCKADDR_TEXT_MAX];
-    ucs_sockaddr_t address = tcp_place_sockaddr(&place);
+    ucs_sockaddr_t address = tcp_ifaddr_sockaddr(&addr);
     return ucs_sockaddr_format(&address.any, text);
 }
 
@@ -66,14 +66,15 @@ inline int option_of(const Link &link, int level, int option)
 {
     int value = 0;
     socklen_t length = sizeof(value);
-    system_must(getsockopt(tcp_chan(link.chan)->tx.home->fd, level, option, &value, &length) == 0);
+    system_must(getsockopt(tcp_chan(link.chan)->tx.primary->fd, level, option, &value, &length) ==
+                0);
     return value;
 }
 
-/* From a caller that the node has not met. */
-inline tcp_greeting_t greeting_for(const Node &node)
+/* From a peer that the node does not know. */
+inline tcp_hello_t hello_for(const Node &node)
 {
-    return {{TCP_MAGIC, TCP_VERSION}, 0, address_of(node).password, ucs_machine_random(), 1, 0};
+    return {{TCP_MAGIC, TCP_VERSION}, 0, address_of(node).hello_secret, ucs_machine_random(), 1, 0};
 }
 
 inline std::string frame(unsigned kind_and_flags, unsigned count, uint64_t length)
@@ -81,10 +82,10 @@ inline std::string frame(unsigned kind_and_flags, unsigned count, uint64_t lengt
     return bytes_of(tcp_frame(kind_and_flags, count, length));
 }
 
-/* All that comes before a caller's first message. */
+/* All that comes before a connecting peer's first message. */
 inline std::string opening_for(const Node &node)
 {
-    return bytes_of(greeting_for(node)) + frame(TCP_KIND_TURN, 0, 0);
+    return bytes_of(hello_for(node)) + frame(TCP_KIND_TURN, 0, 0);
 }
 
 /* Opens an interface on loopback, and closes it again. */
@@ -129,10 +130,10 @@ class Socket
         }
     }
 
-    static Socket calling(const tcp_place_t &place)
+    static Socket connected_to(const tcp_ifaddr_t &addr)
     {
         Socket made;
-        ucs_sockaddr_t address = tcp_place_sockaddr(&place);
+        ucs_sockaddr_t address = tcp_ifaddr_sockaddr(&addr);
         system_must(connect(made.fd_, &address.any, sizeof(address.v4)) == 0);
         return made;
     }
@@ -140,8 +141,8 @@ class Socket
     static Socket listening(const char *ip, int backlog = 8)
     {
         Socket made;
-        tcp_place_t place = place_at(ip, 0);
-        ucs_sockaddr_t address = tcp_place_sockaddr(&place);
+        tcp_ifaddr_t addr = addr_at(ip, 0);
+        ucs_sockaddr_t address = tcp_ifaddr_sockaddr(&addr);
         system_must(bind(made.fd_, &address.any, sizeof(address.v4)) == 0 &&
                     listen(made.fd_, backlog) == 0);
         return made;
@@ -152,14 +153,14 @@ class Socket
         return fd_;
     }
 
-    tcp_place_t place() const
+    tcp_ifaddr_t addr() const
     {
-        tcp_place_t place = {};
+        tcp_ifaddr_t addr = {};
         ucs_sockaddr_t address = {};
         socklen_t length = sizeof(address);
         system_must(getsockname(fd_, &address.any, &length) == 0);
-        tcp_place_set(&place, &address);
-        return place;
+        tcp_ifaddr_set(&addr, &address);
+        return addr;
     }
 
     void write(const std::string &bytes) const
@@ -180,29 +181,29 @@ class Socket
     int fd_;
 };
 
-/* A listener whose backlog is full ignores further calls. */
+/* A listener whose backlog is full ignores further connection requests. */
 class BlackHole
 {
   public:
     explicit BlackHole(const char *ip)
-        : listener_(Socket::listening(ip, 0)), plug_(Socket::calling(listener_.place()))
+        : listener_(Socket::listening(ip, 0)), plug_(Socket::connected_to(listener_.addr()))
     {
     }
 
-    tcp_place_t place() const
+    tcp_ifaddr_t addr() const
     {
-        return listener_.place();
+        return listener_.addr();
     }
 
-    /* Lets the next call in, at its next attempt, and returns it. */
-    Socket admit() const
+    /* Makes room in the backlog, and accepts the waiting connection when it repeats its SYN. */
+    Socket accept_delayed() const
     {
         Socket plug(accept(listener_.fd(), nullptr, nullptr));
         system_must(is_readable(listener_.fd(), 30000));
         return Socket(accept(listener_.fd(), nullptr, nullptr));
     }
 
-    /* Takes a call that has come since. */
+    /* Accepts a later connection, if there is one. */
     std::optional<Socket> next() const
     {
         return is_readable(listener_.fd(), 0)
@@ -245,11 +246,11 @@ class NoDescriptors
 
 inline bool may_filter_sockets()
 {
-    sock_filter nothing = BPF_STMT(BPF_RET | BPF_K, 0);
+    sock_filter nop = BPF_STMT(BPF_RET | BPF_K, 0);
     sock_fprog filter;
     memset(&filter, 0, sizeof(filter));
     filter.len = 1;
-    filter.filter = &nothing;
+    filter.filter = &nop;
     return setsockopt(Socket().fd(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) == 0;
 }
 
@@ -272,9 +273,9 @@ class PrivateNetwork
         request.ifr_flags = IFF_UP;
         system_must(ioctl(control.fd(), SIOCSIFFLAGS, &request) == 0);
         for (const auto &[label, ip] : aliases) {
-            tcp_place_t place = place_at(ip, 0);
+            tcp_ifaddr_t addr = addr_at(ip, 0);
             snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", label);
-            request.ifr_addr = tcp_place_sockaddr(&place).any;
+            request.ifr_addr = tcp_ifaddr_sockaddr(&addr).any;
             system_must(ioctl(control.fd(), SIOCSIFADDR, &request) == 0);
         }
     }

@@ -29,18 +29,18 @@ tcp_address_t host(uint64_t net_namespace, const std::vector<Interface> &interfa
     address.version = TCP_VERSION;
     address.net_namespace = net_namespace;
     for (const Interface &interface : interfaces) {
-        tcp_place_t place = place_at(interface.ip, 1);
-        place.prefix = interface.prefix + (strchr(interface.ip, ':') != nullptr ? 0 : 96);
-        place.speed = interface.speed;
-        place.device = address.count;
-        address.places[address.count++] = place;
+        tcp_ifaddr_t addr = addr_at(interface.ip, 1);
+        addr.prefix = interface.prefix + (strchr(interface.ip, ':') != nullptr ? 0 : 96);
+        addr.speed = interface.speed;
+        addr.device = address.count;
+        address.addrs[address.count++] = addr;
     }
     return address;
 }
 
 std::vector<tcp_route_t> routes(const tcp_address_t &local, const tcp_address_t &remote)
 {
-    std::vector<tcp_route_t> all(TCP_MAX_PLACES);
+    std::vector<tcp_route_t> all(TCP_MAX_ADDRS);
     all.resize(tcp_routes_plan(&local, &remote, all.data()));
     return all;
 }
@@ -187,64 +187,65 @@ class Tcp : public testing::Test, protected Cluster
         return {"tcp", "tcp", settings};
     }
 
-    /* Progresses until the node has said all that it will. */
-    std::string last_words(const Socket &socket)
+    /* Progresses until the node closes the socket, and returns what it sent. */
+    std::string read_to_end(const Socket &socket)
     {
         std::string all;
         EXPECT_TRUE(wait([&] { return !socket.read_into(all); }));
         return all;
     }
 
-    tcp_verdict_t verdict_on(const Node &node, const tcp_greeting_t &greeting)
+    tcp_result_t result_of(const Node &node, const tcp_hello_t &hello)
     {
-        Socket caller = Socket::calling(address_of(node).places[0]);
-        caller.write(bytes_of(greeting));
-        std::string words = last_words(caller);
-        tcp_answer_t answer = {};
-        EXPECT_EQ(words.copy(reinterpret_cast<char *>(&answer), sizeof(answer)), sizeof(answer));
-        EXPECT_EQ(uint64_t(answer.countersign), 0U);
-        return tcp_verdict_t(answer.verdict);
+        Socket client = Socket::connected_to(address_of(node).addrs[0]);
+        client.write(bytes_of(hello));
+        std::string bytes = read_to_end(client);
+        tcp_reply_t reply = {};
+        EXPECT_EQ(bytes.copy(reinterpret_cast<char *>(&reply), sizeof(reply)), sizeof(reply));
+        EXPECT_EQ(uint64_t(reply.reply_secret), 0U);
+        return tcp_result_t(reply.result);
     }
 };
 
-TEST_F(Tcp, StrangersAreTurnedAwayBeforeAnyByteIsInterpreted)
+TEST_F(Tcp, ABadHelloIsRejectedBeforeAnyByteIsInterpreted)
 {
     Node &node = add_node(tcp());
-    Socket browser = Socket::calling(address_of(node).places[0]);
+    Socket browser = Socket::connected_to(address_of(node).addrs[0]);
     browser.write("GET / HTTP/1.0\r\n\r\n");
-    EXPECT_EQ(last_words(browser), "");
+    EXPECT_EQ(read_to_end(browser), "");
 
-    tcp_greeting_t greeting = greeting_for(node);
-    greeting.password++;
-    EXPECT_EQ(verdict_on(node, greeting), TCP_WRONG_PASSWORD);
-    greeting = greeting_for(node);
-    greeting.preamble.version++;
-    EXPECT_EQ(verdict_on(node, greeting), TCP_WRONG_VERSION);
-    greeting = greeting_for(node);
-    greeting.callee_epoch = 7;
-    EXPECT_EQ(verdict_on(node, greeting), TCP_STALE);
+    tcp_hello_t hello = hello_for(node);
+    hello.hello_secret++;
+    EXPECT_EQ(result_of(node, hello), TCP_WRONG_SECRET);
+    hello = hello_for(node);
+    hello.preamble.version++;
+    EXPECT_EQ(result_of(node, hello), TCP_WRONG_VERSION);
+    hello = hello_for(node);
+    hello.dst_epoch = 7;
+    EXPECT_EQ(result_of(node, hello), TCP_STALE);
     EXPECT_TRUE(node.links.empty());
 }
 
-TEST_F(Tcp, HalfGreetingsAreLimitedAndKeepNobodyOut)
+TEST_F(Tcp, UnidentifiedConnectionsAreLimitedAndKeepNobodyOut)
 {
     Node &node = add_node(tcp());
     Node &honest = add_node(tcp());
-    const uct_acceptor_t &door = reinterpret_cast<tcp_iface_t *>(node.iface)->doors[0].door;
-    std::list<Socket> callers;
+    const uct_acceptor_t &acceptor =
+        reinterpret_cast<tcp_iface_t *>(node.iface)->listeners[0].acceptor;
+    std::list<Socket> clients;
 
     for (int i = 0; i <= UCT_ACCEPTOR_MAX_UNIDENTIFIED; i++) {
-        callers.push_back(Socket::calling(address_of(node).places[0]));
-        callers.back().write(bytes_of(greeting_for(node)).substr(0, 10));
+        clients.push_back(Socket::connected_to(address_of(node).addrs[0]));
+        clients.back().write(bytes_of(hello_for(node)).substr(0, 10));
     }
-    EXPECT_EQ(last_words(callers.front()), "");
-    EXPECT_EQ(door.stranger_count, UCT_ACCEPTOR_MAX_UNIDENTIFIED);
+    EXPECT_EQ(read_to_end(clients.front()), "");
+    EXPECT_EQ(acceptor.unidentified_count, UCT_ACCEPTOR_MAX_UNIDENTIFIED);
     EXPECT_TRUE(node.links.empty());
     exchange(honest.link_to(node.address), node.link_to(honest.address));
 }
 
 /* Valgrind keeps the limit on descriptors for itself. */
-TEST_F(Tcp, WithNoDescriptorsACallFailsAndTheNextSucceedsHeavy)
+TEST_F(Tcp, WithNoDescriptorsAConnectFailsAndTheNextSucceedsHeavy)
 {
     Node &a = add_node(tcp());
     Node &b = add_node(tcp());
@@ -259,7 +260,7 @@ TEST_F(Tcp, WithNoDescriptorsACallFailsAndTheNextSucceedsHeavy)
     exchange(a.link_to(b.address), b.link_to(a.address));
 }
 
-TEST_F(Tcp, WithNoDescriptorsACallerIsTurnedAwayHeavy)
+TEST_F(Tcp, WithNoDescriptorsAnIncomingConnectionIsRefusedHeavy)
 {
     Node &a = add_node(tcp());
     Node &b = add_node(tcp());
@@ -279,18 +280,18 @@ TEST_F(Tcp, WithNoDescriptorsACallerIsTurnedAwayHeavy)
 TEST_F(Tcp, InputMayComeByteByByte)
 {
     Node &node = add_node(tcp());
-    Socket caller = Socket::calling(address_of(node).places[0]);
+    Socket client = Socket::connected_to(address_of(node).addrs[0]);
     Message message = make_message(5, 9, 3);
 
     for (char byte : opening_for(node) + frame(3, 5, 9) + message.header + message.body) {
-        caller.write({byte});
+        client.write({byte});
         repeat_for(2e-4, [&] { node.progress(); });
     }
     ASSERT_TRUE(wait([&] { return !node.links.empty() && !node.links.back().received.empty(); }));
     EXPECT_THAT(node.links.back().received, ElementsAre(message));
 }
 
-TEST_F(Tcp, ALyingFrameClosesOnlyItsOwnConnection)
+TEST_F(Tcp, ABadFrameClosesOnlyItsOwnConnection)
 {
     Node &node = add_node(tcp());
     Node &honest = add_node(tcp());
@@ -300,25 +301,25 @@ TEST_F(Tcp, ALyingFrameClosesOnlyItsOwnConnection)
     node.on_link = [](Link &link) { link.on_message = [](const uct_arrival_t &) {}; };
 
     const std::string striped = frame(TCP_FRAME_YIELD, 0, 10);
-    const std::pair<std::string, const char *> lies[] = {
+    const std::pair<std::string, const char *> bad_frames[] = {
         {frame(0, UCT_CHAN_MAX_HEADER + 1, 0), "damaged"},
         {frame(63, 0, 0), "damaged"},
-        {frame(TCP_KIND_NOTHING | TCP_FRAME_YIELD, 0, 1), "damaged"},
+        {frame(TCP_KIND_NOP | TCP_FRAME_YIELD, 0, 1), "damaged"},
         {striped + frame(TCP_KIND_TURN, 1, 11), "does not fit"},
         {striped + frame(TCP_KIND_TURN, 1, 0), "does not fit"},
         {striped + frame(0, 0, 0), "out of turn"},
         {striped + frame(TCP_KIND_TURN, 5, 10), "closed"},
         {frame(0, 0, TCP_FRAME_MAX_LENGTH) + "that is all", "closed"}};
-    for (const auto &[lie, reason] : lies) {
+    for (const auto &[bad_frame, reason] : bad_frames) {
         size_t before = node.links.size();
-        Socket::calling(address_of(node).places[0]).write(opening_for(node) + lie);
+        Socket::connected_to(address_of(node).addrs[0]).write(opening_for(node) + bad_frame);
         ASSERT_TRUE(wait([&] { return node.links.size() > before && !node.links.back().chan; }));
         EXPECT_THAT(node.links.back().reason, HasSubstr(reason));
         exchange(out, in);
     }
 }
 
-TEST_F(Tcp, NoLongBodyStartsJustPastItsOwnPlaceInAPage)
+TEST_F(Tcp, NoLongBodyIsCopiedToJustPastItsOwnPageOffset)
 {
     alignas(4096) static const char pages[3 * 4096] = {};
     Node &a = add_node(tcp());
@@ -348,8 +349,8 @@ TEST_F(Tcp, NoLongBodyStartsJustPastItsOwnPlaceInAPage)
 TEST_F(Tcp, PaddingMayComeBeforeAMessageOrATurn)
 {
     Node &node = add_node(tcp());
-    const std::string padding = frame(TCP_KIND_NOTHING, 0, 0);
-    Socket socket = Socket::calling(address_of(node).places[0]);
+    const std::string padding = frame(TCP_KIND_NOP, 0, 0);
+    Socket socket = Socket::connected_to(address_of(node).addrs[0]);
 
     socket.write(opening_for(node) + padding + frame(TCP_FRAME_YIELD, 0, 4) + padding +
                  frame(TCP_KIND_TURN, 1, 4) + "body");
@@ -360,22 +361,22 @@ TEST_F(Tcp, PaddingMayComeBeforeAMessageOrATurn)
 TEST_F(Tcp, ANewEpochReplacesTheChannel)
 {
     Node &node = add_node(tcp());
-    tcp_greeting_t greeting = greeting_for(node);
-    Socket first = Socket::calling(address_of(node).places[0]);
-    Socket second = Socket::calling(address_of(node).places[0]);
+    tcp_hello_t hello = hello_for(node);
+    Socket first = Socket::connected_to(address_of(node).addrs[0]);
+    Socket second = Socket::connected_to(address_of(node).addrs[0]);
 
-    first.write(bytes_of(greeting));
+    first.write(bytes_of(hello));
     ASSERT_TRUE(wait([&] { return node.links.size() == 1; }));
-    greeting.caller_epoch++;
-    second.write(bytes_of(greeting));
+    hello.src_epoch++;
+    second.write(bytes_of(hello));
     ASSERT_TRUE(wait([&] { return node.links.front().chan == nullptr; }));
     EXPECT_NE(node.links.back().chan, nullptr);
 
-    greeting.caller_epoch--;
-    EXPECT_EQ(verdict_on(node, greeting), TCP_STALE);
+    hello.src_epoch--;
+    EXPECT_EQ(result_of(node, hello), TCP_STALE);
 }
 
-TEST_F(Tcp, TwoCallsEndAsOneSocket)
+TEST_F(Tcp, SimultaneousConnectsEndAsOneSocket)
 {
     Node &a = add_node(tcp());
     Node &b = add_node(tcp());
@@ -521,7 +522,7 @@ TEST_F(Tcp, AHangUpWaitsForAPausedChannel)
             if (sends) {
                 in.post(make_message(8, 8));
             }
-            return !sends || tcp_chan(in.chan)->lost;
+            return !sends || tcp_chan(in.chan)->draining;
         }));
 
         for (int i = 0; i < 100 && in.received.size() < sent.size(); i++) {
@@ -546,7 +547,7 @@ TEST_F(Tcp, AChannelThatIsPausedBetweenTurnsOutlivesItsLinks)
         reader.emplace(link, 2, [&link] { return link.chan->sink.remaining == 2; });
     };
 
-    Socket::calling(address_of(node).places[0])
+    Socket::connected_to(address_of(node).addrs[0])
         .write(opening_for(node) + frame(TCP_FRAME_YIELD, 0, 4) + frame(TCP_KIND_TURN, 1, 4) +
                "body");
     ASSERT_TRUE(wait([&] { return reader && sockets(node.links.back()) == 0; }));
@@ -595,7 +596,7 @@ TEST(TcpSettings, CountsTakeNoUnit)
     ucs_config_release(config);
 }
 
-/* ---- Between two pretended hosts, with two networks ---- */
+/* ---- Between two simulated hosts, with two networks ---- */
 
 class TcpHosts : public Tcp
 {
@@ -620,36 +621,35 @@ class TcpHosts : public Tcp
         return node;
     }
 
-    /* The node's address, with other places ahead of its own. */
-    static std::string behind(const std::vector<tcp_place_t> &decoys, const Node &node,
+    /* The node's address, with other IP addresses ahead of its own. */
+    static std::string behind(const std::vector<tcp_ifaddr_t> &extra, const Node &node,
                               bool keep_own = true)
     {
         tcp_address_t address = address_of(node);
-        std::vector<tcp_place_t> places = decoys;
-        places.insert(places.end(), address.places,
-                      address.places + (keep_own ? address.count : 0));
-        std::copy(places.begin(), places.end(), address.places);
-        address.count = places.size();
+        std::vector<tcp_ifaddr_t> addrs = extra;
+        addrs.insert(addrs.end(), address.addrs, address.addrs + (keep_own ? address.count : 0));
+        std::copy(addrs.begin(), addrs.end(), address.addrs);
+        address.count = addrs.size();
         return bytes_of(address);
     }
 
-    /* Has the node call the socket, gives that answer, and returns the channel's last words. */
-    std::string reason_after(const std::string &answer)
+    /* Has a node connect to a socket that sends `reply`, and returns why the channel failed. */
+    std::string reason_after(const std::string &reply)
     {
         Socket server = Socket::listening("192.0.2.9");
-        Link &out = add_host(1).link_to(behind({server.place()}, add_host(2), false));
+        Link &out = add_host(1).link_to(behind({server.addr()}, add_host(2), false));
         out.post(make_message(8, 8));
-        std::list<Socket> calls;
+        std::list<Socket> connections;
         EXPECT_TRUE(wait([&] {
             if (is_readable(server.fd(), 0)) {
-                calls.emplace_back(accept(server.fd(), nullptr, nullptr)).write(answer);
-                shutdown(calls.back().fd(), SHUT_WR);
+                connections.emplace_back(accept(server.fd(), nullptr, nullptr)).write(reply);
+                shutdown(connections.back().fd(), SHUT_WR);
             }
             return out.chan == nullptr;
         }));
         EXPECT_EQ(out.end, UCS_ERR_UNREACHABLE);
         EXPECT_EQ(out.sends.back().status, UCS_ERR_UNREACHABLE);
-        EXPECT_EQ(calls.size(), answer.empty() ? 4U : 1U);
+        EXPECT_EQ(connections.size(), reply.empty() ? 4U : 1U);
         return out.reason;
     }
 
@@ -665,11 +665,11 @@ TEST_F(TcpHosts, TheRaceFindsTheRightWorker)
     Node &a = add_host(1);
     Node &b = add_host(2);
     Node &other = add_host(2);
-    Socket mute = Socket::listening("192.0.2.9");
+    Socket silent = Socket::listening("192.0.2.9");
     BlackHole hole("192.0.2.9");
 
-    Link &out = a.link_to(behind({place_at("192.0.2.9", 1), hole.place(), mute.place(),
-                                  address_of(other).places[0], place_at("203.0.113.1", 1)},
+    Link &out = a.link_to(behind({addr_at("192.0.2.9", 1), hole.addr(), silent.addr(),
+                                  address_of(other).addrs[0], addr_at("203.0.113.1", 1)},
                                  b));
     Link &in = b.link_to(a.address);
     exchange(out, in);
@@ -682,16 +682,16 @@ TEST_F(TcpHosts, ATimeoutNamesEveryAddress)
 {
     BlackHole hole("192.0.2.9");
     Link &out = add_host(1, {{"TCP_CONNECT_TIMEOUT", "50ms"}})
-                    .link_to(behind({place_at("192.0.2.8", 1), hole.place()}, add_host(2), false));
+                    .link_to(behind({addr_at("192.0.2.8", 1), hole.addr()}, add_host(2), false));
     out.post(make_message(8, 8));
     ASSERT_TRUE(wait([&] { return out.chan == nullptr; }));
     EXPECT_EQ(out.end, UCS_ERR_UNREACHABLE);
     EXPECT_THAT(out.reason, AllOf(HasSubstr("192.0.2.8:1: Connection refused"),
-                                  HasSubstr(text_of(hole.place()) + ": no reply"),
+                                  HasSubstr(text_of(hole.addr()) + ": no reply"),
                                   HasSubstr("UCX_TCP_CONNECT_TIMEOUT")));
 }
 
-TEST_F(TcpHosts, APeerMayTakeLongToAnswer)
+TEST_F(TcpHosts, APeerMayTakeLongToReply)
 {
     Node &a = add_host(1, {{"TCP_CONNECT_TIMEOUT", "1ms"}});
     Node &b = add_host(2);
@@ -705,54 +705,54 @@ TEST_F(TcpHosts, APeerMayTakeLongToAnswer)
 }
 
 /*
- * The call connects after a second, while its worker makes no progress, and is hung up on as a door
- * does. With no retries allowed, the worker still calls again, and has sent nothing into the void.
+ * The socket connects after a second, while its worker makes no progress, and the other end closes
+ * it as an acceptor would. With no retries allowed, the worker still reconnects, and has lost no
+ * data.
  */
-TEST_F(TcpHosts, ACallThatWasLeftUngreetedIsRepeatedHeavy)
+TEST_F(TcpHosts, AConnectWhoseHelloIsLateIsRetriedHeavy)
 {
     for (int host : {1, 2}) {
         for (bool resets : {false, true}) {
             BlackHole hole("192.0.2.9");
             Node &node =
                 add_host(1, {{"TCP_MAX_CONN_RETRIES", "0"}, {"TCP_CONNECT_TIMEOUT", "1ms"}});
-            Link &out = node.link_to(behind({hole.place()}, add_host(host), false));
+            Link &out = node.link_to(behind({hole.addr()}, add_host(host), false));
             const Send &send = out.post(make_message(8, 8));
             {
-                Socket first = hole.admit();
+                Socket first = hole.accept_delayed();
                 const linger abort = {resets, 0};
                 setsockopt(first.fd(), SOL_SOCKET, SO_LINGER, &abort, sizeof(abort));
             }
 
             std::list<Socket> again;
             ASSERT_TRUE(wait(node, [&] {
-                if (std::optional<Socket> call = hole.next()) {
-                    again.push_back(std::move(*call));
+                if (std::optional<Socket> connection = hole.next()) {
+                    again.push_back(std::move(*connection));
                 }
                 return !again.empty() || out.chan == nullptr;
             }));
             ASSERT_NE(out.chan, nullptr) << out.reason;
 
-            /* Within a host, the message follows the greeting at once. */
-            size_t expected =
-                sizeof(tcp_greeting_t) + (host == 1 ? 2 * sizeof(tcp_frame_t) + 16 : 0);
-            std::string words;
+            /* Within a host, the message follows the hello at once. */
+            size_t expected = sizeof(tcp_hello_t) + (host == 1 ? 2 * sizeof(tcp_frame_t) + 16 : 0);
+            std::string bytes;
             EXPECT_TRUE(wait(
-                node, [&] { return !again.front().read_into(words) || words.size() >= expected; }));
-            EXPECT_EQ(words.size(), expected);
+                node, [&] { return !again.front().read_into(bytes) || bytes.size() >= expected; }));
+            EXPECT_EQ(bytes.size(), expected);
             EXPECT_EQ(send.status, host == 1 ? UCS_OK : UCS_INPROGRESS);
             node.close();
         }
     }
 }
 
-TEST_F(TcpHosts, AWrongAnswerIsExplained)
+TEST_F(TcpHosts, AWrongReplyIsExplained)
 {
     EXPECT_THAT(reason_after("SSH-2.0-OpenSSH\r\n"), HasSubstr("another program"));
     EXPECT_THAT(reason_after(bytes_of(tcp_preamble_t{TCP_MAGIC, TCP_VERSION + 1})),
                 HasSubstr("another version"));
-    EXPECT_THAT(reason_after(bytes_of(tcp_answer_t{{TCP_MAGIC, TCP_VERSION}, TCP_WELCOME, 1, 1})),
+    EXPECT_THAT(reason_after(bytes_of(tcp_reply_t{{TCP_MAGIC, TCP_VERSION}, TCP_ACCEPTED, 1, 1})),
                 HasSubstr("another worker"));
-    EXPECT_THAT(reason_after(""), HasSubstr("hangs up"));
+    EXPECT_THAT(reason_after(""), HasSubstr("without replying"));
 }
 
 TEST_F(TcpHosts, StripesKeepTheOrderInBothDirections)
@@ -874,7 +874,7 @@ TEST_F(TcpHosts, APausedChannelStillConnectsItsRails)
     EXPECT_TRUE(out.received.empty());
 }
 
-TEST_F(TcpHosts, AChannelListsTheDevicesOfItsHomeAndItsRails)
+TEST_F(TcpHosts, AChannelListsTheDevicesOfItsPrimaryLinkAndItsRails)
 {
     Link &out = add_host(1, {{"TCP_STRIPE_SIZE", "1K"}}).link_to(add_host(2).address);
     auto devices = [&] {
@@ -906,9 +906,10 @@ TEST_F(TcpHosts, OnlyTheChosenDevicesListen)
 {
     tcp_address_t address = address_of(add_host(2));
     ASSERT_EQ(address.count, 2);
-    EXPECT_THAT(text_of(address.places[0]), HasSubstr("192.0.2.2:"));
-    EXPECT_THAT(text_of(address.places[1]), HasSubstr("198.51.100.2:"));
-    EXPECT_THROW(Socket::calling(place_at("127.0.0.1", address.places[0].port)), std::system_error);
+    EXPECT_THAT(text_of(address.addrs[0]), HasSubstr("192.0.2.2:"));
+    EXPECT_THAT(text_of(address.addrs[1]), HasSubstr("198.51.100.2:"));
+    EXPECT_THROW(Socket::connected_to(addr_at("127.0.0.1", address.addrs[0].port)),
+                 std::system_error);
 }
 
 TEST_F(TcpHosts, BothEndsOfALinkHaveTheKeepalive)
@@ -947,8 +948,8 @@ TEST_F(TcpHosts, CountsAreHeldToTheKernelsLimits)
 
 TEST_F(TcpHosts, ThePortRangeIsKept)
 {
-    uint16_t first = address_of(add_node(tcp({{"TCP_PORT_RANGE", "20000-20001"}}))).places[0].port;
-    uint16_t second = address_of(add_node(tcp({{"TCP_PORT_RANGE", "20000-20001"}}))).places[0].port;
+    uint16_t first = address_of(add_node(tcp({{"TCP_PORT_RANGE", "20000-20001"}}))).addrs[0].port;
+    uint16_t second = address_of(add_node(tcp({{"TCP_PORT_RANGE", "20000-20001"}}))).addrs[0].port;
     EXPECT_EQ(std::min(first, second), 20000);
     EXPECT_EQ(std::max(first, second), 20001);
 
@@ -965,7 +966,7 @@ TEST_F(TcpHosts, IPv6CarriesMessages)
     }
     Node &a = add_node(tcp());
     Node &b = add_node(tcp({{"TCP_AF_PRIO", "inet6,inet"}}));
-    EXPECT_THAT(text_of(address_of(b).places[0]), HasSubstr("[::1]"));
+    EXPECT_THAT(text_of(address_of(b).addrs[0]), HasSubstr("[::1]"));
     exchange(a.link_to(b.address), b.link_to(a.address));
 }
 

@@ -369,7 +369,7 @@ TEST_F(Shm, SilentCallersAreLimitedAndKeepNobodyOut)
         b.progress();
     }
     ASSERT_TRUE(wait([&] { return is_readable(oldest, 0); }));
-    EXPECT_EQ(door->stranger_count, UCT_ACCEPTOR_MAX_UNIDENTIFIED);
+    EXPECT_EQ(door->unidentified_count, UCT_ACCEPTOR_MAX_UNIDENTIFIED);
     exchange(a.link_to(b.address), b.link_to(a.address));
 
     /* Their patience runs out. */
@@ -379,7 +379,7 @@ TEST_F(Shm, SilentCallersAreLimitedAndKeepNobodyOut)
     }
     uctx_timer_start(b.worker(), ucs_list_first(timers, uct_timer_t, link),
                      -UCT_ACCEPTOR_TIMEOUT_SECONDS);
-    EXPECT_TRUE(wait([&] { return door->stranger_count == 0; }));
+    EXPECT_TRUE(wait([&] { return door->unidentified_count == 0; }));
 }
 
 /* A caller whose hello is held up, since its user has too many descriptors in flight. */
@@ -391,7 +391,7 @@ class SlowCaller : public Shm
         if (!with_calls_refused({SYS_sendmsg}, ETOOMANYREFS, [&] { out.post(message); })) {
             GTEST_SKIP() << "seccomp is not available";
         }
-        ASSERT_TRUE(wait(b, [&] { return shm_probe_door(b.iface)->stranger_count == 1; }));
+        ASSERT_TRUE(wait(b, [&] { return shm_probe_door(b.iface)->unidentified_count == 1; }));
     }
 
     void crowd_out()

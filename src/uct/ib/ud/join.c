@@ -53,7 +53,7 @@ static void ud_leave(uct_group_link_t *base)
 }
 
 /* False, as on most interfaces, if no adapter that may be used has the address. */
-static bool ud_bind(ud_link_t *link, const uct_group_spec_t *spec, const uct_group_place_t *place)
+static bool ud_bind(ud_link_t *link, const uct_group_spec_t *spec, const uct_group_netif_t *place)
 {
     ucs_sockaddr_t local = place->local;
 
@@ -90,7 +90,7 @@ static bool ud_measure(ud_link_t *link, size_t window)
     return device.max_mcast_grp > 0;
 }
 
-static ucs_status_t ud_join(const uct_group_spec_t *spec, const uct_group_place_t *place,
+static ucs_status_t ud_join(const uct_group_spec_t *spec, const uct_group_netif_t *place,
                             uct_group_link_t **link_p)
 {
     ucs_sockaddr_t group = place->group;
@@ -193,8 +193,8 @@ const uct_group_provider_t uct_ud_provider = {
     .arm = ud_arm,
     .release = ud_release,
     .send_from = ud_send_from,
-    .add_landing = ud_add_landing,
-    .use_landing = ud_use_landing,
+    .add_device_buffer = ud_add_landing,
+    .use_device_buffer = ud_use_landing,
 };
 
 const uct_module_t uct_module = {.version = PACKAGE_VERSION, .group_provider = &uct_ud_provider};
