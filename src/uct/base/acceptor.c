@@ -38,6 +38,7 @@ static ucs_status_t acceptor_conn_watch(acceptor_conn_t *conn, int fd)
 
 static void acceptor_conn_free(acceptor_conn_t *conn)
 {
+    assert(conn->acceptor->unidentified_count > 0);
     uctx_watch_close(conn->acceptor->worker, &conn->watch);
     uct_timer_stop(&conn->timer);
     ucs_list_remove(&conn->link);
@@ -96,6 +97,7 @@ static bool acceptor_add_unidentified(uct_acceptor_t *acceptor, int fd)
     }
 
     ucs_list_append(&acceptor->unidentified, &conn->link);
+    assert(acceptor->unidentified_count < UCT_ACCEPTOR_MAX_UNIDENTIFIED);
     acceptor->unidentified_count++;
     uct_timer_init(&conn->timer, acceptor_conn_on_timeout);
     uctx_timer_start(acceptor->worker, &conn->timer, UCT_ACCEPTOR_TIMEOUT_SECONDS);
@@ -182,6 +184,7 @@ void uctx_acceptor_close(uct_acceptor_t *acceptor)
     ucs_list_for_each_safe (link, &acceptor->unidentified) {
         acceptor_conn_free(ucs_container_of(link, acceptor_conn_t, link));
     }
+    assert(acceptor->unidentified_count == 0);
     uctx_watch_close(acceptor->worker, &acceptor->listener);
     if (acceptor->spare_fd >= 0) {
         close(acceptor->spare_fd);

@@ -27,6 +27,7 @@ unsigned uctx_worker_run_tasks(uct_base_worker_t *worker)
     ucs_list_splice(&batch, &worker->tasks);
     while (!ucs_list_is_empty(&batch)) {
         uct_task_t *task = ucs_list_first(&batch, uct_task_t, link);
+        assert(uct_task_is_scheduled(task));
         uct_task_cancel(task);
         count += task->run(task);
     }
@@ -47,6 +48,7 @@ unsigned uctx_worker_run_watches(uct_base_worker_t *worker, uint64_t now)
 {
     unsigned count = 0;
 
+    assert(worker->event_count == 0); /* not re-entered from a watch */
     if (now - worker->ticked_at >= WORKER_TICK_NS) {
         worker->ticked_at = now;
         worker_tick(worker);
@@ -58,6 +60,7 @@ unsigned uctx_worker_run_watches(uct_base_worker_t *worker, uint64_t now)
     for (int i = 0; i < worker->event_count; i++) {
         uct_watch_t *watch = worker->events[i].data.ptr;
         if (watch != NULL) {
+            assert(watch->fd >= 0); /* removing a watch drops its events */
             count += watch->ready(watch, worker->events[i].events);
         }
     }
@@ -85,6 +88,8 @@ ucs_status_t uctx_watch_add(uct_base_worker_t *worker, uct_watch_t *watch, int f
                             unsigned (*ready)(uct_watch_t *, uint32_t))
 {
     struct epoll_event event = {.events = events, .data.ptr = watch};
+
+    assert(ready != NULL);
     if (epoll_ctl(worker->epoll_fd, EPOLL_CTL_ADD, fd, &event) != 0) {
         ucs_error("cannot watch a descriptor: %m (check fs.epoll.max_user_watches)");
         return ucs_status_from_errno(errno);
@@ -96,6 +101,7 @@ ucs_status_t uctx_watch_add(uct_base_worker_t *worker, uct_watch_t *watch, int f
 
 void uctx_watch_modify(uct_base_worker_t *worker, uct_watch_t *watch, uint32_t events)
 {
+    assert(watch->fd >= 0);
     if (watch->events != events) {
         struct epoll_event event = {.events = events, .data.ptr = watch};
         watch->events = events;
@@ -142,6 +148,14 @@ static void worker_set_timerfd(uct_base_worker_t *worker)
     timerfd_settime(worker->timer_watch.fd, TFD_TIMER_ABSTIME, &expiry, NULL);
 }
 
+static UCS_F_MAYBE_UNUSED bool worker_timer_is_in_order(const uct_base_worker_t *worker,
+                                                        const uct_timer_t *timer)
+{
+    return timer->link.next->prev == &timer->link &&
+           (timer->link.next == &worker->timers ||
+            ucs_container_of(timer->link.next, uct_timer_t, link)->deadline >= timer->deadline);
+}
+
 void uctx_timer_start(uct_base_worker_t *worker, uct_timer_t *timer, double seconds)
 {
     uct_timer_stop(timer);
@@ -154,6 +168,7 @@ void uctx_timer_start(uct_base_worker_t *worker, uct_timer_t *timer, double seco
         before = before->prev;
     }
     ucs_list_append(before->next, &timer->link);
+    assert(timer->expired != NULL && worker_timer_is_in_order(worker, timer));
     if (before == &worker->timers) {
         worker_set_timerfd(worker);
     }
@@ -167,6 +182,7 @@ static unsigned worker_on_timerfd(uct_watch_t *watch, uint32_t events)
 
     for (; !ucs_list_is_empty(&worker->timers); count++) {
         uct_timer_t *timer = ucs_list_first(&worker->timers, uct_timer_t, link);
+        assert(worker_timer_is_in_order(worker, timer));
         if (timer->deadline >= now) {
             break;
         }
@@ -226,6 +242,7 @@ void uct_worker_destroy(uct_worker_h tl_worker)
 {
     uct_base_worker_t *worker = uct_base_worker(tl_worker);
 
+    assert(worker->data_watches == 0 && worker->owed == 0); /* every channel has closed */
     uctx_watch_close(worker, &worker->timer_watch);
     if (worker->epoll_fd >= 0) {
         close(worker->epoll_fd);

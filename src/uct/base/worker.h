@@ -20,6 +20,7 @@
 #include <ucs/datastruct/list.h>
 #include <ucs/sys/clock.h>
 
+#include <assert.h>
 #include <sys/epoll.h>
 
 BEGIN_C_DECLS
@@ -89,10 +90,17 @@ static inline void uct_task_init(uct_task_t *task, unsigned (*run)(uct_task_t *)
     task->run = run;
 }
 
+static inline bool uct_task_is_scheduled(const uct_task_t *task)
+{
+    /* This fails for a task that was copied, or whose neighbour was freed while scheduled. */
+    assert(task->link.next->prev == &task->link && task->link.prev->next == &task->link);
+    return !ucs_list_is_empty(&task->link);
+}
+
 /* Does nothing if the task is already scheduled. */
 static inline void uct_task_schedule(uct_base_worker_t *worker, uct_task_t *task)
 {
-    if (ucs_list_is_empty(&task->link)) {
+    if (!uct_task_is_scheduled(task)) {
         ucs_list_append(&worker->tasks, &task->link);
     }
 }
@@ -105,6 +113,7 @@ static inline void uct_task_cancel(uct_task_t *task)
 /* The poller's link must have been initialised. Starting or stopping twice does nothing. */
 static inline void uct_poller_start(uct_base_worker_t *worker, uct_poller_t *poller)
 {
+    assert(poller->poll != NULL);
     if (ucs_list_is_empty(&poller->link)) {
         ucs_list_append(&worker->pollers, &poller->link);
     }

@@ -30,6 +30,7 @@ static inline void tcp_batch_append(tcp_batch_t *batch, const void *data, size_t
     if (last != NULL && UCS_PTR_BYTE_OFFSET(last->iov_base, last->iov_len) == data) {
         last->iov_len += length;
     } else {
+        assert(batch->iov_count < TCP_BATCH_IOVS);
         batch->iov[batch->iov_count++] = (struct iovec){(void *)data, length};
     }
     batch->length += length;
@@ -40,6 +41,7 @@ static UCS_F_ALWAYS_INLINE void tcp_batch_add(tcp_batch_t *batch, const void *da
     if (length > TCP_COPY_LIMIT) {
         tcp_batch_append(batch, data, length);
     } else if (length > 0) {
+        assert(length <= batch->copy_room);
         ucs_copy(batch->copy_end, data, length);
         tcp_batch_append(batch, batch->copy_end, length);
         batch->copy_end += length;

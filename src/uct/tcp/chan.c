@@ -78,7 +78,8 @@ void tcp_chan_set_primary(tcp_link_t *link)
 {
     tcp_chan_t *chan = link->chan;
 
-    link->needed = true;
+    assert(!chan->draining && chan->tx.old_primary == NULL && !tcp_tx_uses(link));
+    assert(link->state >= TCP_LINK_EARLY_DATA && !link->origin.rail);
     chan->tx.old_primary = chan->tx.primary;
     chan->tx.primary = link;
     chan->tx.room = 0;
@@ -86,7 +87,7 @@ void tcp_chan_set_primary(tcp_link_t *link)
         tcp_connect_stop(chan);
         tcp_chan_clear_error(chan);
     }
-    if (link->route != NULL) {
+    if (link->origin.route != NULL) {
         tcp_tx_announce(chan);
     }
     uct_task_schedule(tcp_worker_of(chan), &chan->tx.flush);
@@ -97,9 +98,9 @@ void tcp_chan_on_peer_primary(tcp_link_t *link)
     tcp_chan_t *chan = link->chan;
     const tcp_link_t *primary = chan->tx.primary;
 
-    if (link->route == NULL && !chan->draining &&
+    if (link->origin.route == NULL && !chan->draining &&
         (primary == NULL ||
-         (primary->route != NULL && chan->super.peer.key < chan->super.iface->id))) {
+         (primary->origin.route != NULL && chan->super.peer.key < chan->super.iface->id))) {
         tcp_chan_set_primary(link);
     }
 }
@@ -127,10 +128,10 @@ void tcp_chan_on_hangup(tcp_link_t *link, int error)
 
     if (link->state == TCP_LINK_RECEIVING) {
         tcp_chan_end(chan, error);
-    } else if (link->state == TCP_LINK_HELLO_SENT && !link->needed && !link->has_sent) {
+    } else if (link->state == TCP_LINK_HELLO_SENT) {
         tcp_connect_on_hangup(link, error);
     } else {
-        if (link->needed) {
+        if (tcp_tx_uses(link)) {
             tcp_chan_start_draining(chan, error);
         }
         tcp_link_destroy(link);
@@ -246,7 +247,7 @@ static unsigned tcp_chan_list_devices(uct_chan_t *base, const uct_tl_resource_de
     unsigned count = primary != NULL ? 1 + chan->tx.rail_count : 0;
 
     for (unsigned i = 0; i < count; i++) {
-        const tcp_ifaddr_t *addr = i == 0 ? primary : chan->tx.rails[i - 1]->route->from;
+        const tcp_ifaddr_t *addr = i == 0 ? primary : chan->tx.rails[i - 1]->origin.route->from;
         list[i] = (uct_chan_device_t){opened[addr->device].tl_name, opened[addr->device].dev_name};
     }
     return count;
@@ -270,10 +271,12 @@ static void tcp_chan_cleanup(uct_chan_t *base)
 {
     tcp_chan_t *chan = tcp_chan(base);
 
+    assert(ucs_list_is_empty(&base->queue));
     tcp_tx_stop(chan);
     ucs_list_for_each_safe (element, &chan->links) {
         tcp_link_destroy(tcp_link_at(element));
     }
+    assert(chan->link_count == 0 && chan->rx.link == NULL);
     uct_task_cancel(&chan->check_links);
     uct_task_cancel(&chan->rx.parse_stash);
     uct_task_cancel(&chan->rx.acknowledge);

@@ -30,8 +30,8 @@ static const double tcp_late_seconds = 1.0;
 
 static bool tcp_link_is_racing(const tcp_link_t *link)
 {
-    return link->route != NULL && !link->rail && !link->needed && !link->has_sent &&
-           link->state <= TCP_LINK_HELLO_SENT;
+    return !link->origin.rail &&
+           (link->state == TCP_LINK_CONNECTING || link->state == TCP_LINK_HELLO_SENT);
 }
 
 static void tcp_note_failure(tcp_chan_t *chan, const tcp_route_t *route, ucs_status_t status,
@@ -96,10 +96,10 @@ static int tcp_connect_events(int fd)
 }
 
 /* A new socket has room for the hello. If it has failed, the next read reports that. */
-static void tcp_send_hello(tcp_link_t *link)
+static void tcp_send_hello(tcp_link_t *link, bool late)
 {
     tcp_chan_t *chan = link->chan;
-    bool early_data = chan->connector.local && !link->greeted_late;
+    bool early_data = chan->connector.local && !late;
     tcp_hello_t hello = {.preamble = {TCP_MAGIC, TCP_VERSION},
                          .early_data = early_data,
                          .hello_secret = chan->connector.hello_secret,
@@ -108,36 +108,39 @@ static void tcp_send_hello(tcp_link_t *link)
                          .dst_epoch = chan->peer_epoch};
 
     send(link->fd, &hello, sizeof(hello), MSG_NOSIGNAL);
-    link->state = TCP_LINK_HELLO_SENT;
-    tcp_keepalive_monitor(link);
+    tcp_link_set_state(link, early_data ? TCP_LINK_EARLY_DATA : TCP_LINK_HELLO_SENT);
     if (early_data) {
         tcp_chan_set_primary(link);
     }
 }
 
-/* NULL if connecting has failed at once. */
-static tcp_link_t *tcp_link_connect(tcp_chan_t *chan, const tcp_route_t *route)
+/* False if connecting has failed at once. */
+static bool tcp_link_connect(tcp_chan_t *chan, const tcp_route_t *route, bool rail,
+                             uint64_t retries)
 {
     int fd = tcp_socket_connect(chan, route);
     if (fd < 0) {
         tcp_note_errno(chan, route, errno);
-        return NULL;
+        return false;
     }
 
-    tcp_link_t *link = tcp_link_create(chan, fd, TCP_LINK_CONNECTING, chan->connector.local);
+    tcp_link_t *link = tcp_link_create(
+        chan, fd,
+        (tcp_link_origin_t){.route = route, .local = chan->connector.local, .rail = rail});
     if (link == NULL) {
         ucs_socket_close(fd);
         tcp_note_errno(chan, route, ENOMEM);
-        return NULL;
+        return false;
     }
 
-    link->route = route;
     link->connect_time = ucs_clock_seconds();
+    link->retries_left = retries;
     if (tcp_connect_events(fd) == POLLOUT) {
-        tcp_send_hello(link);
+        tcp_send_hello(link, false);
+    } else {
+        tcp_link_set_state(link, TCP_LINK_CONNECTING);
     }
-    tcp_link_update(link);
-    return link;
+    return true;
 }
 
 static void tcp_race_start_timer(tcp_chan_t *chan)
@@ -158,7 +161,8 @@ static void tcp_race_next_route(tcp_chan_t *chan)
     bool started = false;
 
     while (!started && connector->next < connector->count) {
-        started = tcp_link_connect(chan, &connector->routes[connector->next++]) != NULL;
+        started = tcp_link_connect(chan, &connector->routes[connector->next++], false,
+                                   tcp_iface_of(chan)->config->max_retries);
     }
     tcp_race_start_timer(chan);
     if (!started) {
@@ -172,7 +176,7 @@ static void tcp_connect_fail(tcp_link_t *link)
     tcp_chan_t *chan = link->chan;
     bool racing = tcp_link_is_racing(link);
 
-    if (link->needed) {
+    if (tcp_tx_uses(link)) {
         tcp_chan_start_draining(chan, ECONNRESET);
     }
     tcp_link_destroy(link);
@@ -194,7 +198,7 @@ static void tcp_connect_on_timer(uct_timer_t *timer)
     ucs_list_for_each_safe (element, &chan->links) {
         tcp_link_t *link = tcp_link_at(element);
         if (link->state == TCP_LINK_CONNECTING && tcp_connect_events(link->fd) == 0) {
-            tcp_note_failure(chan, link->route, UCS_ERR_UNREACHABLE,
+            tcp_note_failure(chan, link->origin.route, UCS_ERR_UNREACHABLE,
                              "no reply within UCX_TCP_CONNECT_TIMEOUT (is there a firewall?)");
             tcp_link_destroy(link);
         }
@@ -205,11 +209,11 @@ static void tcp_connect_on_timer(uct_timer_t *timer)
 void tcp_connect_on_writable(tcp_link_t *link)
 {
     int error = ucs_socket_error(link->fd);
+    bool late = ucs_clock_seconds() - link->connect_time >= tcp_late_seconds;
 
-    link->greeted_late = ucs_clock_seconds() - link->connect_time >= tcp_late_seconds;
+    link->retries_left += late;
     if (error == 0 && tcp_connect_events(link->fd) == POLLOUT) {
-        tcp_send_hello(link);
-        tcp_link_update(link);
+        tcp_send_hello(link, late);
     } else {
         tcp_connect_on_hangup(link, error);
     }
@@ -219,17 +223,13 @@ void tcp_connect_on_writable(tcp_link_t *link)
 static void tcp_connect_retry(tcp_link_t *link)
 {
     tcp_chan_t *chan = link->chan;
-    const tcp_route_t *route = link->route;
-    unsigned redials = link->redials + !link->greeted_late;
-    bool rail = link->rail;
+    tcp_link_origin_t origin = link->origin;
+    uint64_t retries = link->retries_left - 1;
 
     tcp_link_destroy(link);
-    link = tcp_link_connect(chan, route);
-    if (link != NULL) {
-        link->redials = redials;
-        link->rail = rail;
+    if (tcp_link_connect(chan, origin.route, origin.rail, retries)) {
         tcp_race_start_timer(chan);
-    } else if (rail) {
+    } else if (origin.rail) {
         tcp_chan_check_links(chan);
     } else {
         tcp_race_next_route(chan);
@@ -239,12 +239,12 @@ static void tcp_connect_retry(tcp_link_t *link)
 void tcp_connect_on_hangup(tcp_link_t *link, int error)
 {
     tcp_chan_t *chan = link->chan;
-    const tcp_route_t *route = link->route;
+    const tcp_route_t *route = link->origin.route;
     bool hung_up = error == 0 || error == ECONNRESET || error == EPIPE;
-    bool wanted = tcp_link_is_racing(link) || (link->rail && !chan->draining);
+    bool wanted = tcp_link_is_racing(link) || (link->origin.rail && !chan->draining);
 
-    if (hung_up && wanted &&
-        (link->greeted_late || link->redials < tcp_iface_of(chan)->config->max_retries)) {
+    assert(link->state == TCP_LINK_CONNECTING || link->state == TCP_LINK_HELLO_SENT);
+    if (hung_up && wanted && link->retries_left > 0) {
         tcp_connect_retry(link);
         return;
     }
@@ -308,10 +308,10 @@ static bool tcp_add_rail(tcp_link_t *link)
         !link->chan->draining && tx->rail_count + 1 < tcp_iface_of(link->chan)->config->max_rails;
 
     for (unsigned i = 0; i < tx->rail_count && useful; i++) {
-        useful = tcp_route_complements(link->route, tx->rails[i]->route);
+        useful = tcp_route_complements(link->origin.route, tx->rails[i]->origin.route);
     }
     if (useful) {
-        link->needed = true;
+        assert(tx->rail_count < TCP_MAX_ADDRS && !tcp_tx_uses(link));
         tx->rails[tx->rail_count++] = link;
     } else {
         tcp_link_destroy(link);
@@ -325,18 +325,18 @@ bool tcp_connect_on_reply(tcp_link_t *link, const tcp_reply_t *reply)
 
     const char *fault = tcp_check_reply(chan, reply);
     if (fault != NULL) {
-        tcp_note_failure(chan, link->route, UCS_ERR_UNREACHABLE, fault);
+        tcp_note_failure(chan, link->origin.route, UCS_ERR_UNREACHABLE, fault);
         tcp_connect_fail(link);
         return false;
     }
 
     bool racing = tcp_link_is_racing(link);
     chan->peer_epoch = reply->epoch;
-    link->state = TCP_LINK_IDLE;
+    tcp_link_set_state(link, TCP_LINK_IDLE);
     if (racing) {
         tcp_chan_set_primary(link);
     }
-    return !link->rail || tcp_add_rail(link);
+    return !link->origin.rail || tcp_add_rail(link);
 }
 
 static void tcp_start_rails(tcp_chan_t *chan)
@@ -345,10 +345,8 @@ static void tcp_start_rails(tcp_chan_t *chan)
 
     for (unsigned i = 0; primary != NULL && i < chan->connector.count; i++) {
         const tcp_route_t *route = &chan->connector.routes[i];
-        tcp_link_t *link =
-            tcp_route_complements(route, primary) ? tcp_link_connect(chan, route) : NULL;
-        if (link != NULL) {
-            link->rail = true;
+        if (tcp_route_complements(route, primary)) {
+            tcp_link_connect(chan, route, true, tcp_iface_of(chan)->config->max_retries);
         }
     }
 }
@@ -364,7 +362,7 @@ bool tcp_connect_rails(tcp_chan_t *chan)
     }
 
     ucs_list_for_each (element, &chan->links) {
-        if (tcp_link_at(element)->rail) {
+        if (tcp_link_at(element)->origin.rail) {
             return true;
         }
     }

@@ -42,6 +42,7 @@ static void tcp_iface_close(uct_base_iface_t *base)
 {
     tcp_iface_t *iface = ucs_derived_of(base, tcp_iface_t);
 
+    assert(ucs_list_is_empty(&iface->monitored) && iface->last_ready == NULL);
     uct_poller_stop(&iface->poller);
     uct_timer_stop(&iface->monitor_timer);
     tcp_listen_stop(iface);

@@ -106,7 +106,7 @@ static void tcp_keepalive_on_timer(uct_timer_t *timer)
             ucs_list_unlink(element);
         } else if (tcp_is_silent(link->fd, tcp_keepalive_limit(&keepalive))) {
             ucs_list_unlink(element);
-            if (link->needed) {
+            if (tcp_tx_uses(link)) {
                 tcp_chan_start_draining(link->chan, ETIMEDOUT);
             }
             /* The next read finds end-of-file, and closes the link. */
@@ -120,7 +120,7 @@ static void tcp_keepalive_on_timer(uct_timer_t *timer)
 
 void tcp_keepalive_monitor(tcp_link_t *link)
 {
-    if (link->local || !ucs_list_is_empty(&link->monitor)) {
+    if (link->origin.local || !ucs_list_is_empty(&link->monitor)) {
         return;
     }
 

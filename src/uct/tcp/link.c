@@ -89,23 +89,45 @@ bool tcp_socket_is_writable(int fd)
     return poll(&socket, 1, 0) == 1;
 }
 
+static bool tcp_link_is_hot(const tcp_link_t *link)
+{
+    const tcp_iface_t *iface = tcp_iface_of(link->chan);
+
+    for (int i = 0; i < TCP_MAX_HOT; i++) {
+        if (iface->hot[i] == link) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* What the link adds to the worker's data_watches: 1 if only epoll tells of its events. */
+static unsigned tcp_link_data_watches(const tcp_link_t *link)
+{
+    return link->watch.fd >= 0 && !tcp_link_is_hot(link);
+}
+
+/* A link becomes hot only if a slot is free. */
 static void tcp_link_set_hot(tcp_link_t *link, bool hot)
 {
     tcp_iface_t *iface = tcp_iface_of(link->chan);
+    unsigned before = tcp_link_data_watches(link);
 
-    for (int i = 0; i < TCP_MAX_HOT && link->hot != hot; i++) {
+    assert(!hot || !tcp_link_is_hot(link));
+    for (int i = 0; i < TCP_MAX_HOT; i++) {
         if (iface->hot[i] == (hot ? NULL : link)) {
             iface->hot[i] = hot ? link : NULL;
-            link->hot = hot;
+            break;
         }
     }
+    iface->super.worker->data_watches += tcp_link_data_watches(link) - before;
 }
 
 static void tcp_link_promote(tcp_link_t *link)
 {
     tcp_iface_t *iface = tcp_iface_of(link->chan);
 
-    if (iface->last_ready == link && !link->hot && !link->rail) {
+    if (iface->last_ready == link && !tcp_link_is_hot(link) && !link->origin.rail) {
         link->active = true;
         tcp_link_set_hot(link, true);
         tcp_link_update(link);
@@ -153,7 +175,7 @@ static unsigned tcp_link_on_ready(uct_watch_t *watch, uint32_t events)
 
 static uint32_t tcp_link_events(const tcp_link_t *link)
 {
-    if (link->hot && !tcp_iface_of(link->chan)->sleeps) {
+    if (tcp_link_is_hot(link) && !tcp_iface_of(link->chan)->sleeps) {
         return 0;
     }
     if (link->state == TCP_LINK_CONNECTING) {
@@ -162,10 +184,13 @@ static uint32_t tcp_link_events(const tcp_link_t *link)
     return (tcp_link_is_read(link) ? EPOLLIN : 0) | (link->chan->tx.blocked == link ? EPOLLOUT : 0);
 }
 
-static void tcp_link_watch(tcp_link_t *link, uint32_t events)
+void tcp_link_update(tcp_link_t *link)
 {
     uct_base_worker_t *worker = tcp_worker_of(link->chan);
+    unsigned before = tcp_link_data_watches(link);
+    uint32_t events = tcp_link_events(link);
 
+    assert(worker->data_watches >= before);
     if (events == 0) {
         uctx_watch_remove(worker, &link->watch);
     } else if (link->watch.fd >= 0) {
@@ -177,15 +202,7 @@ static void tcp_link_watch(tcp_link_t *link, uint32_t events)
             uctx_chan_fail(&link->chan->super, status, "cannot watch its socket");
         }
     }
-
-    bool relies = link->watch.fd >= 0 && !link->hot;
-    worker->data_watches += (unsigned)relies - (unsigned)link->relies_on_watch;
-    link->relies_on_watch = relies;
-}
-
-void tcp_link_update(tcp_link_t *link)
-{
-    tcp_link_watch(link, tcp_link_events(link));
+    worker->data_watches += tcp_link_data_watches(link) - before;
 }
 
 static unsigned tcp_poll(uct_poller_t *poller)
@@ -243,7 +260,7 @@ void tcp_poller_init(tcp_iface_t *iface)
     ucs_list_init(&iface->poller.link);
 }
 
-tcp_link_t *tcp_link_create(tcp_chan_t *chan, int fd, tcp_link_state_t state, bool local)
+tcp_link_t *tcp_link_create(tcp_chan_t *chan, int fd, tcp_link_origin_t origin)
 {
     tcp_link_t *link = chan->link_count < TCP_MAX_LINKS ? malloc(sizeof(*link)) : NULL;
     if (link == NULL) {
@@ -252,10 +269,10 @@ tcp_link_t *tcp_link_create(tcp_chan_t *chan, int fd, tcp_link_state_t state, bo
 
     *link = (tcp_link_t){.watch.fd = -1,
                          .fd = fd,
-                         .state = state,
+                         .state = TCP_LINK_NEW,
                          .chan = chan,
-                         .read_ahead = TCP_BUFFER_SIZE,
-                         .local = local};
+                         .origin = origin,
+                         .read_ahead = TCP_BUFFER_SIZE};
     ucs_list_init(&link->monitor);
     ucs_list_append(&chan->links, &link->link);
     chan->link_count++;
@@ -312,27 +329,105 @@ static void tcp_link_protect_output(tcp_link_t *link)
     }
 }
 
-void tcp_link_destroy(tcp_link_t *link)
+static void tcp_link_shut_down(tcp_link_t *link)
 {
-    tcp_iface_of(link->chan)->last_ready = NULL;
-    tcp_link_set_hot(link, false);
-    tcp_link_watch(link, 0);
+    /* This sends what Nagle's algorithm was holding back. */
+    ucs_socket_set(link->fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (link->has_sent && tcp_socket_has_output(link->fd)) {
+        tcp_link_protect_output(link);
+    }
+    tcp_link_drop_input(link);
+    /* close() sends no FIN while a forked child holds the descriptor. */
+    shutdown(link->fd, SHUT_WR);
+}
 
-    if (link->state != TCP_LINK_CONNECTING) {
-        /* This sends what Nagle's algorithm was holding back. */
-        ucs_socket_set(link->fd, IPPROTO_TCP, TCP_NODELAY, 1);
-        if (link->has_sent && tcp_socket_has_output(link->fd)) {
-            tcp_link_protect_output(link);
-        }
-        tcp_link_drop_input(link);
-        /* close() sends no FIN while a forked child holds the descriptor. */
-        shutdown(link->fd, SHUT_WR);
+static UCS_F_NOINLINE void tcp_link_close(tcp_link_t *link, bool connected)
+{
+    tcp_chan_t *chan = link->chan;
+
+    assert(!tcp_tx_uses(link) && chan->tx.link != link && chan->tx.blocked != link);
+    tcp_iface_of(chan)->last_ready = NULL;
+    tcp_link_demote(link);
+    assert(link->watch.fd < 0);
+
+    if (connected) {
+        tcp_link_shut_down(link);
     }
     close(link->fd);
-
     ucs_list_unlink(&link->monitor);
     ucs_list_remove(&link->link);
-    link->chan->link_count--;
+    chan->link_count--;
+}
+
+static UCS_F_MAYBE_UNUSED bool tcp_link_may_enter(const tcp_link_t *link, tcp_link_state_t state)
+{
+    static const unsigned next[] = {
+        [TCP_LINK_NEW] = UCS_BIT(TCP_LINK_CONNECTING) | UCS_BIT(TCP_LINK_HELLO_SENT) |
+                         UCS_BIT(TCP_LINK_EARLY_DATA) | UCS_BIT(TCP_LINK_IDLE),
+        [TCP_LINK_CONNECTING] = UCS_BIT(TCP_LINK_HELLO_SENT) | UCS_BIT(TCP_LINK_EARLY_DATA),
+        [TCP_LINK_HELLO_SENT] = UCS_BIT(TCP_LINK_IDLE),
+        [TCP_LINK_EARLY_DATA] = UCS_BIT(TCP_LINK_IDLE),
+        [TCP_LINK_IDLE] = UCS_BIT(TCP_LINK_PARKED) | UCS_BIT(TCP_LINK_RECEIVING),
+        [TCP_LINK_PARKED] = UCS_BIT(TCP_LINK_RECEIVING),
+        [TCP_LINK_RECEIVING] = UCS_BIT(TCP_LINK_IDLE) | UCS_BIT(TCP_LINK_PAUSED),
+        [TCP_LINK_PAUSED] = UCS_BIT(TCP_LINK_RECEIVING)};
+
+    return link->state != TCP_LINK_CLOSED &&
+           (state == TCP_LINK_CLOSED || (next[link->state] & UCS_BIT(state)));
+}
+
+static bool tcp_state_has_turn(tcp_link_state_t state)
+{
+    return state == TCP_LINK_RECEIVING || state == TCP_LINK_PAUSED;
+}
+
+void tcp_link_set_state(tcp_link_t *link, tcp_link_state_t state)
+{
+    tcp_link_state_t before = link->state;
+    tcp_rx_t *rx = &link->chan->rx;
+
+    assert(tcp_link_may_enter(link, state));
+    assert(tcp_state_has_turn(before) == (rx->link == link));
+    link->state = state;
+    if (tcp_state_has_turn(before) && !tcp_state_has_turn(state)) {
+        assert(link->body_left == 0 || state == TCP_LINK_CLOSED);
+        rx->link = NULL;
+        link->read_ahead = TCP_SHORT_READ_AHEAD;
+    }
+
+    switch (state) {
+    case TCP_LINK_HELLO_SENT:
+    case TCP_LINK_EARLY_DATA:
+        tcp_keepalive_monitor(link);
+        break;
+    case TCP_LINK_PARKED:
+        /* If all links are parked, the turn that they wait for can never come. */
+        tcp_chan_check_links(link->chan);
+        break;
+    case TCP_LINK_RECEIVING:
+        assert(!link->chan->super.paused);
+        if (before != TCP_LINK_PAUSED) {
+            assert(rx->link == NULL && tcp_link_has_next_turn(link));
+            rx->link = link;
+            rx->turn++;
+            link->body_left = tcp_frame_length(link->turn);
+        }
+        break;
+    case TCP_LINK_PAUSED:
+        assert(link->chan->super.paused);
+        break;
+    case TCP_LINK_CLOSED:
+        tcp_link_close(link, before > TCP_LINK_CONNECTING);
+        return;
+    default:
+        break;
+    }
+    tcp_link_update(link);
+}
+
+void tcp_link_destroy(tcp_link_t *link)
+{
+    tcp_link_set_state(link, TCP_LINK_CLOSED);
     free(link->stash);
     free(link);
 }

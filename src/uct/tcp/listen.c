@@ -65,7 +65,10 @@ static ucs_status_t tcp_accept(tcp_listener_t *listener, int fd, const tcp_hello
         return tcp_reject(fd, TCP_NO_MEMORY);
     }
 
-    tcp_link_t *link = tcp_link_create(chan, fd, TCP_LINK_IDLE, tcp_peer_is_local(listener, hello));
+    tcp_link_t *link =
+        tcp_link_create(chan, fd,
+                        (tcp_link_origin_t){.local = tcp_peer_is_local(listener, hello),
+                                            .defers_reply = hello->early_data != 0});
     if (link == NULL) {
         tcp_chan_check_links(chan);
         return tcp_reject(fd, TCP_NO_MEMORY);
@@ -75,13 +78,12 @@ static ucs_status_t tcp_accept(tcp_listener_t *listener, int fd, const tcp_hello
      * A peer that sends early data may have closed its socket already. A reply would then cause a
      * reset, which discards what that socket has yet to send.
      */
-    chan->peer_epoch = hello->src_epoch;
-    link->owes_reply = hello->early_data;
-    if (!link->owes_reply) {
+    if (!link->origin.defers_reply) {
         tcp_reply_t reply = tcp_accepting_reply(chan);
         tcp_send_reply(fd, &reply);
     }
-    tcp_link_update(link);
+    chan->peer_epoch = hello->src_epoch;
+    tcp_link_set_state(link, TCP_LINK_IDLE);
     return UCS_OK;
 }
 

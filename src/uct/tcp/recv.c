@@ -18,8 +18,7 @@
 
 enum {
     /* After a body this long another is likely, and reading ahead would only copy it twice. */
-    TCP_LARGE_BODY = 32 * 1024,
-    TCP_SHORT_READ_AHEAD = 512
+    TCP_LARGE_BODY = 32 * 1024
 };
 
 /* Input that is in memory. */
@@ -38,6 +37,7 @@ static const void *tcp_input_take(tcp_input_t *input, size_t length)
 {
     const char *taken = input->next;
 
+    assert(length <= input->length);
     input->next += length;
     input->length -= length;
     return taken;
@@ -51,25 +51,18 @@ static tcp_parse_t tcp_rx_reject(tcp_link_t *link, const char *what)
 
 static bool tcp_rx_is_due(const tcp_link_t *link)
 {
-    const tcp_rx_t *rx = &link->chan->rx;
-
-    return link->state == TCP_LINK_PARKED && rx->link == NULL && !link->chan->super.paused &&
-           tcp_frame_count(link->turn) == (rx->turn & TCP_FRAME_MAX_COUNT);
+    return link->chan->rx.link == NULL && !link->chan->super.paused && tcp_link_has_next_turn(link);
 }
 
 static void tcp_rx_begin_turn(tcp_link_t *link)
 {
-    tcp_chan_t *chan = link->chan;
-    size_t length = tcp_frame_length(link->turn), remaining = chan->super.sink.remaining;
+    size_t length = tcp_frame_length(link->turn), remaining = link->chan->super.sink.remaining;
 
     if (length > remaining || (length == 0 && remaining > 0)) {
         tcp_rx_reject(link, "a stripe that does not fit its message");
-        return;
+    } else {
+        tcp_link_set_state(link, TCP_LINK_RECEIVING);
     }
-    chan->rx.link = link;
-    chan->rx.turn++;
-    link->state = TCP_LINK_RECEIVING;
-    link->body_left = length;
 }
 
 /* Gives the turn to the parked link that is next in order, if there is one. */
@@ -77,9 +70,8 @@ static void tcp_rx_pass_turn(tcp_chan_t *chan)
 {
     ucs_list_for_each (element, &chan->links) {
         tcp_link_t *next = tcp_link_at(element);
-        if (tcp_rx_is_due(next)) {
+        if (next->state == TCP_LINK_PARKED && tcp_rx_is_due(next)) {
             tcp_rx_begin_turn(next);
-            tcp_link_update(next);
             /* No epoll event announces the bytes in its stash. */
             uct_task_schedule(tcp_worker_of(chan), &chan->rx.parse_stash);
         }
@@ -88,14 +80,13 @@ static void tcp_rx_pass_turn(tcp_chan_t *chan)
 
 static void tcp_rx_end_turn(tcp_link_t *link)
 {
-    link->chan->rx.link = NULL;
-    link->state = TCP_LINK_IDLE;
-    link->read_ahead = TCP_SHORT_READ_AHEAD;
+    tcp_link_set_state(link, TCP_LINK_IDLE);
     tcp_rx_pass_turn(link->chan);
 }
 
 static void tcp_rx_count_body(tcp_link_t *link, size_t length)
 {
+    assert(link->state == TCP_LINK_RECEIVING && length <= link->body_left);
     link->body_left -= length;
     if (link->body_left == 0 && tcp_frame_length(link->turn) != 0) {
         tcp_rx_end_turn(link);
@@ -133,15 +124,13 @@ static tcp_parse_t tcp_parse_turn(tcp_link_t *link, tcp_input_t *input)
         return tcp_rx_reject(link, "a frame out of turn");
     }
 
-    link->state = TCP_LINK_PARKED;
     if (tcp_frame_length(link->turn) == 0) {
         tcp_chan_on_peer_primary(link);
     }
     if (tcp_rx_is_due(link)) {
         tcp_rx_begin_turn(link);
     } else {
-        tcp_link_update(link);
-        tcp_chan_check_links(link->chan);
+        tcp_link_set_state(link, TCP_LINK_PARKED);
     }
     return TCP_PARSE_ON;
 }
@@ -150,6 +139,7 @@ static tcp_parse_t tcp_parse_body(tcp_link_t *link, tcp_input_t *input)
 {
     size_t length = ucs_min(input->length, link->body_left);
 
+    assert(link->body_left <= link->chan->super.sink.remaining);
     uctx_chan_receive(&link->chan->super, tcp_input_take(input, length), length);
     tcp_rx_count_body(link, length);
     return TCP_PARSE_ON;
@@ -183,6 +173,7 @@ static tcp_parse_t tcp_parse_frame(tcp_link_t *link, tcp_input_t *input)
     link->body_left = yields ? 0 : arrival.length - arrival.available;
     link->read_ahead = arrival.length >= TCP_LARGE_BODY ? TCP_SHORT_READ_AHEAD : TCP_BUFFER_SIZE;
     link->chan->rx.in_burst = frame & TCP_FRAME_BURST;
+    assert(link->chan->super.sink.remaining == 0);
     if (is_message) {
         uct_chan_deliver(&link->chan->super, &arrival);
     }
@@ -203,6 +194,7 @@ static tcp_parse_t tcp_parse_next(tcp_link_t *link, tcp_input_t *input)
     case TCP_LINK_IDLE:
         return tcp_parse_turn(link, input);
     case TCP_LINK_HELLO_SENT:
+    case TCP_LINK_EARLY_DATA:
         return tcp_parse_reply(link, input);
     default:
         return TCP_PARSE_STOP;
@@ -211,6 +203,7 @@ static tcp_parse_t tcp_parse_next(tcp_link_t *link, tcp_input_t *input)
 
 static void tcp_rx_stash(tcp_link_t *link, const tcp_input_t *input)
 {
+    assert(link->stash == NULL && input->length <= TCP_BUFFER_SIZE);
     link->stash = malloc(input->length);
     if (link->stash == NULL) {
         uctx_chan_fail(&link->chan->super, UCS_ERR_NO_MEMORY,
@@ -228,6 +221,7 @@ static void tcp_rx_parse(tcp_link_t *link, size_t length)
     char *buffer = tcp_iface_of(link->chan)->rx_buffer;
     tcp_input_t input = {buffer, link->stash_length + length};
 
+    assert(input.length <= TCP_BUFFER_SIZE && (link->stash != NULL) == (link->stash_length > 0));
     if (ucs_unlikely(link->stash != NULL)) {
         memcpy(buffer, link->stash, link->stash_length);
         free(link->stash);
@@ -247,8 +241,7 @@ static void tcp_rx_parse(tcp_link_t *link, size_t length)
         tcp_rx_stash(link, &input);
     }
     if (ucs_unlikely(chan->paused) && link->state == TCP_LINK_RECEIVING) {
-        link->state = TCP_LINK_PAUSED;
-        tcp_link_update(link);
+        tcp_link_set_state(link, TCP_LINK_PAUSED);
     }
     if (link->chan->rx.in_burst) {
         tcp_burst_acknowledge(link->chan);
@@ -267,9 +260,11 @@ static void tcp_rx_note_input(tcp_link_t *link)
 static ssize_t tcp_rx_read_buffered(tcp_link_t *link, size_t limit, size_t *buffered_p)
 {
     char *buffer = tcp_iface_of(link->chan)->rx_buffer;
+
+    /* A read of no bytes would look like end-of-file. */
+    assert(limit > 0 && link->stash_length < TCP_BUFFER_SIZE);
     ssize_t result = recv(link->fd, buffer + link->stash_length,
                           ucs_min(limit, TCP_BUFFER_SIZE - link->stash_length), 0);
-
     if (result > 0) {
         tcp_rx_note_input(link);
         *buffered_p = (size_t)result;
@@ -284,6 +279,7 @@ static ssize_t tcp_rx_read_body(tcp_link_t *link, size_t *buffered_p)
     void *dest;
     size_t room = ucs_min(uct_chan_sink_acquire(chan, &dest), link->body_left);
 
+    assert(link->stash == NULL && link->body_left <= chan->sink.remaining);
     if (dest == NULL) {
         uct_chan_sink_release(chan, 0);
         return tcp_rx_read_buffered(link, TCP_BUFFER_SIZE, buffered_p);
@@ -310,13 +306,14 @@ unsigned tcp_rx_read(tcp_link_t *link)
     tcp_chan_t *chan = link->chan;
     size_t buffered = 0;
 
+    assert(tcp_link_is_read(link) && chan->super.status == UCS_OK);
     /* A callback of another channel has paused this one. */
     if (ucs_unlikely(chan->super.paused) && link->state == TCP_LINK_RECEIVING) {
         tcp_rx_parse(link, 0);
         return 0;
     }
     /* Its turn has just begun, and the stash has to be parsed first. */
-    if (ucs_unlikely(!ucs_list_is_empty(&chan->rx.parse_stash.link)) && link == chan->rx.link &&
+    if (ucs_unlikely(uct_task_is_scheduled(&chan->rx.parse_stash)) && link == chan->rx.link &&
         link->stash != NULL) {
         return 0;
     }
@@ -355,8 +352,7 @@ void tcp_rx_resume(tcp_chan_t *chan)
     if (link == NULL) {
         tcp_rx_pass_turn(chan);
     } else if (link->state == TCP_LINK_PAUSED) {
-        link->state = TCP_LINK_RECEIVING;
-        tcp_link_update(link);
+        tcp_link_set_state(link, TCP_LINK_RECEIVING);
     }
     tcp_rx_parse_stash(chan);
 }

@@ -36,6 +36,7 @@ static size_t tcp_tx_write(tcp_chan_t *chan, tcp_batch_t *batch)
     tcp_link_t *link = tx->link;
     struct msghdr message = {.msg_iov = batch->iov, .msg_iovlen = batch->iov_count};
 
+    assert(link != NULL && tcp_tx_uses(link) && batch->length >= tx->control_length);
     ssize_t result = batch->iov_count == 1
                          ? send(link->fd, batch->iov[0].iov_base, batch->length, MSG_NOSIGNAL)
                          : sendmsg(link->fd, &message, MSG_NOSIGNAL);
@@ -63,6 +64,7 @@ static size_t tcp_tx_write(tcp_chan_t *chan, tcp_batch_t *batch)
 
 static void tcp_tx_add_control(tcp_tx_t *tx, const void *bytes, size_t length)
 {
+    assert(tx->control_length + length <= sizeof(tx->control));
     memcpy(tx->control + tx->control_length, bytes, length);
     tx->control_length += length;
 }
@@ -89,10 +91,10 @@ static void tcp_tx_begin_turn(tcp_tx_t *tx, tcp_link_t *link, size_t length)
 {
     tcp_frame_t frame = tcp_frame(TCP_KIND_TURN, tx->turn++, length);
 
-    if (link->owes_reply) {
+    assert(tx->link == NULL && !tx->burst.nagle && link->state >= TCP_LINK_EARLY_DATA);
+    if (link->origin.defers_reply && !link->has_sent) {
         tcp_reply_t reply = tcp_accepting_reply(link->chan);
         tcp_tx_add_control(tx, &reply, sizeof(reply));
-        link->owes_reply = false;
     }
     tcp_tx_add_control(tx, &frame, sizeof(frame));
     link->has_sent = true;
@@ -128,6 +130,7 @@ static void tcp_tx_account(tcp_chan_t *chan, const tcp_frame_t *frames, unsigned
 
     for (unsigned i = 0; i < count && length > 0; i++, element = element->next) {
         uct_msg_t *msg = ucs_container_of(element, uct_msg_t, link);
+        assert(element != &chan->super.queue && (i == 0 || !msg->started));
         if (!msg->started) {
             msg->started = true;
             tx->head_sent = 0;
@@ -198,6 +201,7 @@ static void tcp_tx_write_stripe(tcp_chan_t *chan, uct_msg_t *msg)
         tcp_tx_begin_turn(tx, link, length);
     }
 
+    assert(tx->stripe_left > 0 && tx->stripe_left <= msg->length - msg->sent);
     tcp_batch_begin(&batch, chan);
     tcp_batch_add(&batch, rest, tx->stripe_left);
     size_t length = tcp_tx_write(chan, &batch);
@@ -212,8 +216,11 @@ static void tcp_tx_write_stripe(tcp_chan_t *chan, uct_msg_t *msg)
 /* Half-closes the link that lost a simultaneous connect. The peer then closes its end. */
 static void tcp_tx_retire(tcp_tx_t *tx, tcp_link_t *link)
 {
+    assert(tx->link != link);
+    if (tx->blocked == link) {
+        tcp_tx_set_blocked(tx, NULL);
+    }
     shutdown(link->fd, SHUT_WR);
-    link->needed = false;
     tx->old_primary = NULL;
     tx->yield_queued = false;
 }
@@ -250,13 +257,15 @@ static bool tcp_tx_has_work(const tcp_chan_t *chan)
             tx->old_primary != NULL);
 }
 
-/* Makes at most one write. No finished message may be in the queue. */
+/* Makes at most one write. */
 static void tcp_tx_step(tcp_chan_t *chan)
 {
     const tcp_tx_t *tx = &chan->tx;
     uct_msg_t *msg = ucs_list_is_empty(&chan->super.queue) ? NULL : uct_chan_first(&chan->super);
     bool started = msg != NULL && msg->started;
 
+    assert(tx->finished == 0 && tx->primary != NULL);
+    assert(!started || tx->head_sent < tcp_head_length(msg) || msg->sent < msg->length);
     if (ucs_unlikely(tx->old_primary != NULL) && !started) {
         tcp_tx_switch_primary(chan);
     } else if (started && (tx->frame & TCP_FRAME_YIELD) && tx->head_sent == tcp_head_length(msg)) {
@@ -305,6 +314,7 @@ unsigned tcp_tx_flush(tcp_chan_t *chan)
 
         tcp_tx_step(chan);
         while (tx->finished > 0 && chan->super.status == UCS_OK) {
+            assert(uct_chan_first(&chan->super)->sent == uct_chan_first(&chan->super)->length);
             /* Decrement first: the last completion callback may post, and so write. */
             tx->finished--;
             uct_chan_sent(&chan->super);
@@ -349,6 +359,7 @@ ucs_status_t tcp_tx_post(uct_chan_t *base, uct_msg_t *msg)
     for (; writes > 0 && tcp_tx_has_work(chan); writes--) {
         tcp_tx_step(chan);
         if (tx->finished > 0) {
+            assert(tx->finished == 1 && uct_chan_first(base) == msg);
             tx->finished = 0;
             ucs_list_remove(&msg->link);
             return UCS_OK;
@@ -410,6 +421,17 @@ void tcp_tx_init(tcp_chan_t *chan)
 {
     chan->super.send_short = tcp_tx_send_short;
     uct_task_init(&chan->tx.flush, tcp_tx_run_flush);
+}
+
+bool tcp_tx_uses(const tcp_link_t *link)
+{
+    const tcp_tx_t *tx = &link->chan->tx;
+    bool used = link == tx->primary || link == tx->old_primary;
+
+    for (unsigned i = 0; i < tx->rail_count && !used; i++) {
+        used = link == tx->rails[i];
+    }
+    return used;
 }
 
 void tcp_tx_stop(tcp_chan_t *chan)

@@ -14,7 +14,24 @@
  *   recv.c       reading
  *   keepalive.c  detecting a host that no longer responds
  *
- * Sending never frees a link, so a callback cannot free the link that is being read.
+ * A link is one socket of a channel. Its state says how far the handshake is, and then what its
+ * input holds next. Only tcp_link_set_state() changes it.
+ *
+ *   State       Meaning                                           Is read  Next
+ *   NEW         just created                                      no       the next four
+ *   CONNECTING  connect() is in progress                          no       HELLO_SENT, EARLY_DATA
+ *   HELLO_SENT  waits for the reply before it sends data          yes      IDLE
+ *   EARLY_DATA  waits for the reply, and already sends data       yes      IDLE
+ *   IDLE        established; waits for a TURN frame               yes      PARKED, RECEIVING
+ *   PARKED      has read a TURN that must wait for earlier turns  no       RECEIVING
+ *               or for the consumer to resume
+ *   RECEIVING   has the current turn, and is chan->rx.link        yes      IDLE, PAUSED
+ *   PAUSED      has the current turn, and the consumer has paused no       RECEIVING
+ *   CLOSED      about to be freed; any state may lead here        no
+ *
+ * Sending is independent of receiving: from EARLY_DATA on, a link in any state may be the primary
+ * link or a rail, and chan->tx alone records which. Sending never frees a link, so a callback
+ * cannot free the link that is being read.
  */
 #ifndef UCT_TCP_TCP_H
 #define UCT_TCP_TCP_H
@@ -22,10 +39,13 @@
 #include <uct/base/acceptor.h>
 #include <uct/tcp/route.h>
 
+#include <assert.h>
+
 BEGIN_C_DECLS
 
 enum {
     TCP_BUFFER_SIZE = 64 * 1024,
+    TCP_SHORT_READ_AHEAD = 512, /* where a large body is likely to come next */
     TCP_PADDING = 32,
     TCP_MAX_HOT = 2,
     TCP_MAX_LINKS = 4 * TCP_MAX_ADDRS
@@ -54,42 +74,45 @@ typedef struct {
 typedef struct tcp_iface tcp_iface_t;
 typedef struct tcp_chan tcp_chan_t;
 
-/* What a link's input is, next. */
 typedef enum {
-    TCP_LINK_CONNECTING, /* nothing yet */
-    TCP_LINK_HELLO_SENT, /* the answer */
-    TCP_LINK_IDLE,       /* a TURN */
-    TCP_LINK_PARKED,     /* the turn in `turn`, whose time has not come; it is not read */
-    TCP_LINK_RECEIVING,  /* the current turn */
-    TCP_LINK_PAUSED      /* the current turn, while the consumer has paused; it is not read */
+    TCP_LINK_NEW,
+    TCP_LINK_CONNECTING,
+    TCP_LINK_HELLO_SENT,
+    TCP_LINK_EARLY_DATA,
+    TCP_LINK_IDLE,
+    TCP_LINK_PARKED,
+    TCP_LINK_RECEIVING,
+    TCP_LINK_PAUSED,
+    TCP_LINK_CLOSED
 } tcp_link_state_t;
+
+/* How a link was made. It never changes. */
+typedef struct {
+    const tcp_route_t *route; /* NULL if the peer connected */
+    bool local;               /* within this network namespace */
+    bool rail;                /* connected by this side, only to carry stripes */
+    bool defers_reply;        /* the peer sends early data, so the reply goes with the first turn */
+} tcp_link_origin_t;
 
 typedef struct {
     uct_watch_t watch; /* its descriptor is -1 while the link is out of the epoll set */
     int fd;
     tcp_link_state_t state;
     tcp_chan_t *chan;
-    const tcp_route_t *route; /* NULL if the peer called */
-    ucs_list_t link;          /* in chan->links */
+    tcp_link_origin_t origin;
+    ucs_list_t link; /* in chan->links */
 
-    tcp_frame_t turn;
+    tcp_frame_t turn;  /* the last TURN frame that was read */
     size_t body_left;  /* how much of the current body comes next on this link */
-    size_t read_ahead; /* how much to ask for, past what is known to be body */
-    char *stash;       /* what was read and could not be used yet */
+    size_t read_ahead; /* how much to read beyond `body_left` */
+    char *stash;       /* bytes that were read and could not be parsed yet, or NULL */
     size_t stash_length;
 
-    ucs_list_t monitor;  /* in iface->monitored, or empty */
-    double connect_time; /* in seconds, if this side called */
-    unsigned redials;
-    bool greeted_late;    /* so the peer may have hung up for that reason alone */
-    bool local;           /* within this network namespace */
-    bool hot;             /* in iface->hot */
-    bool active;          /* it has moved data since the last tick */
-    bool rail;            /* called only to carry stripes */
-    bool needed;          /* the channel cannot go on sending without it */
-    bool has_sent;        /* it has had a turn of this side */
-    bool relies_on_watch; /* counted in the worker's data_watches */
-    bool owes_reply;      /* to a trusting caller */
+    ucs_list_t monitor;    /* in iface->monitored, or empty */
+    double connect_time;   /* in seconds, if this side connected */
+    uint64_t retries_left; /* if the peer closes it without a reply */
+    bool has_sent;         /* this side has had a turn on it */
+    bool active;           /* it has moved data since the poller's last tick */
 } tcp_link_t;
 
 typedef struct {
@@ -211,10 +234,16 @@ static inline tcp_link_t *tcp_link_at(ucs_list_t *element)
     return ucs_container_of(element, tcp_link_t, link);
 }
 
-/* Whether the link's socket is being read. */
 static inline bool tcp_link_is_read(const tcp_link_t *link)
 {
-    return link->state != TCP_LINK_PARKED && link->state != TCP_LINK_PAUSED;
+    return UCS_BIT(link->state) & (UCS_BIT(TCP_LINK_HELLO_SENT) | UCS_BIT(TCP_LINK_EARLY_DATA) |
+                                   UCS_BIT(TCP_LINK_IDLE) | UCS_BIT(TCP_LINK_RECEIVING));
+}
+
+/* Whether the turn that the link has read is the next of the channel's stream. */
+static inline bool tcp_link_has_next_turn(const tcp_link_t *link)
+{
+    return tcp_frame_count(link->turn) == (link->chan->rx.turn & TCP_FRAME_MAX_COUNT);
 }
 
 /* ---- device.c ---- */
@@ -270,8 +299,10 @@ void tcp_check_congestion(const tcp_config_t *config);
 /* Also true if it has failed, which a write then reports. */
 bool tcp_socket_is_writable(int fd);
 
-/* Takes the socket over, unless it returns NULL. */
-tcp_link_t *tcp_link_create(tcp_chan_t *chan, int fd, tcp_link_state_t state, bool local);
+/* Takes the socket over, unless it returns NULL. The link is TCP_LINK_NEW. */
+tcp_link_t *tcp_link_create(tcp_chan_t *chan, int fd, tcp_link_origin_t origin);
+
+void tcp_link_set_state(tcp_link_t *link, tcp_link_state_t state);
 
 void tcp_link_destroy(tcp_link_t *link);
 
@@ -319,6 +350,9 @@ bool tcp_tx_ready(uct_chan_t *base);
 
 /* Writes what is queued, and completes what has gone. Only from progress. */
 unsigned tcp_tx_flush(tcp_chan_t *chan);
+
+/* Whether the channel sends on the link, and so cannot go on sending without it. */
+bool tcp_tx_uses(const tcp_link_t *link);
 
 /* Stops sending for good, and drops all references to links. */
 void tcp_tx_stop(tcp_chan_t *chan);

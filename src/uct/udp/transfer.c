@@ -6,6 +6,7 @@
 #include <ucs/log/log.h>
 #include <ucs/sys/math.h>
 
+#include <assert.h>
 #include <errno.h>
 #include <netinet/udp.h>
 #include <string.h>
@@ -58,6 +59,7 @@ size_t udp_send(uct_group_link_t *base, const void *headers, const void *data, s
     struct iovec pieces[2 * UCT_GROUP_BURST];
     size_t count = ucs_div_round_up(length, size);
 
+    assert(count <= UCT_GROUP_BURST);
     for (size_t i = 0; i < count; i++) {
         pieces[2 * i] = (struct iovec){(char *)headers + i * UCT_GROUP_HEADER, UCT_GROUP_HEADER};
         pieces[2 * i + 1] =
@@ -127,6 +129,7 @@ bool udp_receive(uct_group_link_t *base, uct_datagram_t *datagram)
         return false;
     }
 
+    assert(link->next < link->count && link->offset <= link->reads[link->next].length);
     const char *start = link->buffers[link->next] + link->offset;
     size_t rest = link->reads[link->next].length - link->offset;
     size_t length = ucs_min(link->reads[link->next].segment_size, rest);
