@@ -78,16 +78,14 @@ struct uct_group_provider {
      */
     size_t (*send)(uct_group_link_t *link, const void *headers, const void *data, size_t length,
                    size_t size);
-    /* False if none has arrived. It is valid until the next call or, if there is one, until
-     * `release`. */
+    /* False if none has arrived. It is valid until `release` or, without that, the next call. */
     bool (*receive)(uct_group_link_t *link, uct_datagram_t *datagram);
     /* Prepares `fd`. False if a datagram may be waiting already. */
     bool (*arm)(uct_group_link_t *link);
 
     /* The rest is NULL unless the adapter may be able to reach device memory. */
 
-    /* Frees the buffers of all datagrams but the latest. Holding `capacity` of them may cause loss.
-     */
+    /* Frees all datagrams but the latest. Holding `capacity` of them may cause loss. */
     void (*release)(uct_group_link_t *link);
     /* All sends are from this device memory, until NULL ends that and waits for them. */
     ucs_status_t (*send_from)(uct_group_link_t *link, void *address, size_t length);

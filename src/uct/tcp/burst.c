@@ -92,8 +92,7 @@ bool tcp_burst_holds(const tcp_burst_t *burst, const uct_msg_t *msg)
             ((msg->flags & UCT_MSG_AWAITED) && tcp_burst_wants_more(burst)));
 }
 
-/* Sends a TCP ACK now. Clearing TCP_QUICKACK again keeps the kernel from acknowledging each read.
- */
+/* Clearing TCP_QUICKACK again keeps the kernel from acknowledging each read by itself. */
 void tcp_burst_acknowledge(tcp_chan_t *chan)
 {
     tcp_rx_t *rx = &chan->rx;

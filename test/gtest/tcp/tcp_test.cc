@@ -111,7 +111,7 @@ struct PausingReader {
         : link_(link), step_(step), pauses_(pauses)
     {
         link.on_message = [this](const uct_arrival_t &arrival) { on_message(arrival); };
-        link.on_landed = [this] { advance(); };
+        link.on_sink_done = [this] { advance(); };
     }
 
     /* Also resumes the channel. */
