@@ -55,10 +55,7 @@ typedef struct uct_access {
     /* The lane's own, which the caller need not set. */
     ucs_list_t link;
     void *context;
-    size_t posted;
-    unsigned pending;
-    bool fenced;
-    bool whole; /* nothing more is to be posted */
+    uint64_t scratch[4];
 } uct_access_t;
 
 typedef struct {

@@ -72,8 +72,8 @@ TEST(IbRoute, RoceTakesTheBestAddress)
     for (; gid_table.size() > 1; gid_table.pop_back()) {
         ASSERT_EQ(choose(IBV_LINK_LAYER_ETHERNET, nullptr, &route), UCS_OK);
         EXPECT_EQ(route.gid_index, gid_table.size() - 1);
-        EXPECT_EQ(uct_ib_place_is_routable(&route.place), gid_table.size() > 4);
-        EXPECT_TRUE(uct_ib_route_to(&route, &route.place).is_global);
+        EXPECT_EQ(uct_ib_address_is_routable(&route.address), gid_table.size() > 4);
+        EXPECT_TRUE(uct_ib_route_to(&route, &route.address).is_global);
     }
     EXPECT_EQ(choose(IBV_LINK_LAYER_ETHERNET, nullptr, &route), UCS_ERR_UNSUPPORTED);
 }
@@ -88,12 +88,14 @@ TEST(IbRoute, InfinibandGoesByLidAndFullMembership)
 
     ASSERT_EQ(choose(IBV_LINK_LAYER_INFINIBAND, nullptr, &full), UCS_OK);
     ASSERT_EQ(choose(IBV_LINK_LAYER_INFINIBAND, &config, &limited), UCS_OK);
-    ibv_ah_attr way = uct_ib_route_to(&limited, &full.place);
+    ibv_ah_attr way = uct_ib_route_to(&limited, &full.address);
     EXPECT_EQ(std::tuple(full.pkey_index, limited.pkey_index, way.dlid, way.sl, way.is_global),
               std::tuple(2, 0, 7, 3, 0));
-    EXPECT_EQ(uct_ib_place_unreachable(&full.place, &full.place), nullptr);
-    EXPECT_THAT(uct_ib_place_unreachable(&full.place, &limited.place), HasSubstr("partition"));
-    EXPECT_THAT(uct_ib_place_unreachable(&limited.place, &limited.place), HasSubstr("partition"));
+    EXPECT_EQ(uct_ib_address_unreachable(&full.address, &full.address), nullptr);
+    EXPECT_THAT(uct_ib_address_unreachable(&full.address, &limited.address),
+                HasSubstr("partition"));
+    EXPECT_THAT(uct_ib_address_unreachable(&limited.address, &limited.address),
+                HasSubstr("partition"));
 
     LogCapture log;
     config.gid_index = sl;

@@ -6,12 +6,11 @@
 #include <uct/ib/base/pin.h>
 
 #include <ucs/log/log.h>
+#include <ucs/sys/math.h>
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-
-_Static_assert(sizeof(uct_key_t) == UCT_IB_MAX_RAILS * sizeof(uint32_t), "a word for each slot");
 
 static uct_ib_md_t *md_of(uct_md_h md)
 {
@@ -157,7 +156,7 @@ bool uct_ib_mem_is_current(uct_md_h md, uct_mem_h memh)
 void uct_ib_mkey_pack(uct_md_h md, uct_mem_h memh, void *buffer)
 {
     const uct_ib_mem_t *mem = memh;
-    uct_key_t key;
+    uct_ib_key_t key;
 
     for (unsigned slot = 0; slot < UCT_IB_MAX_RAILS; slot++) {
         key.words[slot] = mem->mrs[slot] != NULL ? mem->mrs[slot]->rkey : 0;
@@ -167,12 +166,12 @@ void uct_ib_mkey_pack(uct_md_h md, uct_mem_h memh, void *buffer)
 
 ucs_status_t uct_ib_rkey_unpack(const void *buffer, uct_rkey_bundle_t *bundle)
 {
-    void *key = malloc(sizeof(uct_key_t));
+    void *key = malloc(sizeof(uct_ib_key_t));
     if (key == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
 
-    memcpy(key, buffer, sizeof(uct_key_t));
+    memcpy(key, buffer, sizeof(uct_ib_key_t));
     *bundle = (uct_rkey_bundle_t){.rkey = (uintptr_t)key, .handle = key};
     return UCS_OK;
 }
@@ -199,9 +198,9 @@ static ucs_status_t md_open_ports(uct_ib_md_t *md, const uct_md_spec_t *spec, bo
         }
 
         ucs_status_t status = uct_ib_route_choose(port, &config->route, &route);
-        if (status == UCS_OK && (network == 0 || network == route.place.network) &&
-            (!only_routable || uct_ib_place_is_routable(&route.place))) {
-            network = route.place.network;
+        if (status == UCS_OK && (network == 0 || network == route.address.network) &&
+            (!only_routable || uct_ib_address_is_routable(&route.address))) {
+            network = route.address.network;
             md->port_count++;
             continue;
         }
@@ -213,7 +212,7 @@ static ucs_status_t md_open_ports(uct_ib_md_t *md, const uct_md_spec_t *spec, bo
     return md->port_count > 0 ? UCS_OK : UCS_ERR_UNSUPPORTED;
 }
 
-static ucs_status_t md_create(const uct_md_spec_t *spec, uct_md_h *md_p)
+ucs_status_t uct_ib_md_open(const uct_md_spec_t *spec, uct_md_h *md_p)
 {
     const uct_ib_config_t *config = spec->config;
     uct_ib_md_t *md = malloc(sizeof(*md));
@@ -221,10 +220,10 @@ static ucs_status_t md_create(const uct_md_spec_t *spec, uct_md_h *md_p)
         return UCS_ERR_NO_MEMORY;
     }
 
-    *md = (uct_ib_md_t){.super.component = &uct_ib_component,
-                        .gpu_direct = config->gpu_direct != UCT_IB_NO,
+    ucs_log_init();
+    *md = (uct_ib_md_t){.gpu_direct = config->gpu_direct != UCT_IB_NO,
                         .lock = PTHREAD_MUTEX_INITIALIZER};
-    ucs_list_init(&md->ifaces);
+    ucs_list_init(&md->threads);
     uct_rcache_init(&md->cache,
                     &(uct_rcache_params_t){.region_size = sizeof(uct_ib_mem_t),
                                            .reg = md_register,
@@ -235,7 +234,7 @@ static ucs_status_t md_create(const uct_md_spec_t *spec, uct_md_h *md_p)
                                                               : 0,
                                            .max_size = config->rcache_max_size});
 
-    /* A port that has been given no address is seldom the one that is meant. */
+    /* Ports with only a link-local address are the last resort. */
     ucs_status_t status = md_open_ports(md, spec, true);
     if (status == UCS_ERR_UNSUPPORTED) {
         status = md_open_ports(md, spec, false);
@@ -251,27 +250,6 @@ static ucs_status_t md_create(const uct_md_spec_t *spec, uct_md_h *md_p)
     md->super.coherent_atomics = atomics == IBV_ATOMIC_GLOB;
     *md_p = &md->super;
     return UCS_OK;
-}
-
-ucs_status_t uct_ib_md_open(const uct_md_spec_t *spec, uct_md_h *md_p)
-{
-    uct_tl_resource_desc_t *devices = NULL;
-    unsigned count = 0;
-    void *config = NULL;
-
-    ucs_log_init();
-    if (spec->config != NULL) {
-        return md_create(spec, md_p);
-    }
-
-    ucs_status_t status = ucs_config_read(&uct_ib_config_table, NULL, NULL, &config);
-    if (status == UCS_OK &&
-        (status = uct_ib_component.tl.query_devices(&devices, &count)) == UCS_OK) {
-        status = md_create(&(uct_md_spec_t){config, devices, count}, md_p);
-    }
-    free(devices);
-    ucs_config_release(config);
-    return status == UCS_ERR_UNSUPPORTED ? UCS_ERR_NO_DEVICE : status;
 }
 
 void uct_ib_md_close(uct_md_h base)

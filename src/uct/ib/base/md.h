@@ -8,9 +8,19 @@
 #ifndef UCT_IB_BASE_MD_H
 #define UCT_IB_BASE_MD_H
 
-#include <uct/base/keyed.h>
+#include <uct/base/component.h>
 #include <uct/ib/base/config.h>
 #include <uct/ib/rcache/rcache.h>
+
+/* A remote key, packed or not. */
+typedef struct {
+    uint32_t words[UCT_IB_MAX_RAILS];
+} uct_ib_key_t;
+
+static inline const uct_ib_key_t *uct_ib_key(uct_rkey_t rkey)
+{
+    return (const uct_ib_key_t *)rkey;
+}
 
 typedef struct {
     uct_rcache_region_t region;
@@ -26,11 +36,12 @@ typedef struct {
     unsigned port_count;
     bool gpu_direct;
     uct_rcache_t cache;
-    /* Its interfaces share the ports' events, so whichever reads of a failure tells them all. */
+    /* Its interfaces' threads share the ports' events. One that reads a failure tells all. */
     pthread_mutex_t lock;
-    ucs_list_t ifaces;
+    ucs_list_t threads;
 } uct_ib_md_t;
 
+/* These are as in uct_md_ops_t, but the spec has to have settings and devices. */
 ucs_status_t uct_ib_md_open(const uct_md_spec_t *spec, uct_md_h *md_p);
 void uct_ib_md_close(uct_md_h base);
 ucs_status_t uct_ib_mem_reg(uct_md_h base, void *address, size_t length, unsigned flags,
@@ -43,7 +54,5 @@ bool uct_ib_mem_is_current(uct_md_h md, uct_mem_h memh);
 void uct_ib_mkey_pack(uct_md_h md, uct_mem_h memh, void *buffer);
 ucs_status_t uct_ib_rkey_unpack(const void *buffer, uct_rkey_bundle_t *bundle);
 void uct_ib_rkey_release(const uct_rkey_bundle_t *bundle);
-
-extern const uct_component_t uct_ib_component;
 
 #endif

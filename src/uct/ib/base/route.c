@@ -94,8 +94,8 @@ static bool route_choose_gid(const uct_ib_port_t *port, long wanted, uct_ib_rout
             ibv_query_gid_ex(port->context, port->num, index, &entry, 0) == 0 &&
             route_gid_rank(&entry) > best) {
             best = route_gid_rank(&entry);
-            memcpy(route->place.gid, entry.gid.raw, sizeof(route->place.gid));
-            route->place.network = route_network(&entry);
+            memcpy(route->address.gid, entry.gid.raw, sizeof(route->address.gid));
+            route->address.network = route_network(&entry);
             route->gid_index = (uint8_t)index;
         }
         /* The rest of the table cannot do better, and each entry costs a system call. */
@@ -109,19 +109,19 @@ static bool route_choose_gid(const uct_ib_port_t *port, long wanted, uct_ib_rout
 /* Two limited members cannot talk to each other, so a full membership comes first. */
 static bool route_choose_pkey(const uct_ib_port_t *port, long wanted, uct_ib_route_t *route)
 {
-    for (int index = 0; index < port->attr.pkey_tbl_len && !(route->place.pkey & ROUTE_FULL_MEMBER);
-         index++) {
+    for (int index = 0;
+         index < port->attr.pkey_tbl_len && !(route->address.pkey & ROUTE_FULL_MEMBER); index++) {
         __be16 entry = 0;
         uint16_t pkey =
             ibv_query_pkey(port->context, port->num, index, &entry) == 0 ? be16toh(entry) : 0;
         if ((pkey & ROUTE_PARTITION) != 0 &&
             (wanted == ROUTE_AUTO || ((pkey ^ wanted) & ROUTE_PARTITION) == 0) &&
-            (route->place.pkey == 0 || (pkey & ROUTE_FULL_MEMBER))) {
-            route->place.pkey = pkey;
+            (route->address.pkey == 0 || (pkey & ROUTE_FULL_MEMBER))) {
+            route->address.pkey = pkey;
             route->pkey_index = (uint16_t)index;
         }
     }
-    return route->place.pkey != 0;
+    return route->address.pkey != 0;
 }
 
 static ucs_status_t route_refuse(const uct_ib_port_t *port, const char *what, const char *name,
@@ -151,7 +151,7 @@ ucs_status_t uct_ib_route_choose(const uct_ib_port_t *port, const uct_ib_route_c
 
     bool smaller = config->mtu != 0 && config->mtu < port->attr.active_mtu;
     *route = (uct_ib_route_t){
-        .place = {.lid = port->attr.lid, .mtu = smaller ? config->mtu : port->attr.active_mtu},
+        .address = {.lid = port->attr.lid, .mtu = smaller ? config->mtu : port->attr.active_mtu},
         .port_num = port->num,
         .sl = sl != ROUTE_AUTO ? sl : 0,
         .traffic_class = traffic_class != ROUTE_AUTO ? traffic_class : 0,
@@ -165,23 +165,23 @@ ucs_status_t uct_ib_route_choose(const uct_ib_port_t *port, const uct_ib_route_c
                                                 : route_refuse(port, "partition", "PKEY", pkey);
 }
 
-bool uct_ib_place_is_near(const uct_ib_place_t *a, const uct_ib_place_t *b)
+bool uct_ib_address_is_near(const uct_ib_address_t *a, const uct_ib_address_t *b)
 {
     return memcmp(a->gid, b->gid,
                   a->network == UCT_IB_NETWORK_ROCE_IPV4 ? ROUTE_IPV4_NET_BYTES
                                                          : ROUTE_PREFIX_BYTES) == 0;
 }
 
-bool uct_ib_place_is_routable(const uct_ib_place_t *place)
+bool uct_ib_address_is_routable(const uct_ib_address_t *address)
 {
     struct ibv_gid_entry entry = {.gid_type = IBV_GID_TYPE_ROCE_V2};
 
-    memcpy(entry.gid.raw, place->gid, sizeof(place->gid));
-    return place->network == UCT_IB_NETWORK_IB ||
-           (place->network != UCT_IB_NETWORK_ROCE_V1 && route_gid_rank(&entry) >= GID_IPV6);
+    memcpy(entry.gid.raw, address->gid, sizeof(address->gid));
+    return address->network == UCT_IB_NETWORK_IB ||
+           (address->network != UCT_IB_NETWORK_ROCE_V1 && route_gid_rank(&entry) >= GID_IPV6);
 }
 
-const char *uct_ib_place_unreachable(const uct_ib_place_t *a, const uct_ib_place_t *b)
+const char *uct_ib_address_unreachable(const uct_ib_address_t *a, const uct_ib_address_t *b)
 {
     if (a->network != b->network) {
         return "the ports differ in link layer, RoCE version or IP version (see UCX_IB_GID_INDEX)";
@@ -190,12 +190,12 @@ const char *uct_ib_place_unreachable(const uct_ib_place_t *a, const uct_ib_place
         !((a->pkey | b->pkey) & ROUTE_FULL_MEMBER)) {
         return "the ports share no partition (see UCX_IB_PKEY)";
     }
-    return a->network == UCT_IB_NETWORK_IB && !uct_ib_place_is_near(a, b)
+    return a->network == UCT_IB_NETWORK_IB && !uct_ib_address_is_near(a, b)
                ? "the ports are in different InfiniBand subnets"
                : NULL;
 }
 
-struct ibv_ah_attr uct_ib_route_to(const uct_ib_route_t *route, const uct_ib_place_t *peer)
+struct ibv_ah_attr uct_ib_route_to(const uct_ib_route_t *route, const uct_ib_address_t *peer)
 {
     struct ibv_ah_attr attr = {.sl = route->sl, .port_num = route->port_num};
 

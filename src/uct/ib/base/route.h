@@ -35,10 +35,10 @@ typedef struct {
     uint16_t pkey;
     uint8_t network; /* uct_ib_network_t */
     uint8_t mtu;     /* enum ibv_mtu */
-} UCS_S_PACKED uct_ib_place_t;
+} UCS_S_PACKED uct_ib_address_t;
 
 typedef struct {
-    uct_ib_place_t place;
+    uct_ib_address_t address;
     uint8_t port_num;
     uint8_t gid_index;
     uint16_t pkey_index;
@@ -56,15 +56,15 @@ ucs_status_t uct_ib_route_choose(const uct_ib_port_t *port, const uct_ib_route_c
                                  uct_ib_route_t *route);
 
 /* NULL if packets can pass between the two, or else the reason. */
-const char *uct_ib_place_unreachable(const uct_ib_place_t *a, const uct_ib_place_t *b);
+const char *uct_ib_address_unreachable(const uct_ib_address_t *a, const uct_ib_address_t *b);
 
 /* Whether the two seem to need no router. A GID has no netmask, so IPv4 is taken to use 24 bits. */
-bool uct_ib_place_is_near(const uct_ib_place_t *a, const uct_ib_place_t *b);
+bool uct_ib_address_is_near(const uct_ib_address_t *a, const uct_ib_address_t *b);
 
 /* Whether its packets can pass a router. */
-bool uct_ib_place_is_routable(const uct_ib_place_t *place);
+bool uct_ib_address_is_routable(const uct_ib_address_t *address);
 
-struct ibv_ah_attr uct_ib_route_to(const uct_ib_route_t *route, const uct_ib_place_t *peer);
+struct ibv_ah_attr uct_ib_route_to(const uct_ib_route_t *route, const uct_ib_address_t *peer);
 
 END_C_DECLS
 

@@ -14,8 +14,10 @@
  *
  * A completion entry is new if its owner bit matches the parity of the lap.
  */
+#include <uct/ib/mlx5/path.h>
+
 #include <uct/ib/mlx5/barrier.h>
-#include <uct/ib/rc/rc.h>
+#include <uct/ib/rc/send.h>
 
 #include <ucs/log/log.h>
 #include <ucs/sys/copy.h>
@@ -126,7 +128,7 @@ static ucs_status_t direct_send_short(uct_chan_t *base, uint8_t id, uint64_t hea
     size_t before_body = sizeof(uct_rc_head_t) + sizeof(header);
 
     if (ucs_unlikely(length > MLX5_SEND_WQE_BB - DIRECT_BEFORE_INLINE - before_body ||
-                     !uct_rc_may_send_quickly(chan))) {
+                     !uct_rc_can_send_fast(chan))) {
         return uct_rc_send_short(base, id, header, body, length);
     }
 
@@ -135,7 +137,7 @@ static ucs_status_t direct_send_short(uct_chan_t *base, uint8_t id, uint64_t hea
                        false);
     char *packet =
         direct_set_inline(entry + sizeof(struct mlx5_wqe_ctrl_seg), before_body + length);
-    ucs_copy(uct_rc_begin_quickly(chan->conn, packet, id, header), body, length);
+    ucs_copy(uct_rc_begin_fast_send(chan->conn, packet, id, header), body, length);
     direct_ring(qp, entry, 1);
     return UCS_OK;
 }
@@ -432,20 +434,21 @@ static int direct_open_qp(uct_rc_qp_t *qp, const struct ibv_qp_cap *cap)
     }
 
     qp->capacity = info.sq.wqe_cnt;
-    qp->widest = ucs_div_round_up(DIRECT_BEFORE_INLINE + DIRECT_SEGMENT + qp->rail->max_inline,
-                                  MLX5_SEND_WQE_BB);
+    qp->max_entry = ucs_div_round_up(DIRECT_BEFORE_INLINE + DIRECT_SEGMENT + qp->rail->max_inline,
+                                     MLX5_SEND_WQE_BB);
     qp->ring = (uct_rc_ring_t){.entries = info.sq.buf,
                                .mask = info.sq.wqe_cnt - 1,
                                .record = &info.dbrec[MLX5_SND_DBR],
                                .doorbell = info.bf.reg};
     return info.sq.stride == MLX5_SEND_WQE_BB && ucs_is_power_of_two(qp->capacity) &&
-                   qp->capacity >= (qp->rail->signal_every + 2) * qp->widest
+                   qp->capacity >= (qp->rail->signal_every + 2) * qp->max_entry
                ? 0
                : EINVAL;
 }
 
 const uct_rc_path_t uct_rc_mlx5_path = {
     .name = "rc_mlx5",
+    .overhead = 50e-9,
     .open = direct_open,
     .close = direct_close,
     .open_qp = direct_open_qp,

@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Keyed access (uct/base/keyed.h). An access is cut into pieces, each a signalled entry on the
- * least loaded access queue pair. A channel's accesses form one list: at its front are those that
- * wait to be completed, then those with pieces under way, and from the cursor on those not yet
- * posted in full.
+ * An access is cut into pieces, each a signalled entry on the least loaded access queue pair. A
+ * channel's accesses form one list: at its front are those that wait to be completed, then those
+ * with pieces in progress, and from the cursor on those not yet posted in full.
  */
 #include <uct/ib/rc/access.h>
 
 #include <ucs/sys/copy.h>
+
+#include <assert.h>
 
 enum {
     ACCESS_MIN_STRIPE = 32 * UCS_KIB,
@@ -17,38 +18,76 @@ enum {
     ACCESS_MAX_LOAD = 4 * UCT_RC_PIECE_MAX
 };
 
+static uct_access_t *access_of(const ucs_list_t *link)
+{
+    return ucs_container_of(link, uct_access_t, link);
+}
+
+static bool access_needs_cas_loop(const uct_access_t *access)
+{
+    return access->op != UCS_ATOMIC_ADD && access->op != UCS_ATOMIC_CSWAP;
+}
+
+static void access_end_atomic(uct_access_t *access, const char *reply)
+{
+    uint64_t former;
+
+    memcpy(&former, reply, sizeof(former));
+    if (access_needs_cas_loop(access) && former != access->compare) {
+        access->compare = former;
+    } else {
+        access->value = former;
+        uct_rc_access(access)->all_posted = true;
+    }
+}
+
+/* An access that has failed never finishes, and holds up all after it until the channel closes. */
+static void access_on_completion(uct_rc_qp_t *qp, const uct_rc_send_op_t *op, bool succeeded)
+{
+    uct_access_t *access = op->access;
+
+    assert(qp->load >= op->length && qp->conn->chan->pending >= uct_rc_access(access)->pending &&
+           uct_rc_access(access)->pending > 0);
+    qp->load -= op->length;
+    qp->conn->chan->pending--;
+    uct_rc_access(access)->pending--;
+    if (!succeeded) {
+        uct_rc_access(access)->all_posted = false;
+    } else if (access->kind == UCT_ACCESS_ATOMIC) {
+        access_end_atomic(access, op->buffer->bytes);
+    } else if (access->kind == UCT_ACCESS_GET && op->buffer != NULL) {
+        ucs_copy((char *)access->buffer + op->offset, op->buffer->bytes, op->length);
+    }
+}
+
 static void access_post(uct_rc_qp_t *qp, uct_access_t *access, uct_rc_work_t *work)
 {
     uct_rc_conn_t *conn = qp->conn;
 
     conn->unconfirmed &= qp != &conn->qps[UCT_RC_ACCESS_QP];
     work->signaled = true;
-    work->ticket.access = access;
     if (access != NULL) {
-        access->pending++;
+        work->op.done = access_on_completion;
+        work->op.access = access;
+        uct_rc_access(access)->pending++;
         conn->chan->pending++;
-        qp->load += work->ticket.length;
+        qp->load += work->op.length;
     }
-    uct_rc_qp_post(qp, work);
+    uct_rc_conn_post(qp, work);
 }
 
 bool uct_rc_access_probe(uct_rc_conn_t *conn, uct_access_t *access)
 {
     uct_rc_qp_t *qp = &conn->qps[UCT_RC_ACCESS_QP];
     uct_rc_work_t work = {.opcode = IBV_WR_RDMA_WRITE,
-                          .address = access_port(qp)->marks_address,
-                          .rkey = access_port(qp)->marks_rkey};
+                          .address = uct_rc_remote_port(qp)->flags_address,
+                          .rkey = uct_rc_remote_port(qp)->flags_rkey};
 
-    if (!uct_rc_qp_has_room(qp)) {
+    if (!uct_rc_has_room(qp)) {
         return false;
     }
     access_post(qp, access, &work);
     return true;
-}
-
-static bool access_is_looped(const uct_access_t *access)
-{
-    return access->op != UCS_ATOMIC_ADD && access->op != UCS_ATOMIC_CSWAP;
 }
 
 /*
@@ -60,42 +99,29 @@ static bool access_post_atomic(uct_rc_conn_t *conn, uct_access_t *access)
     uct_rc_qp_t *qp = &conn->qps[UCT_RC_ACCESS_QP];
     uct_rc_work_t work = {.opcode = IBV_WR_ATOMIC_CMP_AND_SWP,
                           .address = access->address,
-                          .rkey = access->key.words[access_port(qp)->slot],
+                          .rkey = uct_rc_access(access)->key.words[uct_rc_remote_port(qp)->slot],
                           .compare_add = access->compare,
                           .swap = access->value};
 
-    if (access->pending > 0 || !uct_rc_qp_has_room(qp) ||
-        !uct_rc_qp_stage(qp, &work, sizeof(uint64_t), NULL)) {
+    if (uct_rc_access(access)->pending > 0 || !uct_rc_has_room(qp) ||
+        !uct_rc_stage(qp, &work, sizeof(uint64_t), NULL)) {
         return false;
     }
 
     if (access->op == UCS_ATOMIC_ADD) {
         work.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
         work.compare_add = access->value;
-    } else if (access_is_looped(access)) {
+    } else if (access_needs_cas_loop(access)) {
         work.swap = access->compare;
         ucs_atomic_apply(access->op, &work.swap, sizeof(work.swap), access->value, 0);
     }
-    access->whole = !access_is_looped(access);
+    uct_rc_access(access)->all_posted = !access_needs_cas_loop(access);
     access_post(qp, access, &work);
     return true;
 }
 
-static void access_end_atomic(uct_access_t *access, const char *reply)
-{
-    uint64_t former;
-
-    memcpy(&former, reply, sizeof(former));
-    if (access_is_looped(access) && former != access->compare) {
-        access->compare = former;
-    } else {
-        access->value = former;
-        access->whole = true;
-    }
-}
-
 /* How many of the access queue pairs it may use. */
-static unsigned access_width(const uct_rc_chan_t *chan, const uct_access_t *access)
+static unsigned access_stripe_count(const uct_rc_chan_t *chan, const uct_access_t *access)
 {
     const uct_rc_conn_t *conn = chan->conn;
 
@@ -108,15 +134,16 @@ static unsigned access_width(const uct_rc_chan_t *chan, const uct_access_t *acce
 
 /*
  * A write may be acknowledged before it is in memory. Whatever comes later through the same adapter
- * stays behind it, but not what comes through another, unless a read has pushed the write ahead.
+ * stays behind it, but not what comes through another, unless a read has flushed the write to
+ * memory.
  */
-static void access_push_write(uct_rc_qp_t *qp, uct_access_t *access, const uct_rc_work_t *write)
+static void access_flush_write(uct_rc_qp_t *qp, uct_access_t *access, const uct_rc_work_t *write)
 {
-    const struct ibv_mr *marks = qp->rail->marks;
+    const struct ibv_mr *flags = qp->rail->flags;
     uct_rc_work_t work = {.opcode = IBV_WR_RDMA_READ,
-                          .data = (char *)marks->addr + UCT_RC_MARK_COUNT,
+                          .data = (char *)flags->addr + UCT_RC_FLAG_COUNT,
                           .length = 1,
-                          .lkey = marks->lkey,
+                          .lkey = flags->lkey,
                           .address = write->address + write->length - 1,
                           .rkey = write->rkey};
 
@@ -128,15 +155,15 @@ static void access_push_write(uct_rc_qp_t *qp, uct_access_t *access, const uct_r
 /* Whether there is room for a piece, and for the read that may follow it. */
 static bool access_has_room(uct_rc_qp_t *qp)
 {
-    return qp->load < ACCESS_MAX_LOAD && qp->head + qp->widest < qp->limit &&
-           uct_rc_qp_has_room(qp);
+    return qp->load < ACCESS_MAX_LOAD && qp->head + qp->max_entry < qp->limit &&
+           uct_rc_has_room(qp);
 }
 
 static bool access_post_piece(uct_rc_chan_t *chan, uct_access_t *access)
 {
     uct_rc_qp_t *first = &chan->conn->qps[UCT_RC_ACCESS_QP];
     uct_rc_qp_t *qp = first;
-    unsigned width = access_width(chan, access);
+    unsigned width = access_stripe_count(chan, access);
     bool writes = access->kind == UCT_ACCESS_PUT;
     char small[UCT_IB_MAX_INLINE];
 
@@ -148,57 +175,59 @@ static bool access_post_piece(uct_rc_chan_t *chan, uct_access_t *access)
     }
 
     size_t share = ucs_align_up(ucs_div_round_up(access->length, width), ACCESS_STRIPE_ALIGNMENT);
-    size_t length =
-        ucs_min(ucs_min(access->length - access->posted, ucs_max(share, ACCESS_MIN_STRIPE)),
-                access->memh != NULL ? UCT_RC_PIECE_MAX : UCT_CHAN_MAX_HEADER);
-    char *local = (char *)access->buffer + access->posted;
-    uct_rc_work_t work = {.opcode = writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
-                          .data = local,
-                          .length = (uint32_t)length,
-                          .address = access->address + access->posted,
-                          .rkey = access->key.words[access_port(qp)->slot],
-                          .ticket = {.length = (uint32_t)length, .offset = access->posted}};
+    size_t length = ucs_min(
+        ucs_min(access->length - uct_rc_access(access)->posted, ucs_max(share, ACCESS_MIN_STRIPE)),
+        access->memh != NULL ? UCT_RC_PIECE_MAX : UCT_CHAN_MAX_HEADER);
+    char *local = (char *)access->buffer + uct_rc_access(access)->posted;
+    uct_rc_work_t work = {
+        .opcode = writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+        .data = local,
+        .length = (uint32_t)length,
+        .address = access->address + uct_rc_access(access)->posted,
+        .rkey = uct_rc_access(access)->key.words[uct_rc_remote_port(qp)->slot],
+        .op = {.length = (uint32_t)length, .offset = uct_rc_access(access)->posted}};
     if (access->memh != NULL) {
         work.lkey = ((const uct_ib_mem_t *)access->memh)->mrs[qp->rail->slot]->lkey;
-    } else if (!uct_rc_qp_stage(qp, &work, length, writes ? small : NULL)) {
+    } else if (!uct_rc_stage(qp, &work, length, writes ? small : NULL)) {
         return false;
     } else if (writes) {
         ucs_copy(work.data, local, length);
     }
 
-    access->posted += length;
-    access->whole = access->posted == access->length;
+    uct_rc_access(access)->posted += length;
+    uct_rc_access(access)->all_posted = uct_rc_access(access)->posted == access->length;
     access_post(qp, access, &work);
     if (writes && qp != first) {
-        access_push_write(qp, access, &work);
+        access_flush_write(qp, access, &work);
     }
     return true;
 }
 
-/* Takes one step. False if that has to wait. */
+/* Posts the next entry of an access. False if that has to wait. */
 static bool access_advance(uct_rc_chan_t *chan, uct_access_t *access)
 {
-    if (access->fenced && chan->pending > 0) {
+    if (uct_rc_access(access)->fenced && chan->pending > 0) {
         return false;
     }
 
-    access->fenced = false;
+    uct_rc_access(access)->fenced = false;
     if (access->kind == UCT_ACCESS_ATOMIC) {
         return access_post_atomic(chan->conn, access);
     }
     if (access->kind != UCT_ACCESS_FLUSH && access->length > 0) {
         return access_post_piece(chan, access);
     }
-    access->whole = !chan->conn->unconfirmed || uct_rc_access_probe(chan->conn, access);
-    access->whole &= !chan->conn->broken;
-    return access->whole;
+    uct_rc_access(access)->all_posted =
+        !chan->conn->unconfirmed || uct_rc_access_probe(chan->conn, access);
+    uct_rc_access(access)->all_posted &= !chan->conn->broken;
+    return uct_rc_access(access)->all_posted;
 }
 
 void uct_rc_access_pump(uct_rc_chan_t *chan)
 {
     while (chan->cursor != &chan->accesses && chan->super.status == UCS_OK && !chan->conn->broken) {
         uct_access_t *access = access_of(chan->cursor);
-        if (access->whole) {
+        if (uct_rc_access(access)->all_posted) {
             chan->cursor = chan->cursor->next;
         } else if (!access_advance(chan, access)) {
             return;
@@ -206,32 +235,17 @@ void uct_rc_access_pump(uct_rc_chan_t *chan)
     }
 }
 
-/* One that has failed is never whole again, and so holds up all after it until the close. */
-void uct_rc_access_on_ticket(uct_rc_qp_t *qp, const uct_rc_ticket_t *ticket, bool succeeded)
-{
-    uct_access_t *access = ticket->access;
-
-    qp->load -= ticket->length;
-    qp->conn->chan->pending--;
-    access->pending--;
-    if (!succeeded) {
-        access->whole = false;
-    } else if (access->kind == UCT_ACCESS_ATOMIC) {
-        access_end_atomic(access, ticket->buffer->bytes);
-    } else if (access->kind == UCT_ACCESS_GET && ticket->buffer != NULL) {
-        ucs_copy((char *)access->buffer + ticket->offset, ticket->buffer->bytes, ticket->length);
-    }
-}
-
 void uct_rc_access_remove(uct_rc_chan_t *chan, uct_access_t *access)
 {
     ucs_list_t *next = access->link.next;
 
+    assert(uct_rc_access(access)->pending == 0 && access->context == chan);
     if (chan->cursor == &access->link) {
         chan->cursor = next;
     }
-    if (access->fenced) {
-        *(next != &chan->accesses ? &access_of(next)->fenced : &chan->fence_next) = true;
+    if (uct_rc_access(access)->fenced) {
+        *(next != &chan->accesses ? &uct_rc_access(access_of(next))->fenced : &chan->fence_next) =
+            true;
     }
     ucs_list_remove(&access->link);
 }
@@ -241,8 +255,8 @@ unsigned uct_rc_access_serve(uct_rc_chan_t *chan)
     unsigned count = 0;
 
     uct_rc_access_pump(chan);
-    for (;
-         !ucs_list_is_empty(&chan->accesses) && access_has_finished(access_of(chan->accesses.next));
+    for (; !ucs_list_is_empty(&chan->accesses) &&
+           uct_rc_access_has_finished(access_of(chan->accesses.next));
          count++) {
         uct_access_t *access = access_of(chan->accesses.next);
         /* Callbacks that each start a flush must not keep this loop going. */
@@ -256,15 +270,13 @@ unsigned uct_rc_access_serve(uct_rc_chan_t *chan)
     return count;
 }
 
-void uct_rc_access_start(uct_chan_t *base, uct_access_t *access)
+void uct_rc_access_start(uct_rc_chan_t *chan, uct_access_t *access, const uct_ib_key_t *key)
 {
-    uct_rc_chan_t *chan = uct_rc_chan(base);
-
-    access->context = base;
-    access->posted = 0;
-    access->pending = 0;
-    access->whole = false;
-    access->fenced = chan->fence_next;
+    access->context = chan;
+    *uct_rc_access(access) = (uct_rc_access_t){.fenced = chan->fence_next};
+    if (key != NULL) {
+        uct_rc_access(access)->key = *key;
+    }
     chan->fence_next = false;
     ucs_list_append(&chan->accesses, &access->link);
     if (chan->cursor == &chan->accesses) {
@@ -273,32 +285,28 @@ void uct_rc_access_start(uct_chan_t *base, uct_access_t *access)
     if (uct_rc_chan_is_open(chan)) {
         uct_rc_access_pump(chan);
     }
-    if (access_has_finished(access)) {
+    if (uct_rc_access_has_finished(access)) {
         uct_rc_chan_wake(chan);
     }
 }
 
-ucs_status_t uct_rc_access_put_inline(uct_chan_t *base, const void *buffer, size_t length,
-                                      uint64_t address, const uct_key_t *key)
+bool uct_rc_access_put_inline(uct_rc_chan_t *chan, const void *buffer, size_t length,
+                              uint64_t address, const uct_ib_key_t *key)
 {
-    uct_rc_chan_t *chan = uct_rc_chan(base);
     uct_rc_conn_t *conn = chan->conn;
 
-    if (ucs_unlikely(conn == NULL || conn->broken || base->status != UCS_OK ||
+    if (ucs_unlikely(conn == NULL || conn->broken || chan->super.status != UCS_OK ||
                      length > UCT_CHAN_MAX_HEADER || chan->cursor != &chan->accesses ||
                      (chan->fence_next && chan->pending > 0))) {
-        return UCS_ERR_NO_RESOURCE;
+        return false;
     }
 
     uct_rc_qp_t *qp = &conn->qps[UCT_RC_ACCESS_QP];
-    uct_rc_work_t work = {
-        .opcode = IBV_WR_RDMA_WRITE, .address = address, .rkey = key->words[access_port(qp)->slot]};
-    /* A loop of puts need not call progress to keep going. */
-    if (ucs_unlikely(qp->head >= qp->limit)) {
-        uct_rc_reap(qp->rail);
-    }
-    if (!uct_rc_qp_has_room(qp) || !uct_rc_qp_stage(qp, &work, length, (void *)buffer)) {
-        return UCS_ERR_NO_RESOURCE;
+    uct_rc_work_t work = {.opcode = IBV_WR_RDMA_WRITE,
+                          .address = address,
+                          .rkey = key->words[uct_rc_remote_port(qp)->slot]};
+    if (!uct_rc_has_room(qp) || !uct_rc_stage(qp, &work, length, (void *)buffer)) {
+        return false;
     }
 
     if (!work.is_inline) {
@@ -306,46 +314,15 @@ ucs_status_t uct_rc_access_put_inline(uct_chan_t *base, const void *buffer, size
     }
     chan->fence_next = false;
     conn->unconfirmed = true;
-    uct_rc_qp_post(qp, &work);
-    return UCS_OK;
+    uct_rc_conn_post(qp, &work);
+    return true;
 }
 
-/* Earlier put_now()s are on the first queue pair, where no later access can overtake a write. */
-void uct_rc_access_fence(uct_chan_t *base)
+/* Earlier inline puts are on the first queue pair, where no later access can overtake a write. */
+void uct_rc_access_fence(uct_rc_chan_t *chan)
 {
-    uct_rc_chan_t *chan = uct_rc_chan(base);
-
     chan->fence_next = chan->pending > 0 || chan->cursor != &chan->accesses;
     if (chan->conn != NULL) {
         chan->fence_head = chan->conn->qps[UCT_RC_ACCESS_QP].head;
     }
 }
-
-static bool access_has_atomics(const uct_chan_t *base)
-{
-    const uct_rc_chan_t *chan = uct_rc_chan(base);
-    const uct_rc_iface_t *iface = uct_rc_iface_of(chan);
-    uct_rc_pair_t pairs[UCT_IB_MAX_RAILS];
-
-    if (chan->conn != NULL) {
-        const uct_rc_qp_t *qp = &chan->conn->qps[UCT_RC_ACCESS_QP];
-        pairs[0] = (uct_rc_pair_t){(uint8_t)(qp->rail - iface->rails), qp->remote_port};
-    } else if (uct_rc_pair_ports(&iface->address, &chan->peer, pairs) == 0) {
-        return false;
-    }
-    return chan->peer.ports[pairs->remote].has_atomics &&
-           iface->rails[pairs->local].port->device_attr.atomic_cap != IBV_ATOMIC_NONE;
-}
-
-const uct_keyed_ops_t uct_rc_keyed_ops = {
-    .put_now = uct_rc_access_put_inline,
-    .start = uct_rc_access_start,
-    .cancel = uct_rc_access_cancel,
-    .fence = uct_rc_access_fence,
-    .settle = uct_rc_access_settle,
-    .is_idle = access_is_idle,
-    .has_atomics = access_has_atomics,
-    .disown = uct_rc_access_disown,
-    .is_disowned = uct_rc_access_is_disowned,
-    .revoke = uct_rc_access_revoke,
-};

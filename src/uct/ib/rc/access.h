@@ -1,53 +1,65 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What access.c and settle.c share. The operations are those of uct_keyed_ops_t. */
+/* Posting put, get and atomics on a channel. */
 #ifndef UCT_IB_RC_ACCESS_H
 #define UCT_IB_RC_ACCESS_H
 
-#include <uct/ib/rc/rc.h>
+#include <uct/ib/rc/chan.h>
 
-static inline uct_access_t *access_of(const ucs_list_t *link)
+enum {
+    UCT_RC_PIECE_MAX = 512 * UCS_KIB
+};
+
+/* In an access's `scratch`. Its `context` is the channel. */
+typedef struct {
+    uct_ib_key_t key; /* a copy, since a program may release its key once the call has returned */
+    size_t posted;    /* bytes */
+    unsigned pending; /* entries in progress */
+    bool fenced;      /* it waits for all before it */
+    bool all_posted;
+} __attribute__((may_alias)) uct_rc_access_t;
+
+_Static_assert(sizeof(uct_rc_access_t) <= sizeof(((uct_access_t *)NULL)->scratch), "it has to fit");
+
+static inline uct_rc_access_t *uct_rc_access(const uct_access_t *access)
 {
-    return ucs_container_of(link, uct_access_t, link);
+    return (uct_rc_access_t *)access->scratch;
 }
 
-static inline const uct_rc_port_address_t *access_port(const uct_rc_qp_t *qp)
+static inline bool uct_rc_access_has_finished(const uct_access_t *access)
+{
+    return uct_rc_access(access)->all_posted && uct_rc_access(access)->pending == 0;
+}
+
+static inline bool uct_rc_access_is_idle(const uct_rc_chan_t *chan)
+{
+    return ucs_list_is_empty(&chan->accesses) && (chan->conn == NULL || !chan->conn->unconfirmed);
+}
+
+static inline const uct_rc_port_address_t *uct_rc_remote_port(const uct_rc_qp_t *qp)
 {
     return &qp->conn->peer.ports[qp->remote_port];
 }
 
-static inline bool access_has_finished(const uct_access_t *access)
-{
-    return access->whole && access->pending == 0;
-}
+/* Queues an access, and posts what it can. `key` may be NULL for a flush. */
+void uct_rc_access_start(uct_rc_chan_t *chan, uct_access_t *access, const uct_ib_key_t *key);
 
-static inline bool access_is_idle(const uct_chan_t *base)
-{
-    const uct_rc_chan_t *chan = uct_rc_chan(base);
+/* Posts a copy of the bytes, with no completion, if nothing has to go before. Or else is false. */
+bool uct_rc_access_put_inline(uct_rc_chan_t *chan, const void *buffer, size_t length,
+                              uint64_t address, const uct_ib_key_t *key);
 
-    return ucs_list_is_empty(&chan->accesses) && (chan->conn == NULL || !chan->conn->unconfirmed);
-}
-
-/* ---- access.c ---- */
-
-void uct_rc_access_start(uct_chan_t *base, uct_access_t *access);
-
-ucs_status_t uct_rc_access_put_inline(uct_chan_t *base, const void *buffer, size_t length,
-                                      uint64_t address, const uct_key_t *key);
-void uct_rc_access_fence(uct_chan_t *base);
+void uct_rc_access_fence(uct_rc_chan_t *chan);
 
 /* Posts what it can. The channel has to be open. */
 void uct_rc_access_pump(uct_rc_chan_t *chan);
 
+/* Also completes what has finished, and returns how many accesses that is. */
+unsigned uct_rc_access_serve(uct_rc_chan_t *chan);
+
 /* Takes an access out of the list, and hands its fence on to the next. */
 void uct_rc_access_remove(uct_rc_chan_t *chan, uct_access_t *access);
 
-/* ---- settle.c ---- */
-
-void uct_rc_access_cancel(uct_chan_t *base, uct_access_t *access);
-ucs_status_t uct_rc_access_settle(uct_chan_t *base);
-void uct_rc_access_disown(uct_chan_t *base);
-bool uct_rc_access_is_disowned(const uct_chan_t *base);
-void uct_rc_access_revoke(uct_chan_t *base);
+/* Posts a write of no bytes, whose completion shows that the peer's adapter has all before it. */
+bool uct_rc_access_probe(uct_rc_conn_t *conn, uct_access_t *access);
 
 #endif

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Checking addresses, and pairing the ports of two interfaces. */
-#include <uct/ib/rc/rc.h>
+#include <uct/ib/rc/address.h>
+
+#include <string.h>
 
 uct_rc_address_t uct_rc_address_read(const void *bytes)
 {
@@ -25,10 +27,10 @@ unsigned uct_rc_pair_ports(const uct_rc_address_t *local, const uct_rc_address_t
     for (int only_near = 1; only_near >= 0; only_near--) {
         for (uint8_t i = 0; i < first->port_count; i++) {
             for (uint8_t j = 0; j < second->port_count && !(first_taken & UCS_BIT(i)); j++) {
-                const uct_ib_place_t *a = &first->ports[i].place;
-                const uct_ib_place_t *b = &second->ports[j].place;
-                if (!(second_taken & UCS_BIT(j)) && uct_ib_place_unreachable(a, b) == NULL &&
-                    (!only_near || uct_ib_place_is_near(a, b))) {
+                const uct_ib_address_t *a = &first->ports[i].address;
+                const uct_ib_address_t *b = &second->ports[j].address;
+                if (!(second_taken & UCS_BIT(j)) && uct_ib_address_unreachable(a, b) == NULL &&
+                    (!only_near || uct_ib_address_is_near(a, b))) {
                     pairs[count++] = leads ? (uct_rc_pair_t){i, j} : (uct_rc_pair_t){j, i};
                     first_taken |= UCS_BIT(i);
                     second_taken |= UCS_BIT(j);
@@ -39,7 +41,7 @@ unsigned uct_rc_pair_ports(const uct_rc_address_t *local, const uct_rc_address_t
     return count;
 }
 
-static bool address_is_sound(const uct_rc_address_t *address, size_t length)
+static bool address_is_valid(const uct_rc_address_t *address, size_t length)
 {
     if (length < uct_rc_address_length(0) || address->version != UCT_RC_VERSION ||
         address->window < 2 || address->port_count == 0 || address->port_count > UCT_IB_MAX_RAILS ||
@@ -50,7 +52,7 @@ static bool address_is_sound(const uct_rc_address_t *address, size_t length)
     for (unsigned i = 0; i < address->port_count; i++) {
         const uct_rc_port_address_t *port = &address->ports[i];
         if (port->slot >= UCT_IB_MAX_RAILS || port->max_reads == 0 ||
-            port->place.mtu < IBV_MTU_256 || port->place.mtu > IBV_MTU_4096) {
+            port->address.mtu < IBV_MTU_256 || port->address.mtu > IBV_MTU_4096) {
             return false;
         }
     }
@@ -63,10 +65,10 @@ const char *uct_rc_unreachable(const void *local, const void *remote, size_t len
     const uct_rc_address_t *theirs = remote;
     uct_rc_pair_t pairs[UCT_IB_MAX_RAILS];
 
-    if (!address_is_sound(theirs, length)) {
+    if (!address_is_valid(theirs, length)) {
         return "its address is damaged, or of another version";
     }
     return uct_rc_pair_ports(ours, theirs, pairs) > 0
                ? NULL
-               : uct_ib_place_unreachable(&ours->ports[0].place, &theirs->ports[0].place);
+               : uct_ib_address_unreachable(&ours->ports[0].address, &theirs->ports[0].address);
 }

@@ -1,21 +1,24 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* A queue pair that is connected to itself tries each form of entry that the transport posts. */
-#include <uct/ib/rc/rc.h>
+#include <uct/ib/rc/check.h>
+
+#include <uct/ib/rc/qp.h>
 
 #include <sched.h>
+#include <string.h>
 
 enum {
     CHECK_TINY = 20, /* arrives inside its completion entry */
     CHECK_LARGE = 1000
 };
 
-static const double check_patience = 5;
+static const double check_timeout = 5;
 
 static bool check_await(uct_rc_rail_t *rail, uct_rc_cq_t *cq, const uct_rc_qp_t *qp,
                         uct_rc_event_t *events)
 {
-    double deadline = ucs_clock_seconds() + check_patience;
+    double deadline = ucs_clock_seconds() + check_timeout;
     int count;
 
     while ((count = rail->path->poll(rail, cq, events)) == 0 && ucs_clock_seconds() < deadline) {
@@ -46,22 +49,22 @@ static bool check_send(uct_rc_qp_t *qp, uct_rc_work_t work, uint32_t length)
            rail->path->recycle(rail, events, 1) == 0;
 }
 
-/* Writes into the marks, and reads them back to a place after the original. */
+/* Writes over the invalidation flags, reads them back to just after the source, and clears them. */
 static bool check_access(uct_rc_qp_t *qp, uct_rc_work_t work)
 {
-    const struct ibv_mr *marks = qp->rail->marks;
+    const struct ibv_mr *flags = qp->rail->flags;
     char *original = work.data;
 
     work.opcode = IBV_WR_RDMA_WRITE;
     work.length = CHECK_LARGE;
-    work.address = (uintptr_t)marks->addr;
-    work.rkey = marks->rkey;
+    work.address = (uintptr_t)flags->addr;
+    work.rkey = flags->rkey;
     bool good = check_post(qp, work);
 
     work.opcode = IBV_WR_RDMA_READ;
     work.data = original + CHECK_LARGE;
     good = good && check_post(qp, work) && memcmp(work.data, original, CHECK_LARGE) == 0;
-    memset(marks->addr, 0, CHECK_LARGE);
+    memset(flags->addr, 0, CHECK_LARGE);
     return good;
 }
 
@@ -83,11 +86,11 @@ static const char *check_exchange(uct_rc_qp_t *qp)
 
 const char *uct_rc_rail_check(uct_rc_rail_t *rail)
 {
-    const uct_rc_port_address_t *self = &rail->iface->address.ports[rail - rail->iface->rails];
+    const uct_rc_port_address_t *self = rail->address;
     uct_rc_qp_t qp;
 
     const char *fault =
-        uct_rc_qp_open(&qp, rail, NULL) != 0 || uct_rc_qp_link(&qp, self, qp.number, 0, 0) != 0
+        uct_rc_qp_open(&qp, rail, NULL) != 0 || uct_rc_qp_connect(&qp, self, qp.number, 0, 0) != 0
             ? "a queue pair cannot be connected to itself"
             : check_exchange(&qp);
     uct_rc_qp_close(&qp);

@@ -1,15 +1,21 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The rc interface: its rails, its progress, and the component. */
-#include <uct/ib/rc/rc.h>
+/* The channel's operations, and opening and closing the interface. */
+#include <uct/ib/rc/iface.h>
+
+#include <uct/ib/rc/abort.h>
+#include <uct/ib/rc/access.h>
+#include <uct/ib/rc/address.h>
+#include <uct/ib/rc/check.h>
+#include <uct/ib/rc/close.h>
+#include <uct/ib/rc/lane.h>
+#include <uct/ib/rc/progress.h>
+#include <uct/ib/rc/recv.h>
+#include <uct/ib/rc/send.h>
 
 #include <ucs/log/log.h>
 
-#include <errno.h>
-#include <infiniband/mlx5dv.h>
 #include <math.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 enum {
     IFACE_MAX_READS = 16
@@ -17,95 +23,85 @@ enum {
 
 static const double iface_default_keepalive = 10;
 
-static uct_rc_iface_t *iface_of(uct_poller_t *poller)
+static unsigned chan_serve(uct_task_t *task)
 {
-    return ucs_container_of(poller, uct_rc_iface_t, poller);
+    uct_rc_chan_t *chan = ucs_container_of(task, uct_rc_chan_t, serving);
+
+    if (!uct_rc_chan_is_open(chan)) {
+        return 0;
+    }
+
+    unsigned count = uct_rc_access_serve(chan);
+    /* The consumer may be waiting for an access before it resumes the channel. */
+    if (ucs_unlikely(chan->end_held) && !ucs_list_is_empty(&chan->accesses)) {
+        uct_rc_access_fail_all(chan, chan->conn->failure);
+        count++;
+    }
+    return count + uct_rc_send_queued(chan);
 }
 
-static unsigned iface_poll(uct_poller_t *poller)
+static void chan_init(uct_chan_t *base)
 {
-    uct_rc_iface_t *iface = iface_of(poller);
-    unsigned count = 0;
+    uct_rc_chan_t *chan = uct_rc_chan(base);
 
-    for (unsigned i = 0; i < iface->rail_count; i++) {
-        uct_rc_rail_t *rail = &iface->rails[i];
-        if (rail->message_qp_count != 0) {
-            count += uct_rc_receive(rail);
-        }
-        if (rail->ticket_count != 0) {
-            count += uct_rc_reap(rail);
-        }
+    uct_task_init(&chan->serving, chan_serve);
+    ucs_list_init(&chan->waiting);
+    ucs_list_init(&chan->accesses);
+    ucs_list_init(&chan->lanes);
+    ucs_list_init(&chan->held);
+    chan->cursor = &chan->accesses;
+}
+
+static ucs_status_t chan_set_address(uct_chan_t *base, const void *address)
+{
+    uct_rc_chan_t *chan = uct_rc_chan(base);
+
+    if (chan->conn == NULL) {
+        chan->peer = uct_rc_address_read(address);
+    }
+    return UCS_OK;
+}
+
+static unsigned chan_list_devices(uct_chan_t *base, const uct_tl_resource_desc_t *opened,
+                                  uct_chan_device_t *list)
+{
+    const uct_rc_chan_t *chan = uct_rc_chan(base);
+    const uct_rc_iface_t *iface = uct_rc_iface_of(chan);
+    uct_rc_pair_t pairs[UCT_IB_MAX_RAILS];
+    unsigned count = uct_rc_pair_ports(&iface->address,
+                                       chan->conn != NULL ? &chan->conn->peer : &chan->peer, pairs);
+
+    for (unsigned i = 0; i < count; i++) {
+        const uct_rc_rail_t *rail = &iface->rails[pairs[i].local];
+        list[i] = (uct_chan_device_t){rail->path->name, rail->port->name};
     }
     return count;
 }
 
-/* Nothing else would tell of the death of a peer that is only being waited for. */
-static void iface_probe_silent_peers(uct_rc_iface_t *iface)
+static void chan_cleanup(uct_chan_t *base)
 {
-    double now = ucs_clock_seconds();
-    if (now < iface->next_probe) {
-        return;
-    }
+    uct_rc_chan_t *chan = uct_rc_chan(base);
 
-    iface->next_probe = now + iface->config.keepalive;
-    ucs_list_for_each (link, &iface->super.chans) {
-        uct_rc_conn_t *conn = uct_rc_chan(ucs_container_of(link, uct_chan_t, link))->conn;
-        if (conn == NULL || !conn->open) {
-            continue;
-        }
-        if (!conn->heard && conn->qps[UCT_RC_ACCESS_QP].tickets == NULL) {
-            /* A flush learns nothing from this probe, so it still has to send its own. */
-            bool unconfirmed = conn->unconfirmed;
-            uct_rc_access_probe(conn, NULL);
-            conn->unconfirmed = unconfirmed;
-        }
-        conn->heard = false;
+    uct_rc_lanes_unbind(chan);
+    uct_rc_access_fail_all(chan, base->status);
+    uct_rc_recv_cleanup(chan);
+    if (chan->conn != NULL) {
+        uct_rc_conn_close(chan->conn);
     }
+    uct_task_cancel(&chan->serving);
+    ucs_list_unlink(&chan->waiting);
 }
 
-/* An entry that is not signalled still completes if it fails. */
-static void iface_tick(uct_poller_t *poller)
-{
-    uct_rc_iface_t *iface = iface_of(poller);
-
-    iface_probe_silent_peers(iface);
-    for (unsigned i = 0; i < iface->rail_count; i++) {
-        uct_rc_reap(&iface->rails[i]);
-    }
-}
-
-static void iface_on_probe_timer(uct_timer_t *timer)
-{
-    iface_probe_silent_peers(ucs_container_of(timer, uct_rc_iface_t, probe_timer));
-}
-
-static bool iface_arm(uct_poller_t *poller)
-{
-    uct_rc_iface_t *iface = iface_of(poller);
-    bool idle = true;
-
-    for (unsigned i = 0; i < iface->rail_count; i++) {
-        uct_rc_rail_t *rail = &iface->rails[i];
-
-        /* Completions that were there before the request raise no event. */
-        uct_rc_rail_arm(rail);
-        idle &= uct_rc_reap(rail) == 0;
-        idle &= rail->message_qp_count == 0 || uct_rc_peek(rail) == 0;
-    }
-    if (ucs_list_is_empty(&iface->probe_timer.link) && isfinite(iface->config.keepalive)) {
-        uctx_timer_start(iface->super.worker, &iface->probe_timer,
-                         iface->next_probe - ucs_clock_seconds());
-    }
-    return idle && ucs_list_is_empty(&iface->super.worker->tasks);
-}
-
-static unsigned iface_on_news(uct_watch_t *watch, uint32_t events)
-{
-    eventfd_t ignored;
-
-    eventfd_read(watch->fd, &ignored);
-    return uct_rc_read_news(ucs_container_of(watch, uct_rc_iface_t, news_watch));
-}
+const uct_chan_ops_t uct_rc_chan_ops = {
+    .chan_size = sizeof(uct_rc_chan_t),
+    .init = chan_init,
+    .set_address = chan_set_address,
+    .post = uct_rc_send_post,
+    .ready = uct_rc_send_is_ready,
+    .resume = uct_rc_recv_resume,
+    .list_devices = chan_list_devices,
+    .cleanup = chan_cleanup,
+};
 
 static bool iface_lists(const uct_iface_spec_t *spec, const char *port, const uct_rc_path_t *path)
 {
@@ -118,28 +114,31 @@ static bool iface_lists(const uct_iface_spec_t *spec, const char *port, const uc
     return false;
 }
 
-/* On failure, `*fault_p` is why another path may do better, or NULL. */
+/* On failure, `*fault_p` is NULL if another path would fail too, or else what went wrong. */
 static bool iface_try_rail(uct_rc_iface_t *iface, const uct_rc_rail_t *blank,
-                           const uct_rc_path_t *path, bool sleeps, const char **fault_p)
+                           const uct_rc_path_t *path, bool sleeps, bool check, const char **fault_p)
 {
     uct_rc_rail_t *rail = &iface->rails[iface->rail_count];
 
     *rail = *blank;
     *fault_p = NULL;
-    if (!uct_rc_rail_open(rail, path, sleeps)) {
+    if (!uct_rc_rail_open(rail, path, sizeof(uct_rc_send_op_t),
+                          sleeps ? uct_rc_progress_on_rail_event : NULL)) {
         return false;
     }
 
     iface->address.ports[iface->rail_count] = (uct_rc_port_address_t){
-        .place = rail->route.place,
-        .ud_qpn = rail->mailbox.qp->qp_num,
+        .address = rail->route.address,
+        .ud_qpn = rail->udqp.qp->qp_num,
         .slot = rail->slot,
         .max_reads = ucs_min(rail->port->device_attr.max_qp_rd_atom, IFACE_MAX_READS),
         .has_atomics = rail->slot == 0 && iface->md->super.device_atomics,
-        .marks_rkey = rail->marks->rkey,
-        .marks_address = (uintptr_t)rail->marks->addr};
+        .flags_rkey = rail->flags->rkey,
+        .flags_address = (uintptr_t)rail->flags->addr};
+    rail->send_short =
+        rail->max_inline >= UCT_RC_FAST_INLINE ? path->send_short : uct_rc_send_short;
     *fault_p = path->open(rail);
-    if (*fault_p == NULL && path != &uct_rc_verbs_path) {
+    if (*fault_p == NULL && check) {
         *fault_p = uct_rc_rail_check(rail);
     }
     if (*fault_p != NULL) {
@@ -149,10 +148,16 @@ static bool iface_try_rail(uct_rc_iface_t *iface, const uct_rc_rail_t *blank,
 }
 
 static ucs_status_t iface_add_rail(uct_rc_iface_t *iface, const uct_iface_spec_t *spec,
-                                   unsigned slot)
+                                   unsigned slot, const uct_rc_path_t *direct,
+                                   const uct_rc_path_t *fallback)
 {
     const uct_ib_config_t *config = spec->config;
-    uct_rc_rail_t blank = {.iface = iface, .port = &iface->md->ports[slot], .slot = slot};
+    uct_rc_rail_t blank = {.cm = &iface->cm,
+                           .worker = spec->worker,
+                           .config = &iface->config,
+                           .address = &iface->address.ports[iface->rail_count],
+                           .port = &iface->md->ports[slot],
+                           .slot = slot};
     const char *name = blank.port->name;
     const char *fault;
 
@@ -161,13 +166,14 @@ static ucs_status_t iface_add_rail(uct_rc_iface_t *iface, const uct_iface_spec_t
         return status;
     }
 
-    bool direct = iface_lists(spec, name, &uct_rc_mlx5_path);
-    bool opened = direct && iface_try_rail(iface, &blank, &uct_rc_mlx5_path, spec->sleeps, &fault);
-    if (direct && fault != NULL) {
-        ucs_warn("ib: using rc_verbs on %s, since rc_mlx5 has failed its check: %s", name, fault);
+    bool listed = iface_lists(spec, name, direct);
+    bool opened = listed && iface_try_rail(iface, &blank, direct, spec->sleeps, true, &fault);
+    if (listed && fault != NULL) {
+        ucs_warn("ib: using %s on %s, since %s has failed its check: %s", fallback->name, name,
+                 direct->name, fault);
     }
-    if (!direct || fault != NULL) {
-        opened = iface_try_rail(iface, &blank, &uct_rc_verbs_path, spec->sleeps, &fault);
+    if (!listed || fault != NULL) {
+        opened = iface_try_rail(iface, &blank, fallback, spec->sleeps, false, &fault);
     }
     if (!opened) {
         ucs_diag("ib: %s is not used%s%s", name, fault != NULL ? ": " : "",
@@ -177,11 +183,11 @@ static ucs_status_t iface_add_rail(uct_rc_iface_t *iface, const uct_iface_spec_t
 
     const uct_rc_rail_t *rail = &iface->rails[iface->rail_count++];
     ucs_info("ib: %s on %s, with GID %u, P_Key %#x and an MTU of %u", rail->path->name, name,
-             rail->route.gid_index, rail->route.place.pkey, 128U << rail->route.place.mtu);
+             rail->route.gid_index, rail->route.address.pkey, 128U << rail->route.address.mtu);
     return UCS_OK;
 }
 
-/* With a domain that lacks its ports, it has one of its own, and so carries only messages. */
+/* If the given domain has none of its ports, it opens its own, and then carries only messages. */
 static ucs_status_t iface_find_md(uct_rc_iface_t *iface, const uct_iface_spec_t *spec)
 {
     uct_ib_md_t *given = (uct_ib_md_t *)spec->md;
@@ -198,19 +204,21 @@ static ucs_status_t iface_find_md(uct_rc_iface_t *iface, const uct_iface_spec_t 
         uct_ib_md_open(&(uct_md_spec_t){spec->config, spec->devices, spec->device_count}, &own);
     if (status == UCS_OK) {
         iface->md = (uct_ib_md_t *)own;
+        own->component = iface->super.component;
         iface->owns_md = true;
     }
     return status;
 }
 
-static ucs_status_t iface_open_rails(uct_rc_iface_t *iface, const uct_iface_spec_t *spec)
+static ucs_status_t iface_open_rails(uct_rc_iface_t *iface, const uct_iface_spec_t *spec,
+                                     const uct_rc_path_t *direct, const uct_rc_path_t *fallback)
 {
     ucs_status_t status = iface_find_md(iface, spec);
 
     for (unsigned slot = 0; status == UCS_OK && slot < iface->md->port_count; slot++) {
         if (iface_lists(spec, iface->md->ports[slot].name, NULL)) {
-            status = iface_add_rail(iface, spec, slot);
-            /* Atomics need the first, but any later one can be done without. */
+            status = iface_add_rail(iface, spec, slot, direct, fallback);
+            /* Atomics need the first port. A later one that cannot be opened is left out. */
             status = status == UCS_ERR_UNSUPPORTED && iface->rail_count > 0 ? UCS_OK : status;
         }
     }
@@ -235,7 +243,7 @@ static void iface_describe(uct_rc_iface_t *iface)
     memcpy(iface->super.address, &iface->address, attr->iface_addr_len);
 
     iface->super.max_short = UCT_CHAN_MAX_HEADER - sizeof(uint64_t);
-    attr->overhead = first->path == &uct_rc_verbs_path ? 100e-9 : 50e-9;
+    attr->overhead = first->path->overhead;
     attr->latency.c = 1.2e-6;
     attr->cap.flags = UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE |
                       UCT_IFACE_FLAG_EP_KEEPALIVE | UCT_IFACE_FLAG_INTER_NODE;
@@ -246,7 +254,7 @@ static void iface_describe(uct_rc_iface_t *iface)
     attr->cap.flags |= UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY;
     attr->cap.put.max_zcopy = SIZE_MAX;
     attr->cap.put.max_iov = attr->cap.put.opt_zcopy_align = 1;
-    attr->cap.put.align_mtu = 128U << first->route.place.mtu;
+    attr->cap.put.align_mtu = 128U << first->route.address.mtu;
     attr->cap.get = attr->cap.put;
     if (iface->address.ports[0].has_atomics) {
         attr->cap.flags |= UCT_IFACE_FLAG_ATOMIC_DEVICE;
@@ -255,23 +263,20 @@ static void iface_describe(uct_rc_iface_t *iface)
     }
 }
 
-static void iface_close(uct_base_iface_t *base)
+void uct_rc_iface_close(uct_base_iface_t *base)
 {
     uct_rc_iface_t *iface = ucs_derived_of(base, uct_rc_iface_t);
 
-    uct_rc_agent_stop(iface);
-    uct_rc_graves_cleanup(iface);
-    uct_poller_stop(&iface->poller);
-    uct_timer_stop(&iface->probe_timer);
+    uct_rc_async_stop(&iface->async);
+    uct_rc_progress_cleanup(iface);
     while (iface->rail_count > 0) {
         uct_rc_rail_close(&iface->rails[--iface->rail_count]);
     }
-    uctx_watch_close(base->worker, &iface->news_watch);
+    uctx_watch_close(base->worker, &iface->cm_watch);
     if (iface->owns_md) {
         uct_ib_md_close(&iface->md->super);
     }
-    ucs_hash_cleanup(&iface->conns);
-    pthread_mutex_destroy(&iface->lock);
+    uct_rc_cm_cleanup(&iface->cm);
 }
 
 static void iface_init(uct_rc_iface_t *iface, const uct_ib_config_t *config)
@@ -281,100 +286,38 @@ static void iface_init(uct_rc_iface_t *iface, const uct_ib_config_t *config)
     if (config->keepalive <= 0) {
         iface->config.keepalive = config->keepalive < 0 ? iface_default_keepalive : INFINITY;
     }
-    iface->next_probe = ucs_clock_seconds() + iface->config.keepalive;
-    iface->agent_fd = iface->news_watch.fd = -1;
-    iface->poller = (uct_poller_t){.poll = iface_poll, .tick = iface_tick, .arm = iface_arm};
-    pthread_mutex_init(&iface->lock, NULL);
-    ucs_list_init(&iface->poller.link);
-    ucs_list_init(&iface->starved);
-    ucs_list_init(&iface->calling);
-    ucs_list_init(&iface->news);
-    ucs_hash_init(&iface->conns);
-    uct_timer_init(&iface->probe_timer, iface_on_probe_timer);
-    uct_rc_graves_init(iface);
-}
-
-static ucs_status_t iface_open_news(uct_rc_iface_t *iface)
-{
-    int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (fd < 0) {
-        ucs_error("ib: cannot open an interface: %s", ucs_errno_advice(errno));
-        return ucs_status_from_errno(errno);
-    }
-
-    ucs_status_t status =
-        uctx_watch_add(iface->super.worker, &iface->news_watch, fd, EPOLLIN, iface_on_news);
-    if (status != UCS_OK) {
-        close(fd);
-    }
-    return status;
+    ucs_list_init(&iface->waiting);
+    ucs_list_init(&iface->closing);
+    uct_rc_cm_init(&iface->cm, iface->rails, &iface->address, &iface->config);
+    uct_rc_progress_init(iface);
 }
 
 /* The poller starts with the first connection, so a job on one machine never pays for it. */
-static ucs_status_t iface_open(uct_base_iface_t *base, const uct_iface_spec_t *spec)
+ucs_status_t uct_rc_iface_open(uct_base_iface_t *base, const uct_iface_spec_t *spec,
+                               const uct_rc_path_t *direct, const uct_rc_path_t *fallback)
 {
     uct_rc_iface_t *iface = ucs_derived_of(base, uct_rc_iface_t);
 
     iface_init(iface, spec->config);
-    ucs_status_t status = iface_open_news(iface);
-    if (status == UCS_OK && (status = iface_open_rails(iface, spec)) == UCS_OK) {
+    ucs_status_t status = uct_rc_progress_watch_cm(iface);
+    if (status == UCS_OK && (status = iface_open_rails(iface, spec, direct, fallback)) == UCS_OK) {
         iface_describe(iface);
-        status = uct_rc_agent_start(iface);
+        status = uct_rc_async_start(&iface->async, &iface->cm, iface->md);
     }
     if (status != UCS_OK) {
-        iface_close(base);
+        uct_rc_iface_close(base);
     }
     return status;
 }
 
-static const char *const *iface_paths_of(const uct_ib_port_t *port)
+bool uct_rc_port_is_usable(const uct_ib_port_t *port)
 {
-    static const char *const names[] = {"rc_mlx5", "rc_verbs", NULL};
     const struct ibv_device_attr *limits = &port->device_attr;
 
     if (limits->max_srq == 0 || limits->max_srq_wr < 4 || limits->max_qp_rd_atom == 0 ||
         limits->max_qp_init_rd_atom == 0 || port->attr.max_msg_sz < UCT_RC_PIECE_MAX) {
         ucs_diag("ib: %s lacks shared receive queues, RDMA reads or large messages", port->name);
-        return &names[2];
+        return false;
     }
-    return mlx5dv_is_supported(port->context->device) ? &names[0] : &names[1];
+    return true;
 }
-
-static ucs_status_t iface_query_devices(uct_tl_resource_desc_t **devices_p, unsigned *count_p)
-{
-    return uct_ib_ports_list(iface_paths_of, devices_p, count_p);
-}
-
-const uct_component_t uct_ib_component = {
-    .name = "ib",
-    .config = &uct_ib_config_table,
-    .md_flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY,
-    .access_mem_types = UCS_BIT(UCS_MEMORY_TYPE_HOST),
-    .reg_mem_types = UCS_BIT(UCS_MEMORY_TYPE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_CUDA),
-    .rkey_packed_size = sizeof(uct_key_t),
-    .md_ops = {.open = uct_ib_md_open,
-               .close = uct_ib_md_close,
-               .mem_reg = uct_ib_mem_reg,
-               .mem_dereg = uct_ib_mem_dereg,
-               .mem_borrow = uct_ib_mem_borrow,
-               .mem_return = uct_ib_mem_return,
-               .mem_is_current = uct_ib_mem_is_current,
-               .mkey_pack = uct_ib_mkey_pack,
-               .rkey_unpack = uct_ib_rkey_unpack,
-               .rkey_release = uct_ib_rkey_release},
-    .tl = {.name = "rc",
-           .aliases = (const char *const[]){"ib", NULL},
-           .parts = (const char *const[]){"dc", "dc_mlx5", "dc_x", "ud", "ud_mlx5", "ud_v",
-                                          "ud_verbs", "ud_x", NULL},
-           .variants =
-               (const uct_tl_variant_t[]){{"rc_verbs", "rc_v"}, {"rc_mlx5", "rc_x"}, {NULL}},
-           .iface_size = sizeof(uct_rc_iface_t),
-           .query_devices = iface_query_devices,
-           .device_type = UCT_DEVICE_TYPE_NET,
-           .open = iface_open,
-           .close = iface_close,
-           .unreachable = uct_rc_unreachable,
-           .chan_ops = &uct_rc_chan_ops,
-           .lane_ops = &uct_rc_lane_ops,
-           .keyed_ops = &uct_rc_keyed_ops},
-};

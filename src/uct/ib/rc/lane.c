@@ -4,9 +4,24 @@
  * The access lane (uct/base/lane.h). It binds to the channel to its peer when it first needs one,
  * and that channel unbinds it as it closes. All lanes of a channel share its order and its fences.
  */
+#include <uct/ib/rc/lane.h>
+
+#include <uct/ib/rc/abort.h>
 #include <uct/ib/rc/access.h>
+#include <uct/ib/rc/address.h>
+#include <uct/ib/rc/completion.h>
 
 #include <assert.h>
+
+typedef struct {
+    uct_lane_t super;
+    uct_rc_chan_t *chan; /* NULL while it is not bound */
+    ucs_list_t link;     /* in chan->lanes */
+    bool lost_puts;      /* a channel closed with inline puts unconfirmed; the next flush fails */
+    bool has_atomics;
+    const uct_rc_rail_t *rail; /* of the first pair of ports */
+    uct_rc_address_t peer;
+} uct_rc_lane_t;
 
 static uct_rc_lane_t *lane_of(const uct_lane_t *lane)
 {
@@ -40,7 +55,7 @@ static bool lane_is_idle(const uct_lane_t *base)
 {
     const uct_rc_lane_t *lane = lane_of(base);
 
-    return !lane->lost_puts && (lane->chan == NULL || access_is_idle(&lane->chan->super));
+    return !lane->lost_puts && (lane->chan == NULL || uct_rc_access_is_idle(lane->chan));
 }
 
 static UCS_F_NOINLINE ucs_status_t lane_start_queued(uct_rc_lane_t *lane, uct_access_t *access)
@@ -51,6 +66,9 @@ static UCS_F_NOINLINE ucs_status_t lane_start_queued(uct_rc_lane_t *lane, uct_ac
     }
     if (access->kind == UCT_ACCESS_FLUSH && lane_is_idle(&lane->super)) {
         return UCS_OK;
+    }
+    if (lane->chan != NULL && lane->chan->end_held) {
+        return UCS_ERR_CONNECTION_RESET;
     }
     if (access->done == NULL) {
         return UCS_ERR_NO_RESOURCE;
@@ -67,11 +85,24 @@ static UCS_F_NOINLINE ucs_status_t lane_start_queued(uct_rc_lane_t *lane, uct_ac
             lane_bind(lane, chan);
         }
     }
-    if (access->kind != UCT_ACCESS_FLUSH) {
-        access->key = *uct_key_of(access->rkey);
-    }
-    uct_rc_access_start(&lane->chan->super, access);
+    uct_rc_access_start(lane->chan, access,
+                        access->kind != UCT_ACCESS_FLUSH ? uct_ib_key(access->rkey) : NULL);
     return UCS_INPROGRESS;
+}
+
+static bool lane_put_inline(uct_rc_chan_t *chan, const uct_access_t *access)
+{
+    if (ucs_unlikely(chan == NULL || chan->conn == NULL)) {
+        return false;
+    }
+
+    /* A loop of puts need not call progress to keep going. */
+    const uct_rc_qp_t *qp = &chan->conn->qps[UCT_RC_ACCESS_QP];
+    if (ucs_unlikely(qp->head >= qp->limit)) {
+        uct_rc_poll_sends(qp->rail);
+    }
+    return uct_rc_access_put_inline(chan, access->buffer, access->length, access->address,
+                                    uct_ib_key(access->rkey));
 }
 
 /* A buffer with a handle may be device memory, which the CPU cannot copy. */
@@ -79,18 +110,16 @@ static ucs_status_t lane_start(uct_lane_t *base, uct_access_t *access)
 {
     uct_rc_lane_t *lane = lane_of(base);
 
-    if (ucs_likely(access->kind == UCT_ACCESS_PUT && access->memh == NULL && lane->chan != NULL) &&
-        uct_rc_access_put_inline(&lane->chan->super, access->buffer, access->length,
-                                 access->address, uct_key_of(access->rkey)) == UCS_OK) {
-        return UCS_OK;
-    }
-    return lane_start_queued(lane, access);
+    return access->kind == UCT_ACCESS_PUT && access->memh == NULL &&
+                   lane_put_inline(lane->chan, access)
+               ? UCS_OK
+               : lane_start_queued(lane, access);
 }
 
 static void lane_fence(uct_lane_t *base)
 {
     if (lane_of(base)->chan != NULL) {
-        uct_rc_access_fence(&lane_of(base)->chan->super);
+        uct_rc_access_fence(lane_of(base)->chan);
     }
 }
 
@@ -110,7 +139,7 @@ static void lane_revoke(uct_lane_t *lane)
     uct_rc_chan_t *chan = lane_find_chan(lane_of(lane));
 
     if (chan != NULL) {
-        uct_rc_access_revoke(&chan->super);
+        uct_rc_access_revoke(chan);
     }
 }
 
@@ -119,16 +148,13 @@ static void lane_invalidate(uct_lane_t *lane)
     uct_rc_chan_t *chan = lane_find_chan(lane_of(lane));
 
     if (chan != NULL) {
-        (chan->super.status == UCS_OK ? uct_rc_access_disown : uct_rc_access_revoke)(&chan->super);
+        uct_rc_access_invalidate(chan);
     }
 }
 
-static bool lane_gets_are_valid(const uct_lane_t *base)
+static bool lane_gets_are_valid(const uct_lane_t *lane)
 {
-    const uct_rc_lane_t *lane = lane_of(base);
-    const uint8_t *marks = lane->rail->marks->addr;
-
-    return __atomic_load_n(&marks[lane->peer.id % UCT_RC_MARK_COUNT], __ATOMIC_ACQUIRE) == 0;
+    return !uct_rc_is_invalidated(lane_of(lane)->rail, lane_of(lane)->peer.id);
 }
 
 static ucs_status_t lane_init(uct_lane_t *base, const void *address)

@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What a worker has on one port: its queues and queue pairs, and the path that drives them. */
+/* What a worker has on one port: completion queues, a shared receive queue and buffers. */
 #ifndef UCT_IB_RC_RAIL_H
 #define UCT_IB_RC_RAIL_H
 
-#include <uct/base/keyed.h>
-#include <uct/ib/rc/wire.h>
+#include <uct/ib/rc/udqp.h>
 
 #include <ucs/datastruct/pool.h>
 #include <ucs/sys/machine.h>
@@ -13,12 +12,14 @@
 enum {
     UCT_RC_BATCH = 16,        /* completions that one poll takes */
     UCT_RC_SIGNAL_EVERY = 16, /* at most; see rail->signal_every */
-    UCT_RC_QUICK_INLINE = 44  /* the room in an entry that a path's send_short() may count on */
+    UCT_RC_FAST_INLINE = 44   /* the room in an entry that a path's send_short() may count on */
 };
 
-typedef struct uct_rc_iface uct_rc_iface_t;
 typedef struct uct_rc_rail uct_rc_rail_t;
-typedef struct uct_rc_conn uct_rc_conn_t;
+/* These are opaque here. */
+typedef struct uct_rc_qp uct_rc_qp_t;
+typedef struct uct_rc_work uct_rc_work_t;
+typedef struct uct_rc_cm uct_rc_cm_t;
 
 /* Registered memory for one send, or one piece of an access. */
 typedef struct uct_rc_buffer {
@@ -27,32 +28,7 @@ typedef struct uct_rc_buffer {
     _Alignas(UCS_CACHE_LINE) char bytes[UCT_RC_PACKET_MAX];
 } uct_rc_buffer_t;
 
-/* What a signalled entry leaves to be done at its completion. */
-typedef struct uct_rc_ticket {
-    struct uct_rc_ticket *next;
-    uint64_t head;   /* of the queue pair, just after it */
-    unsigned charge; /* on the rail's budget */
-    uint32_t length;
-    uct_rc_buffer_t *buffer;
-    uct_access_t *access;
-    size_t offset; /* in the access */
-} uct_rc_ticket_t;
-
-/* One entry of a send queue. */
-typedef struct {
-    enum ibv_wr_opcode opcode;
-    bool signaled;
-    bool is_inline;
-    void *data;
-    uint32_t length;
-    uint32_t lkey;
-    uint32_t rkey;
-    uint64_t address;
-    uint64_t compare_add;
-    uint64_t swap;
-    uct_rc_ticket_t ticket; /* only its `length`, `buffer`, `access` and `offset` */
-} uct_rc_work_t;
-
+/* A work completion. */
 typedef struct {
     uint32_t qpn;
     enum ibv_wc_status status;
@@ -79,35 +55,18 @@ typedef struct {
     uint32_t number;
 } uct_rc_cq_t;
 
-typedef struct {
-    /* In the path's own units, of which an entry takes at most `widest`. */
-    uint64_t head;
-    uint64_t limit; /* an entry may be posted while `head` is below it */
-    uint64_t tail;
-    uint32_t capacity;
-    uint32_t widest;
-    uint32_t unsignaled;
-    uint32_t number;
-    uct_rc_ring_t ring;
-    uct_rc_rail_t *rail;
-    struct ibv_qp *verbs;
-    uct_rc_conn_t *conn;
-    uct_rc_ticket_t *tickets; /* oldest first */
-    uct_rc_ticket_t **last_ticket;
-    size_t load; /* bytes of access under way */
-    ucs_hash_node_t by_number;
-    uint8_t remote_port; /* an index in the peer's address */
-    bool halted;         /* it has been put in the error state */
-    bool broken;         /* the adapter has given up all that was posted */
-} uct_rc_qp_t;
+typedef ucs_status_t (*uct_rc_send_short_t)(uct_chan_t *chan, uint8_t id, uint64_t header,
+                                            const void *body, size_t length);
 
+/* One way to post and poll. */
 typedef struct {
     const char *name;
-    /* Its queues exist. Posts all receives. Returns NULL, or what has gone wrong. */
+    double overhead; /* of one send, in seconds */
+    /* Called once the queues exist. Posts all receives. Returns NULL, or what has gone wrong. */
     const char *(*open)(uct_rc_rail_t *rail);
-    /* Its queue pairs are gone. */
+    /* Called once the queue pairs are gone. */
     void (*close)(uct_rc_rail_t *rail);
-    /* Sets `capacity` and `widest`. Returns 0 or an errno value, as do the next three. */
+    /* Sets `capacity` and `max_entry`. Returns 0 or an errno value, as do the next three. */
     int (*open_qp)(uct_rc_qp_t *qp, const struct ibv_qp_cap *cap);
     /* Advances `head`. */
     int (*post)(uct_rc_qp_t *qp, const uct_rc_work_t *work);
@@ -117,30 +76,17 @@ typedef struct {
     /* Takes at most UCT_RC_BATCH completions. Negative if the queue has failed. */
     int (*poll)(uct_rc_rail_t *rail, uct_rc_cq_t *cq, uct_rc_event_t *events);
     /* For a channel that is open. It leaves all but the simplest case to uct_rc_send_short(). */
-    ucs_status_t (*send_short)(uct_chan_t *chan, uint8_t id, uint64_t header, const void *body,
-                               size_t length);
+    uct_rc_send_short_t send_short;
 } uct_rc_path_t;
-
-extern const uct_rc_path_t uct_rc_verbs_path;
-extern const uct_rc_path_t uct_rc_mlx5_path;
-
-/* The datagram queue pair of a rail, under the interface's lock. */
-typedef struct {
-    struct ibv_comp_channel *channel;
-    struct ibv_cq *send_cq;
-    struct ibv_cq *recv_cq;
-    struct ibv_qp *qp;
-    struct ibv_mr *buffers;
-} uct_rc_mailbox_t;
 
 struct uct_rc_rail {
     const uct_rc_path_t *path;
     uint32_t signal_every;
     uint32_t max_inline;
-    uint32_t doorbell_size; /* these two are the direct path's */
+    uint32_t doorbell_size; /* these two are the mlx5 path's */
     uint32_t doorbell_offset;
     unsigned message_qp_count; /* that the worker knows of */
-    unsigned ticket_count;
+    unsigned op_count;         /* of signalled entries that have not completed */
     unsigned budget; /* the entries that may yet be posted without overrunning `send_cq` */
     uct_rc_cq_t recv_cq;
     uct_rc_cq_t send_cq;
@@ -157,17 +103,23 @@ struct uct_rc_rail {
     struct ibv_mr **chunks;
     unsigned chunk_count;
     bool cannot_grow;
-    ucs_pool_t tickets;
+    ucs_pool_t op_pool; /* of uct_rc_send_op_t */
 
-    uct_rc_iface_t *iface;
+    struct ibv_pd *qp_domain;
+    struct ibv_mr *flags; /* UCT_RC_FLAG_COUNT invalidation flags, and then a scratch word */
+    struct ibv_comp_channel *channel;
+    uct_watch_t watch;
+    uct_rc_udqp_t udqp;
+    uct_rc_send_short_t send_short; /* for a channel that is open */
+
+    /* Set before it opens. */
+    uct_rc_cm_t *cm; /* the context of its queues, for the adapter's events */
+    uct_base_worker_t *worker;
+    const uct_ib_config_t *config;
+    const uct_rc_port_address_t *address; /* its entry in the interface's address */
     const uct_ib_port_t *port;
     unsigned slot;
     uct_ib_route_t route;
-    struct ibv_pd *qp_domain;
-    struct ibv_mr *marks; /* followed by a word that nobody reads */
-    struct ibv_comp_channel *channel;
-    uct_watch_t watch;
-    uct_rc_mailbox_t mailbox;
 };
 
 static inline char *uct_rc_slot(const uct_rc_rail_t *rail, size_t slot)
@@ -175,17 +127,17 @@ static inline char *uct_rc_slot(const uct_rc_rail_t *rail, size_t slot)
     return (char *)rail->slots->addr + slot * UCT_RC_PACKET_MAX;
 }
 
-static inline uct_rc_qp_t *uct_rc_find_qp(const uct_rc_rail_t *rail, uint32_t number)
-{
-    ucs_hash_node_t *node = ucs_hash_find(&rail->qps, number);
-    return node != NULL ? ucs_container_of(node, uct_rc_qp_t, by_number) : NULL;
-}
-
-/* ---- rail.c ---- */
-
-/* Only `iface`, `port`, `slot` and `route` are set, and the rest is 0. False after a complaint. */
-bool uct_rc_rail_open(uct_rc_rail_t *rail, const uct_rc_path_t *path, bool sleeps);
+/*
+ * The members that are not set beforehand are zero. `on_event` is the handler of `watch`, or NULL
+ * if the worker never sleeps. Logs a failure.
+ */
+bool uct_rc_rail_open(uct_rc_rail_t *rail, const uct_rc_path_t *path, size_t op_size,
+                      unsigned (*on_event)(uct_watch_t *, uint32_t));
 void uct_rc_rail_close(uct_rc_rail_t *rail);
+
+/* A reliable queue pair on the rail's queues, or NULL with errno set. Either thread may call it. */
+struct ibv_qp *uct_rc_rail_create_qp(const uct_rc_rail_t *rail, void *context,
+                                     struct ibv_qp_cap *cap);
 
 /* NULL if there is none, and no more memory can be pinned. */
 uct_rc_buffer_t *uct_rc_buffer_get(uct_rc_rail_t *rail);
@@ -196,60 +148,10 @@ static inline void uct_rc_buffer_put(uct_rc_rail_t *rail, uct_rc_buffer_t *buffe
     rail->buffers = buffer;
 }
 
-/* Asks for an event at the next completion. */
-void uct_rc_rail_arm(uct_rc_rail_t *rail);
+/* Acknowledges the completion channel's events. Returns NULL, or what has gone wrong. */
+const char *uct_rc_rail_read_events(uct_rc_rail_t *rail);
 
-/* ---- qp.c; the first three may run on either thread, and return 0 or an errno value ---- */
-
-int uct_rc_qp_open(uct_rc_qp_t *qp, uct_rc_rail_t *rail, uct_rc_conn_t *conn);
-int uct_rc_qp_link(uct_rc_qp_t *qp, const uct_rc_port_address_t *peer, uint32_t number,
-                   uint32_t psn, uint32_t peer_psn);
-/* Finds the rail's `max_inline`. */
-int uct_rc_qp_measure(uct_rc_rail_t *rail);
-void uct_rc_qp_close(uct_rc_qp_t *qp);
-
-/* Lets it post. */
-void uct_rc_qp_start(uct_rc_qp_t *qp);
-
-/* Puts it in the error state. */
-void uct_rc_qp_halt(uct_rc_qp_t *qp);
-
-/* Gives up all that was posted, which the adapter must have done too. */
-void uct_rc_qp_abandon(uct_rc_qp_t *qp);
-
-/* If not, its channel is served when that may have changed. */
-bool uct_rc_qp_has_room(uct_rc_qp_t *qp);
-
-/*
- * Gives `work` memory of its own for `length` bytes: `small`, which has UCT_IB_MAX_INLINE and may
- * be NULL, or a buffer. False as above.
- */
-bool uct_rc_qp_stage(uct_rc_qp_t *qp, uct_rc_work_t *work, size_t length, void *small);
-
-/* There has to be room. A failure ends the connection. */
-void uct_rc_qp_post(uct_rc_qp_t *qp, uct_rc_work_t *work);
-
-/* Ends the connection for a completion with an error, or a refused post. */
-void uct_rc_qp_fail(uct_rc_qp_t *qp, enum ibv_wc_status status);
-
-/* Takes all send completions, with no callback. Returns how many channels have something to do. */
-unsigned uct_rc_reap(uct_rc_rail_t *rail);
-
-/* ---- check.c ---- */
-
-/* Returns NULL, or what has gone wrong. */
-const char *uct_rc_rail_check(uct_rc_rail_t *rail);
-
-/* ---- mailbox.c ---- */
-
-bool uct_rc_mailbox_open(uct_rc_rail_t *rail);
-void uct_rc_mailbox_close(uct_rc_rail_t *rail);
-
-/* With the lock held. A failure is like a loss on the way. */
-void uct_rc_mailbox_send(uct_rc_rail_t *rail, const uct_rc_port_address_t *to,
-                         const uct_rc_hello_t *hello);
-
-/* Hands the hellos that have come to conn.c. False if the mailbox is of no more use. */
-bool uct_rc_mailbox_read(uct_rc_rail_t *rail);
+/* Asks for an event at the next completion. Returns the same. */
+const char *uct_rc_rail_arm(uct_rc_rail_t *rail);
 
 #endif

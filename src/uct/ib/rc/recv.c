@@ -1,23 +1,58 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Delivering packets, straight from their receive buffers or completion entries. */
-#include <uct/ib/rc/rc.h>
+/*
+ * Delivering packets, straight from their receive buffers or completion entries.
+ *
+ * A paused channel holds copies of its packets, so that the buffers go back to the shared receive
+ * queue at once. Their credits are returned only on delivery, which stops the peer after one
+ * window.
+ */
+#include <uct/ib/rc/recv.h>
+
+#include <uct/ib/rc/accept.h>
+#include <uct/ib/rc/completion.h>
+#include <uct/ib/rc/send.h>
+
+#include <stdlib.h>
+
+typedef struct {
+    ucs_list_t link;
+    uct_rc_head_t head;
+    uint32_t length;
+    char data[];
+} recv_held_t;
 
 static UCS_F_NOINLINE void recv_reject(uct_chan_t *chan)
 {
     uctx_chan_fail(chan, UCS_ERR_IO_ERROR, "it sent a malformed packet");
 }
 
-/* What the peer's adapter had completed before it left still counts. */
+void uct_rc_recv_end(uct_rc_chan_t *chan)
+{
+    uct_rc_conn_t *conn = chan->conn;
+
+    if (!chan->super.paused) {
+        uctx_chan_fail(&chan->super, conn->failure, "%s", conn->reason);
+        return;
+    }
+
+    /* Messages stay queued, to fail with the channel. Accesses fail when it is next served. */
+    chan->end_held = true;
+    conn->broken = true;
+    conn->credits = 0;
+    uct_rc_chan_wake(chan);
+}
+
+/* Accesses that completed before the peer left must still succeed, so it polls for them first. */
 static void recv_bye(uct_rc_conn_t *conn)
 {
     for (unsigned i = UCT_RC_ACCESS_QP; i < conn->qp_count; i++) {
-        uct_rc_reap(conn->qps[i].rail);
+        uct_rc_poll_sends(conn->qps[i].rail);
     }
     conn->peer_left = true;
     uct_rc_conn_end(conn, UCS_ERR_CONNECTION_RESET, "it has closed the connection");
     if (conn->chan != NULL) {
-        uctx_chan_fail(&conn->chan->super, conn->failure, "%s", conn->reason);
+        uct_rc_recv_end(conn->chan);
     }
 }
 
@@ -50,19 +85,10 @@ static UCS_F_NOINLINE void recv_fragment(uct_chan_t *chan, uct_rc_head_t head, c
     }
 }
 
-static UCS_F_ALWAYS_INLINE void recv_packet(uct_rc_conn_t *conn, uct_rc_head_t head,
-                                            const char *data, size_t length)
+static UCS_F_ALWAYS_INLINE void recv_deliver(uct_rc_conn_t *conn, uct_rc_head_t head,
+                                             const char *data, size_t length)
 {
     uct_chan_t *chan = &conn->chan->super;
-
-    conn->heard = true;
-    conn->credits += head.credits;
-    if (ucs_unlikely(!ucs_list_is_empty(&chan->queue)) && head.credits != 0) {
-        uct_rc_chan_wake(conn->chan);
-    }
-    if (ucs_unlikely(head.kind == UCT_RC_CREDIT)) {
-        return;
-    }
 
     /* Counted first, so that an answer from the handler carries the credit. */
     conn->owed++;
@@ -78,6 +104,71 @@ static UCS_F_ALWAYS_INLINE void recv_packet(uct_rc_conn_t *conn, uct_rc_head_t h
     uct_rc_send_credits(conn);
 }
 
+static UCS_F_ALWAYS_INLINE void recv_take_credits(uct_rc_conn_t *conn, uct_rc_head_t head)
+{
+    conn->heard = true;
+    conn->credits += head.credits;
+    if (ucs_unlikely(!ucs_list_is_empty(&conn->chan->super.queue)) && head.credits != 0) {
+        uct_rc_chan_wake(conn->chan);
+    }
+}
+
+static UCS_F_NOINLINE void recv_hold(uct_rc_chan_t *chan, uct_rc_head_t head, const char *data,
+                                     size_t length)
+{
+    if (chan->super.status != UCS_OK || chan->end_held) {
+        return;
+    }
+
+    recv_take_credits(chan->conn, head);
+    if (head.kind == UCT_RC_CREDIT) {
+        return;
+    }
+    if (chan->held_count >= chan->conn->window) {
+        uctx_chan_fail(&chan->super, UCS_ERR_IO_ERROR, "it sent more than it had credits for");
+        return;
+    }
+
+    recv_held_t *held = malloc(sizeof(*held) + length);
+    if (held == NULL) {
+        uctx_chan_fail(&chan->super, UCS_ERR_NO_MEMORY, "no memory to keep %zu received bytes",
+                       length);
+        return;
+    }
+    *held = (recv_held_t){.head = head, .length = (uint32_t)length};
+    memcpy(held->data, data, length);
+    ucs_list_append(&chan->held, &held->link);
+    chan->held_count++;
+}
+
+static recv_held_t *recv_take_held(uct_rc_chan_t *chan)
+{
+    assert(!ucs_list_is_empty(&chan->held));
+    chan->held_count--;
+    return ucs_container_of(ucs_list_pop(&chan->held), recv_held_t, link);
+}
+
+void uct_rc_recv_resume(uct_chan_t *base)
+{
+    uct_rc_chan_t *chan = uct_rc_chan(base);
+
+    while (chan->held_count > 0 && uct_chan_can_deliver(base)) {
+        recv_held_t *held = recv_take_held(chan);
+        recv_deliver(chan->conn, held->head, held->data, held->length);
+        free(held);
+    }
+    if (chan->end_held) {
+        uct_rc_recv_end(chan);
+    }
+}
+
+void uct_rc_recv_cleanup(uct_rc_chan_t *chan)
+{
+    while (chan->held_count > 0) {
+        free(recv_take_held(chan));
+    }
+}
+
 static UCS_F_ALWAYS_INLINE void recv_event(uct_rc_rail_t *rail, const uct_rc_event_t *event)
 {
     uct_rc_qp_t *qp = uct_rc_find_qp(rail, event->qpn);
@@ -85,22 +176,30 @@ static UCS_F_ALWAYS_INLINE void recv_event(uct_rc_rail_t *rail, const uct_rc_eve
 
     if (ucs_unlikely(event->status != IBV_WC_SUCCESS || event->length < sizeof(head))) {
         if (qp != NULL) {
-            uct_rc_qp_fail(qp,
-                           event->status != IBV_WC_SUCCESS ? event->status : IBV_WC_LOC_LEN_ERR);
+            uct_rc_conn_fail_qp(qp, event->status != IBV_WC_SUCCESS ? event->status
+                                                                    : IBV_WC_LOC_LEN_ERR);
         }
         return;
     }
     if (ucs_unlikely(qp == NULL || !qp->conn->open) &&
-        (qp = uct_rc_meet(rail, event->qpn)) == NULL) {
+        (qp = uct_rc_accept_by_packet(rail, event->qpn)) == NULL) {
         return;
     }
 
     uct_rc_conn_t *conn = qp->conn;
     memcpy(&head, event->data, sizeof(head));
+    const char *data = event->data + sizeof(head);
+    size_t length = event->length - sizeof(head);
     if (ucs_unlikely(head.kind == UCT_RC_BYE)) {
         recv_bye(conn);
-    } else if (ucs_likely(conn->chan != NULL && conn->chan->super.status == UCS_OK)) {
-        recv_packet(conn, head, event->data + sizeof(head), event->length - sizeof(head));
+    } else if (ucs_likely(conn->chan != NULL && uct_chan_can_deliver(&conn->chan->super))) {
+        assert(conn->chan->held_count == 0);
+        recv_take_credits(conn, head);
+        if (ucs_likely(head.kind != UCT_RC_CREDIT)) {
+            recv_deliver(conn, head, data, length);
+        }
+    } else if (conn->chan != NULL) {
+        recv_hold(conn->chan, head, data, length);
     }
 }
 
@@ -109,7 +208,7 @@ unsigned uct_rc_peek(uct_rc_rail_t *rail)
     if (ucs_likely(rail->arrival_count == 0)) {
         int count = rail->path->poll(rail, &rail->recv_cq, rail->arrivals);
         if (ucs_unlikely(count < 0)) {
-            uct_rc_iface_fail(rail->iface, "a completion queue has failed");
+            uct_rc_cm_fail(rail->cm, "a completion queue has failed");
             return 0;
         }
         rail->arrival_count = count;
@@ -129,12 +228,12 @@ unsigned uct_rc_receive(uct_rc_rail_t *rail)
     }
     rail->arrival_count = 0;
     if (ucs_unlikely(rail->path->recycle(rail, rail->arrivals, count) != 0)) {
-        uct_rc_iface_fail(rail->iface, "the adapter refuses receive buffers");
+        uct_rc_cm_fail(rail->cm, "the adapter refuses receive buffers");
     }
     return count;
 }
 
-/* No more than this can have been there at the start. */
+/* At most `slot_count` packets can have been waiting, so later traffic cannot keep it going. */
 void uct_rc_receive_all(uct_rc_rail_t *rail)
 {
     unsigned count = 1;

@@ -5,7 +5,7 @@
  * done once its last packet is posted. A packet costs a credit, which the peer returns in the head
  * of its own packets. So no peer can fill more than its window of the shared receive queue.
  */
-#include <uct/ib/rc/rc.h>
+#include <uct/ib/rc/send.h>
 
 #include <ucs/sys/copy.h>
 
@@ -23,17 +23,17 @@ static char *send_head(uct_rc_conn_t *conn, char *packet, uint8_t kind, uint16_t
     return send_append(packet, &head, sizeof(head));
 }
 
-bool uct_rc_send_signal(uct_rc_conn_t *conn, uint8_t kind)
+bool uct_rc_send_control(uct_rc_conn_t *conn, uint8_t kind)
 {
     uct_rc_qp_t *qp = &conn->qps[UCT_RC_MESSAGE_QP];
     uct_rc_work_t work = {.opcode = IBV_WR_SEND, .signaled = kind == UCT_RC_BYE};
     char small[sizeof(uct_rc_head_t)];
 
-    if (!uct_rc_qp_has_room(qp) || !uct_rc_qp_stage(qp, &work, sizeof(small), small)) {
+    if (!uct_rc_has_room(qp) || !uct_rc_stage(qp, &work, sizeof(small), small)) {
         return false;
     }
     send_head(conn, work.data, kind, 0);
-    uct_rc_qp_post(qp, &work);
+    uct_rc_conn_post(qp, &work);
     return true;
 }
 
@@ -50,8 +50,8 @@ static bool send_packet(uct_rc_conn_t *conn, uct_msg_t *msg)
 
     before_body += first ? sizeof(length) : 0;
     size_t piece = ucs_min(length - msg->sent, UCT_RC_PACKET_MAX - before_body);
-    if (conn->credits == 0 || !uct_rc_qp_has_room(qp) ||
-        !uct_rc_qp_stage(qp, &work, before_body + piece, small)) {
+    if (conn->credits == 0 || !uct_rc_has_room(qp) ||
+        !uct_rc_stage(qp, &work, before_body + piece, small)) {
         return false;
     }
 
@@ -61,10 +61,11 @@ static bool send_packet(uct_rc_conn_t *conn, uct_msg_t *msg)
     cursor = send_append(cursor, msg->header, header_length);
     send_append(cursor, UCS_PTR_BYTE_OFFSET(msg->body, msg->sent), piece);
 
+    assert(!msg->started || piece > 0);
     conn->credits--;
     msg->started = true;
     msg->sent += piece;
-    uct_rc_qp_post(qp, &work);
+    uct_rc_conn_post(qp, &work);
     return !qp->halted;
 }
 
@@ -113,7 +114,7 @@ bool uct_rc_send_is_ready(uct_chan_t *base)
     }
 
     uct_rc_qp_t *qp = &chan->conn->qps[UCT_RC_MESSAGE_QP];
-    return chan->conn->credits > 0 && uct_rc_qp_has_room(qp) &&
+    return chan->conn->credits > 0 && uct_rc_has_room(qp) &&
            (qp->rail->buffers != NULL || !qp->rail->cannot_grow);
 }
 

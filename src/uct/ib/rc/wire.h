@@ -1,6 +1,36 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What rc sends, which is the same on both paths. Numbers are little-endian. */
+/*
+ * The rc transport: channels and access lanes over reliable queue pairs. This header has its wire
+ * format, which is the same on both paths. Numbers are little-endian.
+ *
+ * A connection has one queue pair for messages, and one for accesses on each pair of ports. They
+ * are separate so that no access ever waits behind a message for the peer to post a receive.
+ *
+ * Each file, with its header, uses only those before it:
+ *
+ *   wire        addresses, the handshake's datagram, and packets
+ *   address     checking addresses, and pairing the ports of two interfaces
+ *   udqp        the datagram queue pair for the handshake
+ *   rail        what a worker has on one port, and the operations of a path
+ *   qp          a reliable queue pair, and what is posted on it
+ *   check       the loopback test of the mlx5 path
+ *   conn        connections and their handshake, which either thread may advance
+ *   async       the thread that handles handshakes and the adapter's events
+ *   chan        the worker's state, and giving a channel its connection
+ *   send        sending messages, as packets with credits
+ *   access      posting put, get and atomics
+ *   close       closing a connection
+ *   completion  send completions
+ *   abort       stopping accesses, and taking memory back
+ *   lane        the access lane
+ *   accept      connections that the peer has made
+ *   recv        delivering messages, and holding them while a channel is paused
+ *   progress    polling, timers and sleep
+ *   iface       opening and closing, and the channel's operations
+ *
+ * A path (../verbs, ../mlx5) posts and polls. The interface gets the paths from ../module.
+ */
 #ifndef UCT_IB_RC_WIRE_H
 #define UCT_IB_RC_WIRE_H
 
@@ -11,18 +41,18 @@ enum {
     UCT_RC_VERSION = 1,
     UCT_RC_PACKET_MAX = UCT_CHAN_MAX_HEADER + 64,
     UCT_RC_MAX_QPS = 1 + UCT_IB_MAX_RAILS,
-    UCT_RC_MARK_COUNT = 4096
+    UCT_RC_FLAG_COUNT = 4096
 };
 
 typedef struct {
-    uct_ib_place_t place;
+    uct_ib_address_t address;
     uint32_t ud_qpn;
     uint8_t slot;      /* which word of a key is for this port */
     uint8_t max_reads; /* that a peer may have under way on one queue pair */
     uint8_t has_atomics;
-    /* UCT_RC_MARK_COUNT bytes that peers may write; see disown() in keyed.h. */
-    uint32_t marks_rkey;
-    uint64_t marks_address;
+    /* UCT_RC_FLAG_COUNT bytes that peers may set; see uct_rc_access_invalidate(). */
+    uint32_t flags_rkey;
+    uint64_t flags_address;
 } UCS_S_PACKED uct_rc_port_address_t;
 
 /* In an interface's address, the ports that it lacks are left off. */
@@ -35,9 +65,9 @@ typedef struct {
 } UCS_S_PACKED uct_rc_address_t;
 
 typedef enum {
-    UCT_RC_HELLO,         /* wants an answer */
-    UCT_RC_HELLO_SETTLED, /* its sender knows that both sides are ready */
-    UCT_RC_REFUSAL        /* its sender has no such connection */
+    UCT_RC_HELLO,     /* wants an answer */
+    UCT_RC_HELLO_ACK, /* its sender knows that both sides are ready */
+    UCT_RC_REJECT     /* its sender has no such connection */
 } uct_rc_hello_kind_t;
 
 /* The datagram of the handshake (conn.c). */

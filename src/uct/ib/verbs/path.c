@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* rc_verbs: posting and polling through libibverbs, which suits any adapter. */
-#include <uct/ib/rc/rc.h>
+#include <uct/ib/verbs/path.h>
+
+#include <uct/ib/rc/send.h>
 
 #include <ucs/sys/copy.h>
 
@@ -69,8 +71,8 @@ static void verbs_close(uct_rc_rail_t *rail)
 
 static int verbs_open_qp(uct_rc_qp_t *qp, const struct ibv_qp_cap *cap)
 {
-    qp->capacity = ucs_min(cap->max_send_wr, qp->rail->iface->config.tx_queue_len);
-    qp->widest = 1;
+    qp->capacity = ucs_min(cap->max_send_wr, qp->rail->config->tx_queue_len);
+    qp->max_entry = 1;
     return 0;
 }
 
@@ -102,7 +104,7 @@ static ucs_status_t verbs_send_short(uct_chan_t *base, uint8_t id, uint64_t head
     uct_rc_qp_t *qp = &chan->conn->qps[UCT_RC_MESSAGE_QP];
     size_t total = sizeof(uct_rc_head_t) + sizeof(header) + length;
 
-    if (ucs_unlikely(total > qp->rail->max_inline || !uct_rc_may_send_quickly(chan))) {
+    if (ucs_unlikely(total > qp->rail->max_inline || !uct_rc_can_send_fast(chan))) {
         return uct_rc_send_short(base, id, header, body, length);
     }
 
@@ -119,11 +121,11 @@ static ucs_status_t verbs_send_short(uct_chan_t *base, uint8_t id, uint64_t head
     wr.opcode = IBV_WR_SEND;
     wr.send_flags = IBV_SEND_INLINE;
     wr.imm_data = 0;
-    ucs_copy(uct_rc_begin_quickly(chan->conn, packet, id, header), body, length);
+    ucs_copy(uct_rc_begin_fast_send(chan->conn, packet, id, header), body, length);
     qp->head++;
     if (ucs_unlikely(ibv_post_send(qp->verbs, &wr, &bad) != 0)) {
-        uct_rc_qp_fail(qp, IBV_WC_LOC_QP_OP_ERR);
-        uct_rc_qp_halt(qp);
+        uct_rc_conn_fail_qp(qp, IBV_WC_LOC_QP_OP_ERR);
+        uct_rc_conn_halt_qp(qp);
         return UCS_ERR_NO_RESOURCE;
     }
     return UCS_OK;
@@ -152,6 +154,7 @@ static int verbs_arm(uct_rc_cq_t *cq)
 
 const uct_rc_path_t uct_rc_verbs_path = {
     .name = "rc_verbs",
+    .overhead = 100e-9,
     .open = verbs_open,
     .close = verbs_close,
     .open_qp = verbs_open_qp,

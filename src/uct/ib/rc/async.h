@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * A thread for each interface, so that a peer can connect while the application computes. It sleeps
+ * except during handshakes. It receives their datagrams, retransmits those that get no answer, and
+ * ends connections when the adapter reports an asynchronous error.
+ */
+#ifndef UCT_IB_RC_ASYNC_H
+#define UCT_IB_RC_ASYNC_H
+
+#include <uct/ib/base/md.h>
+#include <uct/ib/rc/conn.h>
+
+typedef struct {
+    uct_rc_cm_t *cm; /* NULL unless the thread runs */
+    uct_ib_md_t *md;
+    ucs_list_t md_link; /* in md->threads */
+    pthread_t thread;
+    bool stopping; /* under the manager's lock */
+} uct_rc_async_t;
+
+/* `async` is zero. */
+ucs_status_t uct_rc_async_start(uct_rc_async_t *async, uct_rc_cm_t *cm, uct_ib_md_t *md);
+
+/* Does nothing if the thread does not run. */
+void uct_rc_async_stop(uct_rc_async_t *async);
+
+#endif

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What the component needs of the rc transport. */
+#ifndef UCT_IB_RC_IFACE_H
+#define UCT_IB_RC_IFACE_H
+
+#include <uct/ib/rc/chan.h>
+
+extern const uct_chan_ops_t uct_rc_chan_ops;
+
+/*
+ * As in uct_tl_t. A port that the spec lists under the name of `direct` is driven by that path if
+ * it passes its check, and any other by `fallback`.
+ */
+ucs_status_t uct_rc_iface_open(uct_base_iface_t *base, const uct_iface_spec_t *spec,
+                               const uct_rc_path_t *direct, const uct_rc_path_t *fallback);
+void uct_rc_iface_close(uct_base_iface_t *base);
+
+/* Whether a port has what the transport needs. */
+bool uct_rc_port_is_usable(const uct_ib_port_t *port);
+
+#endif
