@@ -41,8 +41,8 @@ static inline ucs_status_t uct_copy_hook_outcome(ucs_status_t status)
 typedef struct {
     const uct_copy_t *list; /* read only during the call */
     size_t count;
-    const void *anchor;          /* on the device whose context does the work */
-    bool to_host;                /* the two directions overlap each other */
+    const void *anchor;          /* an address on the device whose context does the work */
+    bool to_host;                /* each direction has its own stream */
     const uct_copy_hook_t *hook; /* NULL, or one whose `copy` may be NULL */
 } uct_copy_order_t;
 

@@ -2,7 +2,10 @@
 
 /*
  * Put, get and atomics on memory that is mapped in this process. Each is complete when its call
- * returns, and none looks at its endpoint. Staying inside the region is the caller's duty.
+ * returns, and nothing checks that it stays inside its region.
+ *
+ * Besides the lane, there are the operation table's short, copied and atomic calls. Those take a
+ * few instructions each, so going through the lane would slow them down.
  */
 #include <uct/base/iov.h>
 #include <uct/base/lane.h>
@@ -136,6 +139,11 @@ static ucs_status_t direct_cswap64(uct_ep_h ep, uint64_t compare, uint64_t swap,
                          remote_addr, rkey, result);
 }
 
+static inline void *direct_lane_target(const uct_lane_t *lane, const uct_access_t *access)
+{
+    return (void *)(access->address + (access->rkey & lane->iface->rkey_mask));
+}
+
 /* Only the processor's store buffer can still hold a put, and a later get could pass it there. */
 static void direct_lane_fence(uct_lane_t *lane)
 {
@@ -144,7 +152,7 @@ static void direct_lane_fence(uct_lane_t *lane)
 
 static ucs_status_t direct_lane_start(uct_lane_t *lane, uct_access_t *access)
 {
-    void *target = (void *)(access->address + (access->rkey & lane->iface->rkey_mask));
+    void *target = direct_lane_target(lane, access);
 
     switch (access->kind) {
     case UCT_ACCESS_PUT:
@@ -164,9 +172,21 @@ static ucs_status_t direct_lane_start(uct_lane_t *lane, uct_access_t *access)
     return UCS_OK;
 }
 
+static ucs_status_t direct_lane_start_vector(uct_lane_t *lane, uct_access_t *access,
+                                             const uct_iov_t *iov, size_t iovcnt)
+{
+    if (access->kind == UCT_ACCESS_PUT) {
+        uct_iov_gather(direct_lane_target(lane, access), iov, iovcnt);
+    } else {
+        uct_iov_scatter(iov, iovcnt, direct_lane_target(lane, access));
+    }
+    return UCS_OK;
+}
+
 const uct_lane_ops_t uct_direct_lane_ops = {
     .lane_size = sizeof(uct_lane_t),
     .start = direct_lane_start,
+    .start_vector = direct_lane_start_vector,
     .fence = direct_lane_fence,
 };
 
@@ -186,11 +206,11 @@ static void direct_describe(uct_iface_attr_t *attr)
     attr->cap.atomic64 = attr->cap.atomic32;
 }
 
-void uct_iface_use_direct_access(uct_base_iface_t *iface, bool keyed)
+void uct_iface_use_direct_access(uct_base_iface_t *iface, bool has_keys)
 {
     uct_iface_ops_t *ops = &iface->super.ops;
 
-    iface->rkey_mask = keyed ? UINTPTR_MAX : 0;
+    iface->rkey_mask = has_keys ? UINTPTR_MAX : 0;
     ops->ep_put_short = direct_put_short;
     ops->ep_put_bcopy = direct_put_bcopy;
     ops->ep_put_zcopy = direct_put_zcopy;

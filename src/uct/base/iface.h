@@ -3,8 +3,8 @@
 /*
  * What all interfaces share.
  *
- * An interface has two faces. The public one is the operation table of uct.h. The other is its
- * channels (chan.h), which UCP uses directly, and on which the table's active messages are built.
+ * UCP uses an interface's channels (chan.h) and access lanes (lane.h) directly. The public
+ * operation table of uct.h is built on those two, in ../public.
  */
 #ifndef UCT_BASE_IFACE_H
 #define UCT_BASE_IFACE_H
@@ -52,7 +52,7 @@ static inline void uct_complete(uct_completion_t *comp, ucs_status_t status)
 ucs_status_t uctx_iface_open(const uct_component_t *component, const uct_iface_spec_t *spec,
                              uct_base_iface_t **iface_p);
 
-/* Closes the channels at once: their waiting messages and their consumer hear UCS_ERR_CANCELED. */
+/* Closes the channels at once: their queued messages and their consumer get UCS_ERR_CANCELED. */
 void uctx_iface_close(uct_base_iface_t *iface);
 
 /* The table that an interface starts with. It suits operations that complete within their call. */
@@ -62,10 +62,10 @@ extern const uct_iface_ops_t uct_iface_default_ops;
 ucs_status_t uct_ep_check_params(const uct_ep_params_t *params);
 
 /*
- * Installs put, get and atomics that are loads and stores, and advertises them. If `keyed`, an
+ * Installs put, get and atomics that are loads and stores, and advertises them. If `has_keys`, an
  * rkey is the distance from the remote address to the local one; if not, the two are the same.
  */
-void uct_iface_use_direct_access(uct_base_iface_t *iface, bool keyed);
+void uct_iface_use_direct_access(uct_base_iface_t *iface, bool has_keys);
 
 END_C_DECLS
 

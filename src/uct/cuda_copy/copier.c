@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A copier has a station in each context that it has worked in: a stream for each direction, and
- * spare events. A job is some copies and then an event, and a stream's jobs end in order.
+ * A copier keeps state for each CUDA context that it has worked in: a stream for each direction,
+ * and spare events. A job is some copies and then an event, and a stream's jobs end in order.
  *
- * A program may destroy a context, and its handle may then come back as another's. So a station
- * allocates a witness, which goes with the context, and whose buffer id is never given out again.
+ * A program may destroy a context, and a new one may then get the same handle. To detect that, the
+ * state has a sentinel allocation, which is freed with the context and whose buffer id is unique.
  */
 #include <uct/cuda_copy/copier.h>
 
@@ -14,80 +14,80 @@
 #include <stdlib.h>
 
 enum {
-    STATION_QUEUES = 2,
-    STATION_SPARE_EVENTS = 32
+    CTX_QUEUES = 2,
+    CTX_SPARE_EVENTS = 32
 };
 
-typedef struct station station_t;
+typedef struct cuda_ctx cuda_ctx_t;
 
 typedef struct {
-    station_t *station;
+    cuda_ctx_t *ctx;
     CUstream stream;
     ucs_list_t jobs;
 } queue_t;
 
-struct station {
+struct cuda_ctx {
     ucs_list_t link;
     cuda_owner_t owner;
     int ordinal;
-    void *witness;
-    unsigned long long witness_id;
-    queue_t queues[STATION_QUEUES];
+    void *sentinel;
+    unsigned long long sentinel_id;
+    queue_t queues[CTX_QUEUES];
     unsigned spare_count;
-    CUevent spare[STATION_SPARE_EVENTS];
+    CUevent spare[CTX_SPARE_EVENTS];
 };
 
 struct uct_copier {
     cuda_config_t config;
     uct_base_worker_t *worker;
     uct_poller_t poller; /* runs while there are jobs */
-    ucs_list_t stations;
+    ucs_list_t contexts;
     ucs_list_t ended; /* jobs whose `done` is due */
     size_t job_count;
 };
 
-static bool station_is_alive(const station_t *station)
+static bool ctx_is_alive(const cuda_ctx_t *ctx)
 {
-    cuda_place_t place;
+    cuda_mem_info_t info;
 
-    /* A failed query is no evidence, and the calls that follow will fail by themselves. */
-    return cuda_place_find(station->witness, &place) != UCS_OK ||
-           (place.known && place.buffer_id == station->witness_id);
+    /* If the query fails, assume that it is alive: the calls that follow will report the error. */
+    return cuda_mem_query(ctx->sentinel, &info) != UCS_OK ||
+           (info.known && info.buffer_id == ctx->sentinel_id);
 }
 
 /* The context is current. */
-static void station_unequip(station_t *station)
+static void ctx_destroy_resources(cuda_ctx_t *ctx)
 {
-    for (unsigned i = 0; i < station->spare_count; i++) {
-        CUDA_CALL(cuEventDestroy, station->spare[i]);
+    for (unsigned i = 0; i < ctx->spare_count; i++) {
+        CUDA_CALL(cuEventDestroy, ctx->spare[i]);
     }
-    for (unsigned i = 0; i < STATION_QUEUES && station->queues[i].stream != NULL; i++) {
-        CUDA_CALL(cuStreamDestroy, station->queues[i].stream);
+    for (unsigned i = 0; i < CTX_QUEUES && ctx->queues[i].stream != NULL; i++) {
+        CUDA_CALL(cuStreamDestroy, ctx->queues[i].stream);
     }
-    if (station->witness != NULL) {
-        CUDA_CALL(cuMemFreeHost, station->witness);
+    if (ctx->sentinel != NULL) {
+        CUDA_CALL(cuMemFreeHost, ctx->sentinel);
     }
 }
 
-static ucs_status_t station_equip(station_t *station, const cuda_config_t *config)
+static ucs_status_t ctx_create_resources(cuda_ctx_t *ctx, const cuda_config_t *config)
 {
     unsigned flags = config->await_default_stream ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING;
-    cuda_place_t place = {0};
+    cuda_mem_info_t info = {0};
 
-    ucs_status_t status = CUDA_CALL(cuMemHostAlloc, &station->witness, 1, CU_MEMHOSTALLOC_PORTABLE);
+    ucs_status_t status = CUDA_CALL(cuMemHostAlloc, &ctx->sentinel, 1, CU_MEMHOSTALLOC_PORTABLE);
     if (status == UCS_OK) {
-        status = cuda_place_find(station->witness, &place);
+        status = cuda_mem_query(ctx->sentinel, &info);
     }
-    station->witness_id = place.buffer_id;
+    ctx->sentinel_id = info.buffer_id;
 
-    for (queue_t *queue = station->queues;
-         status == UCS_OK && queue < station->queues + STATION_QUEUES; queue++) {
-        queue->station = station;
+    for (queue_t *queue = ctx->queues; status == UCS_OK && queue < ctx->queues + CTX_QUEUES;
+         queue++) {
+        queue->ctx = ctx;
         ucs_list_init(&queue->jobs);
         status = CUDA_CALL(cuStreamCreate, &queue->stream, flags);
     }
     if (status != UCS_OK) {
-        station_unequip(station);
+        ctx_destroy_resources(ctx);
     }
     return status;
 }
@@ -101,90 +101,89 @@ static void job_end(uct_copier_t *copier, uct_copy_job_t *job, ucs_status_t stat
 }
 
 /* Jobs are left only if the context has been destroyed under them. */
-static void station_free(uct_copier_t *copier, station_t *station)
+static void ctx_free(uct_copier_t *copier, cuda_ctx_t *ctx)
 {
-    for (unsigned i = 0; i < STATION_QUEUES; i++) {
-        ucs_list_for_each_safe (link, &station->queues[i].jobs) {
+    for (unsigned i = 0; i < CTX_QUEUES; i++) {
+        ucs_list_for_each_safe (link, &ctx->queues[i].jobs) {
             ucs_error("cuda_copy: a context was destroyed during a copy of its memory");
             job_end(copier, ucs_container_of(link, uct_copy_job_t, link), UCS_ERR_IO_ERROR);
         }
     }
-    cuda_owner_put(&station->owner);
-    ucs_list_remove(&station->link);
-    free(station);
+    cuda_owner_put(&ctx->owner);
+    ucs_list_remove(&ctx->link);
+    free(ctx);
 }
 
-static ucs_status_t station_open(uct_copier_t *copier, const cuda_place_t *place,
-                                 station_t **station_p)
+static ucs_status_t ctx_open(uct_copier_t *copier, const cuda_mem_info_t *info, cuda_ctx_t **ctx_p)
 {
     cuda_owner_t owner;
-    ucs_status_t status = cuda_owner_get(place, &owner);
+    ucs_status_t status = cuda_owner_get(info, &owner);
     if (status != UCS_OK) {
         return status;
     }
 
-    station_t *station = calloc(1, sizeof(*station));
-    status = station != NULL ? cuda_enter(&owner) : UCS_ERR_NO_MEMORY;
+    cuda_ctx_t *ctx = calloc(1, sizeof(*ctx));
+    status = ctx != NULL ? cuda_enter(&owner) : UCS_ERR_NO_MEMORY;
     if (status == UCS_OK) {
-        status = station_equip(station, &copier->config);
+        status = ctx_create_resources(ctx, &copier->config);
         cuda_leave();
     }
     if (status != UCS_OK) {
         cuda_owner_put(&owner);
-        free(station);
+        free(ctx);
         return status;
     }
 
-    station->owner = owner;
-    station->ordinal = place->ordinal;
-    ucs_list_append(&copier->stations, &station->link);
-    *station_p = station;
+    ctx->owner = owner;
+    ctx->ordinal = info->ordinal;
+    ucs_list_append(&copier->contexts, &ctx->link);
+    *ctx_p = ctx;
     return UCS_OK;
 }
 
-static bool station_serves(const station_t *station, const cuda_place_t *place)
+static bool ctx_serves(const cuda_ctx_t *ctx, const cuda_mem_info_t *info)
 {
-    return place->context != NULL ? station->owner.handle == place->context
-                                  : station->owner.retained && station->ordinal == place->ordinal;
+    return info->context != NULL ? ctx->owner.handle == info->context
+                                 : ctx->owner.retained && ctx->ordinal == info->ordinal;
 }
 
-static ucs_status_t station_get(uct_copier_t *copier, const void *anchor, station_t **station_p)
+static ucs_status_t ctx_get(uct_copier_t *copier, const void *anchor, cuda_ctx_t **ctx_p)
 {
-    cuda_place_t place;
-    ucs_status_t status = cuda_place_find(anchor, &place);
+    cuda_mem_info_t info;
+    ucs_status_t status = cuda_mem_query(anchor, &info);
     if (status != UCS_OK) {
         return status;
     }
-    if (!place.known) {
+    if (!info.known) {
         ucs_error("cuda_copy: the device memory at %p has been freed", anchor);
         return UCS_ERR_INVALID_ADDR;
     }
 
-    ucs_list_for_each (link, &copier->stations) {
-        *station_p = ucs_container_of(link, station_t, link);
-        if (station_serves(*station_p, &place) && station_is_alive(*station_p)) {
+    ucs_list_for_each (link, &copier->contexts) {
+        *ctx_p = ucs_container_of(link, cuda_ctx_t, link);
+        if (ctx_serves(*ctx_p, &info) && ctx_is_alive(*ctx_p)) {
             return UCS_OK;
         }
     }
-    ucs_list_for_each_safe (link, &copier->stations) {
-        station_t *station = ucs_container_of(link, station_t, link);
-        if (!station_is_alive(station)) {
-            station_free(copier, station);
+    ucs_list_for_each_safe (link, &copier->contexts) {
+        cuda_ctx_t *ctx = ucs_container_of(link, cuda_ctx_t, link);
+        if (!ctx_is_alive(ctx)) {
+            ctx_free(copier, ctx);
         }
     }
-    return station_open(copier, &place, station_p);
+    return ctx_open(copier, &info, ctx_p);
 }
 
-static void station_put_event(station_t *station, CUevent event)
+static void ctx_put_event(cuda_ctx_t *ctx, CUevent event)
 {
-    if (station->spare_count < STATION_SPARE_EVENTS) {
-        station->spare[station->spare_count++] = event;
+    if (ctx->spare_count < CTX_SPARE_EVENTS) {
+        ctx->spare[ctx->spare_count++] = event;
     } else {
         CUDA_CALL(cuEventDestroy, event);
     }
 }
 
-/* After an error, the memory goes back to its owner only once the stream has let go of it. */
+/* After an error, the stream has to be idle before the memory is handed back. */
 static void queue_drain(const queue_t *queue)
 {
     cuda_driver.cuStreamSynchronize(queue->stream);
@@ -194,21 +193,21 @@ static void queue_drain(const queue_t *queue)
 static ucs_status_t job_prepare(uct_copier_t *copier, const void *anchor, bool to_host,
                                 uct_copy_job_t *job)
 {
-    station_t *station;
+    cuda_ctx_t *ctx;
     ucs_status_t status;
 
-    if ((status = station_get(copier, anchor, &station)) != UCS_OK ||
-        (status = cuda_enter(&station->owner)) != UCS_OK) {
+    if ((status = ctx_get(copier, anchor, &ctx)) != UCS_OK ||
+        (status = cuda_enter(&ctx->owner)) != UCS_OK) {
         return status;
     }
 
-    CUevent event = station->spare_count > 0 ? station->spare[--station->spare_count] : NULL;
+    CUevent event = ctx->spare_count > 0 ? ctx->spare[--ctx->spare_count] : NULL;
     if (event == NULL &&
         (status = CUDA_CALL(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING)) != UCS_OK) {
         cuda_leave();
     }
     job->event = event;
-    job->queue = &station->queues[to_host];
+    job->queue = &ctx->queues[to_host];
     return status;
 }
 
@@ -222,7 +221,7 @@ static ucs_status_t job_launch(uct_copier_t *copier, uct_copy_job_t *job, ucs_st
     }
     if (status != UCS_OK) {
         queue_drain(queue);
-        station_put_event(queue->station, job->event);
+        ctx_put_event(queue->ctx, job->event);
     }
     cuda_leave();
     if (status != UCS_OK) {
@@ -237,14 +236,14 @@ static ucs_status_t job_launch(uct_copier_t *copier, uct_copy_job_t *job, ucs_st
     return UCS_INPROGRESS;
 }
 
-static void job_conclude(uct_copier_t *copier, uct_copy_job_t *job, ucs_status_t status)
+static void job_retire(uct_copier_t *copier, uct_copy_job_t *job, ucs_status_t status)
 {
     queue_t *queue = job->queue;
 
     if (status != UCS_OK) {
         queue_drain(queue);
     }
-    station_put_event(queue->station, job->event);
+    ctx_put_event(queue->ctx, job->event);
     job_end(copier, job, status);
 }
 
@@ -278,7 +277,7 @@ ucs_status_t cuda_copier_set(uct_copier_t *copier, void *address, uint8_t value,
 ucs_status_t cuda_copier_wait(uct_copier_t *copier, uct_copy_job_t *job)
 {
     if (job->event != NULL) {
-        job_conclude(copier, job, CUDA_CALL(cuEventSynchronize, job->event));
+        job_retire(copier, job, CUDA_CALL(cuEventSynchronize, job->event));
     }
     ucs_list_remove(&job->link);
     copier->job_count--;
@@ -294,22 +293,17 @@ static void queue_collect(uct_copier_t *copier, queue_t *queue, bool wait)
         if (result == CUDA_ERROR_NOT_READY) {
             return;
         }
-        job_conclude(copier, job, cuda_check(result, "a copy"));
+        job_retire(copier, job, cuda_check(result, "a copy"));
     }
 }
 
 static void copier_collect(uct_copier_t *copier, bool wait)
 {
-    ucs_list_for_each (link, &copier->stations) {
-        for (unsigned i = 0; i < STATION_QUEUES; i++) {
-            queue_collect(copier, &ucs_container_of(link, station_t, link)->queues[i], wait);
+    ucs_list_for_each (link, &copier->contexts) {
+        for (unsigned i = 0; i < CTX_QUEUES; i++) {
+            queue_collect(copier, &ucs_container_of(link, cuda_ctx_t, link)->queues[i], wait);
         }
     }
-}
-
-void cuda_copier_settle(uct_copier_t *copier)
-{
-    copier_collect(copier, true);
 }
 
 /* A `done` may start jobs, or wait for any, so none runs while the queues are being walked. */
@@ -337,7 +331,7 @@ static unsigned copier_poll(uct_poller_t *poller)
     return count;
 }
 
-/* A copy ends sooner than a thread could be put to sleep and woken. */
+/* No sleeping during a copy, which takes less time than a sleep and a wake-up. */
 static bool copier_arm(uct_poller_t *poller)
 {
     return ucs_container_of(poller, uct_copier_t, poller)->job_count == 0;
@@ -352,7 +346,7 @@ uct_copier_t *cuda_copier_open(const void *config, uct_base_worker_t *worker)
                                  .worker = worker,
                                  .poller = {.poll = copier_poll, .arm = copier_arm}};
         ucs_list_init(&copier->poller.link);
-        ucs_list_init(&copier->stations);
+        ucs_list_init(&copier->contexts);
         ucs_list_init(&copier->ended);
     }
     return copier;
@@ -363,13 +357,13 @@ void cuda_copier_close(uct_copier_t *copier)
     while (copier->job_count > 0) {
         copier_advance(copier, true);
     }
-    ucs_list_for_each_safe (link, &copier->stations) {
-        station_t *station = ucs_container_of(link, station_t, link);
-        if (station_is_alive(station) && cuda_enter(&station->owner) == UCS_OK) {
-            station_unequip(station);
+    ucs_list_for_each_safe (link, &copier->contexts) {
+        cuda_ctx_t *ctx = ucs_container_of(link, cuda_ctx_t, link);
+        if (ctx_is_alive(ctx) && cuda_enter(&ctx->owner) == UCS_OK) {
+            ctx_destroy_resources(ctx);
             cuda_leave();
         }
-        station_free(copier, station);
+        ctx_free(copier, ctx);
     }
     uct_poller_stop(&copier->poller);
     free(copier);

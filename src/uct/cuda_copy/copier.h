@@ -22,9 +22,6 @@ ucs_status_t cuda_copier_set(uct_copier_t *copier, void *address, uint8_t value,
                              uct_copy_job_t *job);
 ucs_status_t cuda_copier_wait(uct_copier_t *copier, uct_copy_job_t *job);
 
-/* Blocks until all jobs have ended. Their `done` still runs from progress. */
-void cuda_copier_settle(uct_copier_t *copier);
-
 /* vector.c: queues the order's copies in as few calls as it can. The context is current. */
 ucs_status_t cuda_queue_vector(const uct_copy_order_t *order, size_t max_copy, CUstream stream);
 

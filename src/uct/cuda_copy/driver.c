@@ -20,7 +20,7 @@
 #include <stdatomic.h>
 
 enum {
-    /* A process that loads more libraries than this gets the driver loaded, and keeps no more. */
+    /* After holding this many references, it loads the driver itself, and stops watching. */
     DRIVER_MAX_KEPT_LIBRARIES = 64
 };
 
@@ -118,7 +118,7 @@ bool cuda_driver_attach(bool load)
         return attached;
     }
 
-    /* In this order, a driver that comes between the two steps is behind the last library. */
+    /* In this order, a driver that is loaded between the two steps still trips the watch. */
     struct link_map *last = driver_keep_last_library();
     load |= ++kept > DRIVER_MAX_KEPT_LIBRARIES;
     void *handle = dlopen(UCT_CUDA_LIBRARY, RTLD_LAZY | (load ? 0 : RTLD_NOLOAD));

@@ -16,32 +16,32 @@
 #include <stdlib.h>
 
 enum {
-    PLACE_ESSENTIAL_ATTRIBUTES = 4
+    MEMORY_ESSENTIAL_ATTRIBUTES = 4
 };
 
-/* Results that only say that the address is none of a running driver's. */
-static bool place_is_foreign(CUresult result)
+/* Results that only mean that no running driver knows the address. */
+static bool memory_is_foreign(CUresult result)
 {
     return result == CUDA_ERROR_NOT_INITIALIZED || result == CUDA_ERROR_DEINITIALIZED ||
            result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_INVALID_VALUE ||
            result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY;
 }
 
-ucs_status_t cuda_place_find(const void *address, cuda_place_t *place)
+ucs_status_t cuda_mem_query(const void *address, cuda_mem_info_t *info)
 {
     CUpointer_attribute attributes[] = {
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
         CU_POINTER_ATTRIBUTE_CONTEXT,          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
         CU_POINTER_ATTRIBUTE_BUFFER_ID,        CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
         CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-    cuda_place_t found = {.known = true, .type = UCS_MEMORY_TYPE_HOST};
+    cuda_mem_info_t found = {.known = true, .type = UCS_MEMORY_TYPE_HOST};
     unsigned type = 0;
     unsigned managed = 0;
     void *values[] = {&type,          &managed,         &found.context,
                       &found.ordinal, &found.buffer_id, &found.sync_memops,
                       &found.start,   &found.size};
 
-    *place = (cuda_place_t){.type = UCS_MEMORY_TYPE_HOST};
+    *info = (cuda_mem_info_t){.type = UCS_MEMORY_TYPE_HOST};
     if (address == NULL || !cuda_driver_attach(false)) {
         return UCS_OK;
     }
@@ -50,11 +50,11 @@ ucs_status_t cuda_place_find(const void *address, cuda_place_t *place)
                                                          attributes, values, cuda_pointer(address));
     /* Some allocators' memory lacks the later attributes, and must not pass for the host's. */
     if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED) {
-        result = cuda_driver.cuPointerGetAttributes(PLACE_ESSENTIAL_ATTRIBUTES, attributes, values,
+        result = cuda_driver.cuPointerGetAttributes(MEMORY_ESSENTIAL_ATTRIBUTES, attributes, values,
                                                     cuda_pointer(address));
     }
     if (result != CUDA_SUCCESS) {
-        return place_is_foreign(result) ? UCS_OK : cuda_check(result, "cuPointerGetAttributes");
+        return memory_is_foreign(result) ? UCS_OK : cuda_check(result, "cuPointerGetAttributes");
     }
 
     if (managed) {
@@ -63,7 +63,7 @@ ucs_status_t cuda_place_find(const void *address, cuda_place_t *place)
         found.type = UCS_MEMORY_TYPE_CUDA;
     }
     if (managed || type != 0) {
-        *place = found;
+        *info = found;
     }
     return UCS_OK;
 }
@@ -87,21 +87,22 @@ static bool primary_is_active(int ordinal, unsigned *flags_p)
            active;
 }
 
-ucs_status_t cuda_owner_get(const cuda_place_t *place, cuda_owner_t *owner)
+ucs_status_t cuda_owner_get(const cuda_mem_info_t *info, cuda_owner_t *owner)
 {
     ucs_status_t status = UCS_OK;
     unsigned flags;
 
-    *owner = (cuda_owner_t){.handle = place->context};
+    *owner = (cuda_owner_t){.handle = info->context};
     if (owner->handle != NULL) {
         return UCS_OK;
     }
 
-    /* One that the program does not hold is kept for good, or what we allocate would go with it. */
-    if (!primary_is_active(place->ordinal, &flags)) {
-        status = owner_retain_primary(place->ordinal, owner);
+    /* If the program does not hold it, keep it for good: releasing it would free our allocations.
+     */
+    if (!primary_is_active(info->ordinal, &flags)) {
+        status = owner_retain_primary(info->ordinal, owner);
     }
-    return status == UCS_OK ? owner_retain_primary(place->ordinal, owner) : status;
+    return status == UCS_OK ? owner_retain_primary(info->ordinal, owner) : status;
 }
 
 void cuda_owner_put(const cuda_owner_t *owner)
@@ -135,9 +136,9 @@ static ucs_status_t owner_get_default(cuda_owner_t *owner)
     return UCS_ERR_NO_DEVICE;
 }
 
-static ucs_status_t memory_enter(const cuda_place_t *place, cuda_owner_t *owner)
+static ucs_status_t memory_enter(const cuda_mem_info_t *info, cuda_owner_t *owner)
 {
-    ucs_status_t status = place->known ? cuda_owner_get(place, owner) : owner_get_default(owner);
+    ucs_status_t status = info->known ? cuda_owner_get(info, owner) : owner_get_default(owner);
 
     if (status == UCS_OK && (status = cuda_enter(owner)) != UCS_OK) {
         cuda_owner_put(owner);
@@ -152,10 +153,10 @@ static void memory_leave(const cuda_owner_t *owner)
 }
 
 /* Some allocators' memory refuses the attribute, which is no error. */
-static ucs_status_t place_sync_allocation(const cuda_place_t *place, const void *address)
+static ucs_status_t memory_sync_allocation(const cuda_mem_info_t *info, const void *address)
 {
     cuda_owner_t owner;
-    ucs_status_t status = memory_enter(place, &owner);
+    ucs_status_t status = memory_enter(info, &owner);
 
     if (status == UCS_OK) {
         cuda_driver.cuPointerSetAttribute(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
@@ -166,15 +167,15 @@ static ucs_status_t place_sync_allocation(const cuda_place_t *place, const void 
 }
 
 /* For memory with no context. Unlike the attribute, the flag does not wait for what has begun. */
-static ucs_status_t place_sync_primary(const cuda_place_t *place)
+static ucs_status_t memory_sync_primary(const cuda_mem_info_t *info)
 {
     ucs_status_t status = UCS_OK;
 #if CUDA_VERSION >= 12010
     cuda_owner_t owner;
     unsigned flags;
 
-    if (cuda_driver.cuCtxSetFlags == NULL || !primary_is_active(place->ordinal, &flags) ||
-        (flags & CU_CTX_SYNC_MEMOPS) || (status = memory_enter(place, &owner)) != UCS_OK) {
+    if (cuda_driver.cuCtxSetFlags == NULL || !primary_is_active(info->ordinal, &flags) ||
+        (flags & CU_CTX_SYNC_MEMOPS) || (status = memory_enter(info, &owner)) != UCS_OK) {
         return status;
     }
     if (cuda_driver.cuCtxGetFlags(&flags) == CUDA_SUCCESS && !(flags & CU_CTX_SYNC_MEMOPS) &&
@@ -187,23 +188,23 @@ static ucs_status_t place_sync_primary(const cuda_place_t *place)
     return status;
 }
 
-ucs_status_t cuda_place_prepare(const void *address, cuda_place_t *place)
+ucs_status_t cuda_mem_prepare(const void *address, cuda_mem_info_t *info)
 {
-    ucs_status_t status = cuda_place_find(address, place);
+    ucs_status_t status = cuda_mem_query(address, info);
 
-    if (place->type == UCS_MEMORY_TYPE_HOST || place->sync_memops) {
+    if (info->type == UCS_MEMORY_TYPE_HOST || info->sync_memops) {
         return status;
     }
-    return place->context != NULL ? place_sync_allocation(place, address)
-                                  : place_sync_primary(place);
+    return info->context != NULL ? memory_sync_allocation(info, address)
+                                 : memory_sync_primary(info);
 }
 
 ucs_status_t cuda_detect(const void *address, ucs_memory_type_t *type_p)
 {
-    cuda_place_t place;
-    ucs_status_t status = cuda_place_prepare(address, &place);
+    cuda_mem_info_t info;
+    ucs_status_t status = cuda_mem_prepare(address, &info);
 
-    *type_p = place.type;
+    *type_p = info.type;
     return status;
 }
 
@@ -263,12 +264,12 @@ static ucs_status_t memory_alloc_on_device(bool managed, size_t length, void **a
 
 ucs_status_t cuda_alloc(ucs_memory_type_t type, size_t length, const void *near, void **address_p)
 {
-    cuda_place_t place;
+    cuda_mem_info_t info;
     cuda_owner_t owner;
     ucs_status_t status;
 
-    if ((status = cuda_place_find(near, &place)) != UCS_OK ||
-        (status = memory_enter(&place, &owner)) != UCS_OK) {
+    if ((status = cuda_mem_query(near, &info)) != UCS_OK ||
+        (status = memory_enter(&info, &owner)) != UCS_OK) {
         return status;
     }
 
@@ -281,20 +282,20 @@ ucs_status_t cuda_alloc(ucs_memory_type_t type, size_t length, const void *near,
 }
 
 /* Frees device memory, or unpins host memory. Returns whether it is plain host memory now. */
-static bool memory_give_back(void *address)
+static bool memory_release(void *address)
 {
-    cuda_place_t place;
+    cuda_mem_info_t info;
     cuda_owner_t owner;
 
-    if (cuda_place_find(address, &place) != UCS_OK ||
-        (place.known && memory_enter(&place, &owner) != UCS_OK)) {
+    if (cuda_mem_query(address, &info) != UCS_OK ||
+        (info.known && memory_enter(&info, &owner) != UCS_OK)) {
         return false;
     }
-    if (!place.known) {
+    if (!info.known) {
         return true;
     }
 
-    bool on_host = place.type == UCS_MEMORY_TYPE_HOST;
+    bool on_host = info.type == UCS_MEMORY_TYPE_HOST;
     ucs_status_t status = on_host ? CUDA_CALL(cuMemHostUnregister, address)
                                   : CUDA_CALL(cuMemFree, cuda_pointer(address));
     memory_leave(&owner);
@@ -304,7 +305,7 @@ static bool memory_give_back(void *address)
 /* Device memory that the driver no longer knows has gone with its context. */
 void cuda_free(ucs_memory_type_t type, void *address)
 {
-    if (memory_give_back(address) && type == UCS_MEMORY_TYPE_HOST) {
+    if (memory_release(address) && type == UCS_MEMORY_TYPE_HOST) {
         free(address);
     }
 }
@@ -312,13 +313,13 @@ void cuda_free(ucs_memory_type_t type, void *address)
 ucs_status_t cuda_mem_reg(uct_md_h md, void *address, size_t length, unsigned flags,
                           uct_mem_h *memh_p)
 {
-    cuda_place_t place;
+    cuda_mem_info_t info;
     cuda_owner_t owner;
 
     *memh_p = md; /* stands for memory that needed no pinning */
-    ucs_status_t status = cuda_place_find(address, &place);
-    if (status != UCS_OK || place.known || length == 0 ||
-        (status = memory_enter(&place, &owner)) != UCS_OK) {
+    ucs_status_t status = cuda_mem_query(address, &info);
+    if (status != UCS_OK || info.known || length == 0 ||
+        (status = memory_enter(&info, &owner)) != UCS_OK) {
         return status;
     }
 
@@ -331,19 +332,19 @@ ucs_status_t cuda_mem_reg(uct_md_h md, void *address, size_t length, unsigned fl
 void cuda_mem_dereg(uct_md_h md, uct_mem_h memh)
 {
     if (memh != md) {
-        memory_give_back(memh);
+        memory_release(memh);
     }
 }
 
 bool cuda_export_dmabuf(const void *address, size_t length, int *fd_p, uint64_t *offset_p)
 {
     size_t page = ucs_machine_page_size();
-    cuda_place_t place;
+    cuda_mem_info_t info;
     cuda_owner_t owner;
 
-    if (cuda_place_find(address, &place) != UCS_OK || place.type != UCS_MEMORY_TYPE_CUDA ||
+    if (cuda_mem_query(address, &info) != UCS_OK || info.type != UCS_MEMORY_TYPE_CUDA ||
         cuda_driver.cuMemGetHandleForAddressRange == NULL ||
-        memory_enter(&place, &owner) != UCS_OK) {
+        memory_enter(&info, &owner) != UCS_OK) {
         return false;
     }
 

@@ -15,15 +15,15 @@ typedef struct {
     CUdeviceptr start; /* of the allocation */
     size_t size;
     unsigned sync_memops;
-} cuda_place_t;
+} cuda_mem_info_t;
 
-ucs_status_t cuda_place_find(const void *address, cuda_place_t *place);
+ucs_status_t cuda_mem_query(const void *address, cuda_mem_info_t *info);
 
 /*
  * The same, for memory that is about to be used. cuMemcpy() and cuMemset() may return before they
  * are done, which neither our streams nor a network card would notice, so this makes them wait.
  */
-ucs_status_t cuda_place_prepare(const void *address, cuda_place_t *place);
+ucs_status_t cuda_mem_prepare(const void *address, cuda_mem_info_t *info);
 
 /* A context to work in, and the reference that may be needed to keep it. */
 typedef struct {
@@ -32,8 +32,8 @@ typedef struct {
     CUdevice device; /* if it is retained */
 } cuda_owner_t;
 
-/* The context of a known place; its device's primary one if it has none. */
-ucs_status_t cuda_owner_get(const cuda_place_t *place, cuda_owner_t *owner);
+/* The context of memory that the driver knows, or its device's primary one if it has none. */
+ucs_status_t cuda_owner_get(const cuda_mem_info_t *info, cuda_owner_t *owner);
 
 void cuda_owner_put(const cuda_owner_t *owner);
 

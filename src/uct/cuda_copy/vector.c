@@ -162,12 +162,12 @@ static ucs_status_t vector_queue_list(vector_t *vector, const uct_copy_t *list, 
 /* A 2-D copy must not run from one allocation into another, nor over the gap between them. */
 static ucs_status_t vector_check_span(const void *first, const void *last, bool *joined)
 {
-    cuda_place_t from;
-    cuda_place_t to;
+    cuda_mem_info_t from;
+    cuda_mem_info_t to;
     ucs_status_t status;
 
-    if ((status = cuda_place_find(first, &from)) == UCS_OK &&
-        (status = cuda_place_find(last, &to)) == UCS_OK) {
+    if ((status = cuda_mem_query(first, &from)) == UCS_OK &&
+        (status = cuda_mem_query(last, &to)) == UCS_OK) {
         *joined &= from.start != 0 && from.start == to.start && from.buffer_id == to.buffer_id;
     }
     return status;
@@ -194,22 +194,21 @@ static ucs_status_t vector_join(const uct_copy_t *list, size_t count, uct_copy_t
     return status == UCS_OK && *joined ? vector_check_span(rows->src, last->src, joined) : status;
 }
 
-/* `place` is that of the side's previous address, so an allocation takes one query. */
-static ucs_status_t vector_visit(const void *address, cuda_place_t *place, bool *pageable)
+/* `info` is that of the side's previous address, so an allocation takes one query. */
+static ucs_status_t vector_visit(const void *address, cuda_mem_info_t *info, bool *pageable)
 {
-    ucs_status_t status = cuda_pointer(address) - place->start < place->size
-                              ? UCS_OK
-                              : cuda_place_prepare(address, place);
+    ucs_status_t status =
+        cuda_pointer(address) - info->start < info->size ? UCS_OK : cuda_mem_prepare(address, info);
 
-    *pageable |= !place->known;
+    *pageable |= !info->known;
     return status;
 }
 
 /* Detection has seen only one address of the list. Tells whether any is in pageable memory. */
 static ucs_status_t vector_prepare(const uct_copy_order_t *order, bool *pageable)
 {
-    cuda_place_t dest = {0};
-    cuda_place_t src = {0};
+    cuda_mem_info_t dest = {0};
+    cuda_mem_info_t src = {0};
     ucs_status_t status = UCS_OK;
 
     for (size_t i = 0; i < order->count && status == UCS_OK; i++) {
@@ -220,9 +219,8 @@ static ucs_status_t vector_prepare(const uct_copy_order_t *order, bool *pageable
     return status;
 }
 
-/* UCS_ERR_UNSUPPORTED if it is left to us. A kernel cannot reach pageable memory. */
-static ucs_status_t vector_offer_to_hook(const uct_copy_order_t *order, bool pageable,
-                                         CUstream stream)
+/* UCS_ERR_UNSUPPORTED if the hook does not take it. A kernel cannot reach pageable memory. */
+static ucs_status_t vector_try_hook(const uct_copy_order_t *order, bool pageable, CUstream stream)
 {
     const uct_copy_hook_t *hook = order->hook;
 
@@ -247,7 +245,7 @@ ucs_status_t cuda_queue_vector(const uct_copy_order_t *order, size_t max_copy, C
 
     ucs_status_t status = vector_prepare(order, &pageable);
     if (status != UCS_OK ||
-        (status = vector_offer_to_hook(order, pageable, stream)) != UCS_ERR_UNSUPPORTED ||
+        (status = vector_try_hook(order, pageable, stream)) != UCS_ERR_UNSUPPORTED ||
         (order->count > 1 &&
          (status = vector_join(order->list, order->count, &rows, &joined)) != UCS_OK)) {
         return status;

@@ -180,7 +180,7 @@ ucs_status_t uct_iface_mem_alloc(uct_iface_h iface, size_t length, unsigned flag
 {
     static const uct_alloc_method_t from_md[] = {UCT_ALLOC_METHOD_MD};
     static const uct_alloc_method_t plain[] = {UCT_ALLOC_METHOD_THP, UCT_ALLOC_METHOD_MMAP};
-    uct_md_h md = uct_adapter_of(iface)->md;
+    uct_md_h md = uct_api_iface(iface)->md;
     uct_mem_alloc_params_t params = {.field_mask = UCT_MEM_ALLOC_PARAM_FIELD_FLAGS |
                                                    UCT_MEM_ALLOC_PARAM_FIELD_MDS |
                                                    UCT_MEM_ALLOC_PARAM_FIELD_NAME,

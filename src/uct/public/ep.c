@@ -3,9 +3,9 @@
 /*
  * Endpoints that send active messages.
  *
- * An endpoint borrows the channel to its peer. What has to wait, a pending request for room or a
- * flush for the channel's queue, puts the endpoint on the adapter's list, which a poller serves.
- * Any of the program's callbacks may destroy any endpoint.
+ * All endpoints to a peer share the channel to it. What has to wait, a pending request for room or
+ * a flush for the channel's queue, puts the endpoint on the interface's list, which a poller
+ * serves. Any of the program's callbacks may destroy any endpoint.
  */
 #include <uct/public/public.h>
 
@@ -18,8 +18,8 @@ enum {
     EP_PENDING_BATCH = 64
 };
 
-/* A channel wakes a sleeper when its queue moves, but not when it merely has room again. */
-static const double ep_nudge_seconds = 1e-3;
+/* A channel wakes a sleeping worker when its queue moves, but not when it only has room again. */
+static const double ep_wakeup_seconds = 1e-3;
 
 typedef struct {
     ucs_list_t link;
@@ -39,7 +39,7 @@ static uct_pending_req_t *pending_take(ucs_list_t *list)
     return ucs_container_of(ucs_list_pop(list), uct_pending_req_t, priv);
 }
 
-static ucs_status_t flush_add(uct_adapter_t *adapter, ucs_list_t *flushes, uct_completion_t *comp,
+static ucs_status_t flush_add(uct_api_iface_t *api, ucs_list_t *flushes, uct_completion_t *comp,
                               uint64_t queued)
 {
     if (comp == NULL) {
@@ -53,7 +53,7 @@ static ucs_status_t flush_add(uct_adapter_t *adapter, ucs_list_t *flushes, uct_c
 
     *flush = (ep_flush_t){.comp = comp, .queued = queued};
     ucs_list_append(flushes, &flush->link);
-    uct_poller_start(adapter->own_worker, &adapter->poller);
+    uct_poller_start(api->own_worker, &api->poller);
     return UCS_INPROGRESS;
 }
 
@@ -82,32 +82,29 @@ static unsigned flush_complete_all(ucs_list_t *flushes, ucs_status_t status)
 
 static void ep_start_waiting(uct_am_ep_t *ep)
 {
-    uct_adapter_t *adapter = uct_adapter_of(ep->super.iface);
+    uct_api_iface_t *api = uct_api_iface(ep->base.super.iface);
 
     if (ucs_list_is_empty(&ep->waiting)) {
-        ucs_list_append(&adapter->waiting, &ep->waiting);
+        ucs_list_append(&api->waiting, &ep->waiting);
     }
-    uct_poller_start(adapter->own_worker, &adapter->poller);
+    uct_poller_start(api->own_worker, &api->poller);
 }
 
 /* A peer that has left is no error until something is asked of it. */
 static void ep_report(uct_am_ep_t *ep)
 {
     if (ep->unreported != NULL) {
-        ucs_error("%s: lost the peer: %s", uct_base_iface(ep->super.iface)->component->tl.name,
+        ucs_error("%s: lost the peer: %s", uct_base_iface(ep->base.super.iface)->component->tl.name,
                   ep->unreported);
         free(ep->unreported);
         ep->unreported = NULL;
     }
 }
 
-ucs_status_t uct_am_ep_admit(uct_am_ep_t *ep)
+ucs_status_t uct_am_ep_failure(uct_am_ep_t *ep)
 {
-    if (ep->chan == NULL) {
-        ep_report(ep);
-        return ep->status;
-    }
-    return ucs_list_is_empty(&ep->pending) || ep->retrying ? UCS_OK : UCS_ERR_NO_RESOURCE;
+    ep_report(ep);
+    return ep->status;
 }
 
 ucs_status_t uct_am_ep_await(uct_am_ep_t *ep, uct_completion_t *comp)
@@ -119,7 +116,7 @@ ucs_status_t uct_am_ep_await(uct_am_ep_t *ep, uct_completion_t *comp)
     }
 
     ep_start_waiting(ep);
-    return flush_add(peer->adapter, &ep->flushes, comp, peer->queued);
+    return flush_add(peer->api, &ep->flushes, comp, peer->queued);
 }
 
 ucs_status_t uct_am_ep_flush(uct_ep_h tl_ep, unsigned flags, uct_completion_t *comp)
@@ -141,9 +138,9 @@ ucs_status_t uct_am_ep_flush(uct_ep_h tl_ep, unsigned flags, uct_completion_t *c
     return uct_am_ep_await(ep, comp);
 }
 
-static bool adapter_has_queued(const uct_adapter_t *adapter)
+static bool api_has_queued(const uct_api_iface_t *api)
 {
-    ucs_list_for_each (link, &adapter->iface->chans) {
+    ucs_list_for_each (link, &api->iface->chans) {
         if (!ucs_list_is_empty(&ucs_container_of(link, uct_chan_t, link)->queue)) {
             return true;
         }
@@ -153,17 +150,17 @@ static bool adapter_has_queued(const uct_adapter_t *adapter)
 
 ucs_status_t uct_am_iface_flush(uct_iface_h iface, unsigned flags, uct_completion_t *comp)
 {
-    uct_adapter_t *adapter = uct_adapter_of(iface);
+    uct_api_iface_t *api = uct_api_iface(iface);
 
     uct_iface_fence(iface, 0);
-    return adapter_has_queued(adapter) ? flush_add(adapter, &adapter->flushes, comp, 0) : UCS_OK;
+    return api_has_queued(api) ? flush_add(api, &api->flushes, comp, 0) : UCS_OK;
 }
 
 static ucs_status_t ep_pending_add(uct_ep_h tl_ep, uct_pending_req_t *req, unsigned flags)
 {
     uct_am_ep_t *ep = uct_am_ep(tl_ep);
 
-    /* The send that follows tells of a failure. */
+    /* On a failed endpoint, the send that the caller then tries reports the error. */
     if (ep->chan == NULL || (ucs_list_is_empty(&ep->pending) && uct_chan_is_ready(ep->chan))) {
         return UCS_ERR_BUSY;
     }
@@ -196,20 +193,20 @@ static bool ep_first_flush_is_done(const uct_am_ep_t *ep)
             ucs_list_first(&ep->flushes, ep_flush_t, link)->queued != peer->queued);
 }
 
-static unsigned ep_serve(uct_adapter_t *adapter, uct_am_ep_t *ep)
+static unsigned ep_serve(uct_api_iface_t *api, uct_am_ep_t *ep)
 {
     unsigned count = 0;
 
-    for (; adapter->current == ep && ep_first_flush_is_done(ep); count++) {
+    for (; api->current == ep && ep_first_flush_is_done(ep); count++) {
         flush_complete_first(&ep->flushes, UCS_OK);
     }
 
-    while (adapter->current == ep && count < EP_PENDING_BATCH && !ucs_list_is_empty(&ep->pending) &&
+    while (api->current == ep && count < EP_PENDING_BATCH && !ucs_list_is_empty(&ep->pending) &&
            uct_chan_is_ready(ep->chan)) {
         uct_pending_req_t *req = pending_take(&ep->pending);
         ep->retrying = true;
         ucs_status_t status = req->func(req);
-        if (adapter->current != ep) {
+        if (api->current != ep) {
             return count + 1;
         }
         ep->retrying = false;
@@ -224,90 +221,91 @@ static unsigned ep_serve(uct_adapter_t *adapter, uct_am_ep_t *ep)
     return count;
 }
 
-static unsigned adapter_poll(uct_poller_t *poller)
+static unsigned api_poll(uct_poller_t *poller)
 {
-    uct_adapter_t *adapter = ucs_container_of(poller, uct_adapter_t, poller);
+    uct_api_iface_t *api = ucs_container_of(poller, uct_api_iface_t, poller);
     ucs_list_t batch;
     unsigned count = 0;
 
     ucs_list_init(&batch);
-    ucs_list_splice(&batch, &adapter->waiting);
+    ucs_list_splice(&batch, &api->waiting);
     while (!ucs_list_is_empty(&batch)) {
-        uct_am_ep_t *ep = adapter->current = ucs_list_first(&batch, uct_am_ep_t, waiting);
+        uct_am_ep_t *ep = api->current = ucs_list_first(&batch, uct_am_ep_t, waiting);
         ucs_list_unlink(&ep->waiting);
-        count += ep_serve(adapter, ep);
-        if (adapter->current == ep &&
+        count += ep_serve(api, ep);
+        if (api->current == ep &&
             !(ucs_list_is_empty(&ep->pending) && ucs_list_is_empty(&ep->flushes))) {
             ep_start_waiting(ep);
         }
     }
-    adapter->current = NULL;
+    api->current = NULL;
 
-    if (!ucs_list_is_empty(&adapter->flushes) && !adapter_has_queued(adapter)) {
-        count += flush_complete_all(&adapter->flushes, UCS_OK);
+    if (!ucs_list_is_empty(&api->flushes) && !api_has_queued(api)) {
+        count += flush_complete_all(&api->flushes, UCS_OK);
     }
-    if (ucs_list_is_empty(&adapter->waiting) && ucs_list_is_empty(&adapter->flushes)) {
+    if (ucs_list_is_empty(&api->waiting) && ucs_list_is_empty(&api->flushes)) {
         uct_poller_stop(poller);
     }
     return count;
 }
 
-static bool adapter_arm(uct_poller_t *poller)
+static bool api_arm(uct_poller_t *poller)
 {
-    uct_adapter_t *adapter = ucs_container_of(poller, uct_adapter_t, poller);
+    uct_api_iface_t *api = ucs_container_of(poller, uct_api_iface_t, poller);
 
-    uctx_timer_start(adapter->own_worker, &adapter->nudge, ep_nudge_seconds);
+    uctx_timer_start(api->own_worker, &api->wakeup_timer, ep_wakeup_seconds);
     return true;
 }
 
-/* Going off has made the descriptor readable, and that is all that it is for. */
-static void adapter_on_nudge(uct_timer_t *timer)
+/* The timer's only purpose is to make the worker's descriptor readable. */
+static void api_on_wakeup(uct_timer_t *timer)
 {
 }
 
-static void ep_fail(uct_adapter_t *adapter, uct_am_ep_t *ep, ucs_status_t status,
-                    const char *reason)
+static void ep_fail(uct_api_iface_t *api, uct_am_ep_t *ep, ucs_status_t status, const char *reason)
 {
     bool waited = !ucs_list_is_empty(&ep->pending) || !ucs_list_is_empty(&ep->flushes);
 
     ep->unreported = strdup(reason);
-    if (waited && adapter->on_error == NULL) {
+    if (waited && api->on_error == NULL) {
         ep_report(ep);
     }
 
-    adapter->current = ep;
+    api->current = ep;
     flush_complete_all(&ep->flushes, status);
-    if (adapter->current == ep && adapter->on_error != NULL) {
-        bool handled = adapter->on_error(adapter->error_arg, &ep->super, status) == UCS_OK;
-        if (adapter->current == ep && handled) {
+    if (api->current == ep && api->on_error != NULL) {
+        bool handled = api->on_error(api->error_arg, &ep->base.super, status) == UCS_OK;
+        if (api->current == ep && handled) {
             free(ep->unreported);
             ep->unreported = NULL;
-        } else if (adapter->current == ep) {
+        } else if (api->current == ep) {
             ep_report(ep);
         }
     }
-    adapter->current = NULL;
+    api->current = NULL;
 }
 
 void uct_am_peer_fail(uct_am_peer_t *peer, ucs_status_t status, const char *reason)
 {
-    uct_adapter_t *adapter = peer->adapter;
+    uct_api_iface_t *api = peer->api;
 
     ucs_list_for_each (link, &peer->eps) {
         uct_am_ep_t *ep = ucs_container_of(link, uct_am_ep_t, link);
         ep->chan = NULL;
         ep->status = status;
         ucs_list_unlink(&ep->waiting);
+        uct_api_lane_release(&ep->base);
     }
     while (!ucs_list_is_empty(&peer->eps)) {
         uct_am_ep_t *ep = ucs_list_first(&peer->eps, uct_am_ep_t, link);
         ucs_list_remove(&ep->link);
-        ucs_list_append(&adapter->failed, &ep->link);
-        ep_fail(adapter, ep, status, reason);
+        ucs_list_append(&api->failed, &ep->link);
+        ep_fail(api, ep, status, reason);
     }
 }
 
-/* A connected channel hears of its peer's end, so a check has only to connect and to listen. */
+/* A connected channel detects its peer's loss, so a check only connects and has the watches polled.
+ */
 static ucs_status_t ep_check(uct_ep_h tl_ep, unsigned flags, uct_completion_t *comp)
 {
     uct_am_ep_t *ep = uct_am_ep(tl_ep);
@@ -339,28 +337,33 @@ static ucs_status_t ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
         return UCS_ERR_NO_MEMORY;
     }
 
-    *ep = (uct_am_ep_t){.super.iface = params->iface, .chan = chan};
+    *ep = (uct_am_ep_t){.base.super.iface = params->iface, .chan = chan};
     if (chan->iface->max_short > 0) {
         ep->short_limit = ucs_min(chan->iface->max_short, UCT_AM_MAX_TINY) + 1;
+    }
+    if ((status = uct_api_lane_open(&ep->base, params->iface_addr)) != UCS_OK) {
+        free(ep);
+        return status;
     }
     ucs_list_init(&ep->pending);
     ucs_list_init(&ep->flushes);
     ucs_list_init(&ep->waiting);
     ucs_list_append(&((uct_am_peer_t *)chan->owner)->eps, &ep->link);
-    *ep_p = &ep->super;
+    *ep_p = &ep->base.super;
     return UCS_OK;
 }
 
 /* The channel stays, for the peer's messages and for those of ours that are still queued. */
-static void ep_free(uct_adapter_t *adapter, uct_am_ep_t *ep)
+static void ep_free(uct_api_iface_t *api, uct_am_ep_t *ep)
 {
-    if (adapter->current == ep) {
-        adapter->current = NULL;
+    if (api->current == ep) {
+        api->current = NULL;
     }
     if (!ucs_list_is_empty(&ep->pending)) {
         ucs_warn("an endpoint was destroyed with pending requests: purge them first");
     }
 
+    uct_api_lane_release(&ep->base);
     ucs_list_remove(&ep->waiting);
     ucs_list_remove(&ep->link);
     flush_complete_all(&ep->flushes, UCS_ERR_CANCELED);
@@ -370,17 +373,17 @@ static void ep_free(uct_adapter_t *adapter, uct_am_ep_t *ep)
 
 static void ep_destroy(uct_ep_h ep)
 {
-    ep_free(uct_adapter_of(ep->iface), uct_am_ep(ep));
+    ep_free(uct_api_iface(ep->iface), uct_am_ep(ep));
 }
 
-void uct_am_eps_init(uct_adapter_t *adapter)
+void uct_am_eps_init(uct_api_iface_t *api)
 {
-    ucs_list_init(&adapter->waiting);
-    ucs_list_init(&adapter->flushes);
-    ucs_list_init(&adapter->failed);
-    adapter->poller = (uct_poller_t){.poll = adapter_poll, .arm = adapter_arm};
-    ucs_list_init(&adapter->poller.link);
-    uct_timer_init(&adapter->nudge, adapter_on_nudge);
+    ucs_list_init(&api->waiting);
+    ucs_list_init(&api->flushes);
+    ucs_list_init(&api->failed);
+    api->poller = (uct_poller_t){.poll = api_poll, .arm = api_arm};
+    ucs_list_init(&api->poller.link);
+    uct_timer_init(&api->wakeup_timer, api_on_wakeup);
 }
 
 void uct_am_eps_install(uct_base_iface_t *iface)
@@ -397,10 +400,10 @@ void uct_am_eps_install(uct_base_iface_t *iface)
     iface->attr.cap.flags |= UCT_IFACE_FLAG_EP_CHECK;
 }
 
-void uct_am_eps_cleanup(uct_adapter_t *adapter)
+void uct_am_eps_cleanup(uct_api_iface_t *api)
 {
-    flush_complete_all(&adapter->flushes, UCS_ERR_CANCELED);
-    ucs_list_for_each_safe (link, &adapter->failed) {
-        ep_free(adapter, ucs_container_of(link, uct_am_ep_t, link));
+    flush_complete_all(&api->flushes, UCS_ERR_CANCELED);
+    ucs_list_for_each_safe (link, &api->failed) {
+        ep_free(api, ucs_container_of(link, uct_am_ep_t, link));
     }
 }

@@ -6,96 +6,101 @@
 #include <ucs/log/log.h>
 #include <ucs/sys/machine.h>
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    ADAPTER_MAX_PADDING = UCS_MIB, /* of headroom, and of alignment */
-    ADAPTER_PROGRESS_FLAGS = UCT_PROGRESS_SEND | UCT_PROGRESS_RECV
+    API_MAX_PADDING = UCS_MIB, /* of headroom, and of alignment */
+    API_PROGRESS_FLAGS = UCT_PROGRESS_SEND | UCT_PROGRESS_RECV
 };
 
-static unsigned adapter_progress(void *arg)
+static unsigned api_progress(void *arg)
 {
-    uct_adapter_t *adapter = arg;
+    uct_api_iface_t *api = arg;
     uint64_t now;
 
     /* A callback may call progress, but a channel cannot deliver within a delivery. */
-    if (adapter->in_progress) {
+    if (api->in_progress) {
         return 0;
     }
 
-    adapter->in_progress = true;
-    unsigned count = uct_base_worker_progress(adapter->own_worker, &now);
-    adapter->in_progress = false;
+    api->in_progress = true;
+    unsigned count = uct_base_worker_progress(api->own_worker, &now);
+    api->in_progress = false;
     return count;
 }
 
-static unsigned adapter_iface_progress(uct_iface_h iface)
+static unsigned api_iface_progress(uct_iface_h iface)
 {
-    return adapter_progress(uct_adapter_of(iface));
+    return api_progress(uct_api_iface(iface));
 }
 
-static void adapter_progress_enable(uct_iface_h iface, unsigned flags)
+static void api_progress_enable(uct_iface_h iface, unsigned flags)
 {
-    uct_adapter_t *adapter = uct_adapter_of(iface);
+    uct_api_iface_t *api = uct_api_iface(iface);
 
-    adapter->progress_flags |= flags & ADAPTER_PROGRESS_FLAGS;
-    if (adapter->progress_flags != 0) {
-        uct_worker_progress_register_safe(adapter->worker, adapter_progress, adapter, 0,
-                                          &adapter->progress_id);
+    api->progress_flags |= flags & API_PROGRESS_FLAGS;
+    if (api->progress_flags != 0) {
+        uct_worker_progress_register_safe(api->worker, api_progress, api, 0, &api->progress_id);
     }
 }
 
-static void adapter_progress_disable(uct_iface_h iface, unsigned flags)
+static void api_progress_disable(uct_iface_h iface, unsigned flags)
 {
-    uct_adapter_t *adapter = uct_adapter_of(iface);
+    uct_api_iface_t *api = uct_api_iface(iface);
 
-    adapter->progress_flags &= ~flags;
-    if (adapter->progress_flags == 0) {
-        uct_worker_progress_unregister_safe(adapter->worker, &adapter->progress_id);
+    api->progress_flags &= ~flags;
+    if (api->progress_flags == 0) {
+        uct_worker_progress_unregister_safe(api->worker, &api->progress_id);
     }
 }
 
-static void adapter_close(uct_iface_h iface)
+static void api_close(uct_iface_h iface)
 {
-    uct_adapter_t *adapter = uct_adapter_of(iface);
+    uct_api_iface_t *api = uct_api_iface(iface);
 
-    adapter_progress_disable(iface, ADAPTER_PROGRESS_FLAGS);
-    adapter->on_error = NULL;
-    uctx_iface_close(adapter->iface);
-    uct_am_eps_cleanup(adapter);
-    uct_worker_destroy(&adapter->own_worker->super);
-    free(adapter->spare);
-    free(adapter);
+    api_progress_disable(iface, API_PROGRESS_FLAGS);
+    api->on_error = NULL;
+    /* Closing the channels ends the accesses that go through them, and so closes those lanes. */
+    if (api->iface->component->tl.chan_ops == NULL) {
+        uct_api_lanes_drain(api);
+    }
+    uctx_iface_close(api->iface);
+    assert(ucs_list_is_empty(&api->lanes) && api->accesses == 0);
+    uct_am_eps_cleanup(api);
+    uct_worker_destroy(&api->own_worker->super);
+    free(api->spare);
+    free(api);
 }
 
-static ucs_status_t adapter_take_params(uct_adapter_t *adapter, const uct_iface_params_t *params)
+static ucs_status_t api_take_params(uct_api_iface_t *api, const uct_iface_params_t *params)
 {
     uint64_t mask = params->field_mask;
 
     if (mask & UCT_IFACE_PARAM_FIELD_ERR_HANDLER) {
-        adapter->on_error = params->err_handler;
+        api->on_error = params->err_handler;
     }
     if (mask & UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG) {
-        adapter->error_arg = params->err_handler_arg;
+        api->error_arg = params->err_handler_arg;
     }
-    adapter->headroom = (mask & UCT_IFACE_PARAM_FIELD_RX_HEADROOM) ? params->rx_headroom : 0;
-    adapter->alignment = (mask & UCT_IFACE_PARAM_FIELD_AM_ALIGNMENT) ? params->am_alignment : 1;
-    adapter->align_offset =
+    api->headroom = (mask & UCT_IFACE_PARAM_FIELD_RX_HEADROOM) ? params->rx_headroom : 0;
+    api->alignment = (mask & UCT_IFACE_PARAM_FIELD_AM_ALIGNMENT) ? params->am_alignment : 1;
+    api->align_offset =
         (mask & UCT_IFACE_PARAM_FIELD_AM_ALIGN_OFFSET) ? params->am_align_offset : 0;
 
-    if (adapter->headroom > ADAPTER_MAX_PADDING || adapter->alignment > ADAPTER_MAX_PADDING ||
-        !ucs_is_power_of_two(adapter->alignment)) {
+    if (api->headroom > API_MAX_PADDING || api->alignment > API_MAX_PADDING ||
+        !ucs_is_power_of_two(api->alignment)) {
         ucs_error("rx_headroom (%zu) and am_alignment (%zu) may be at most %d, and the alignment "
                   "must be a power of two",
-                  adapter->headroom, adapter->alignment, ADAPTER_MAX_PADDING);
+                  api->headroom, api->alignment, API_MAX_PADDING);
         return UCS_ERR_INVALID_PARAM;
     }
     return UCS_OK;
 }
 
-static ucs_status_t adapter_find_device(uct_md_h md, const uct_iface_params_t *params,
-                                        uct_tl_resource_desc_t *device)
+static ucs_status_t api_find_device(uct_md_h md, const uct_iface_params_t *params,
+                                    uct_tl_resource_desc_t *device)
 {
     if (!(params->field_mask & UCT_IFACE_PARAM_FIELD_OPEN_MODE) ||
         !(params->field_mask & UCT_IFACE_PARAM_FIELD_DEVICE) ||
@@ -130,26 +135,26 @@ static ucs_status_t adapter_find_device(uct_md_h md, const uct_iface_params_t *p
 }
 
 /* Open MPI takes zero-copy access to mean that it can register any buffer, and hangs if not. */
-static void adapter_withhold_zcopy(uct_base_iface_t *iface)
+static void api_withhold_zcopy(uct_base_iface_t *iface)
 {
     iface->attr.cap.flags &= ~(UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY);
     iface->super.ops.ep_put_zcopy = uct_iface_default_ops.ep_put_zcopy;
     iface->super.ops.ep_get_zcopy = uct_iface_default_ops.ep_get_zcopy;
 }
 
-static void adapter_install(uct_base_iface_t *iface)
+static void api_install(uct_base_iface_t *iface)
 {
     uint64_t md_flags = iface->component->md_flags;
 
-    iface->super.ops.iface_progress = adapter_iface_progress;
-    iface->super.ops.iface_progress_enable = adapter_progress_enable;
-    iface->super.ops.iface_progress_disable = adapter_progress_disable;
-    iface->super.ops.iface_close = adapter_close;
+    iface->super.ops.iface_progress = api_iface_progress;
+    iface->super.ops.iface_progress_enable = api_progress_enable;
+    iface->super.ops.iface_progress_disable = api_progress_disable;
+    iface->super.ops.iface_close = api_close;
     iface->attr.cap.flags |= UCT_IFACE_FLAG_PENDING;
     iface->attr.ctl_device = UCS_SYS_DEVICE_ID_UNKNOWN;
 
     if ((md_flags & UCT_MD_FLAG_NEED_RKEY) && !(md_flags & UCT_MD_FLAG_REG)) {
-        adapter_withhold_zcopy(iface);
+        api_withhold_zcopy(iface);
     }
     if (iface->component->tl.chan_ops != NULL) {
         iface->attr.cap.flags |= UCT_IFACE_FLAG_CB_SYNC;
@@ -158,37 +163,35 @@ static void adapter_install(uct_base_iface_t *iface)
         uct_am_eps_install(iface);
         uct_am_send_install(iface);
     }
-    if (iface->component->tl.keyed_ops != NULL &&
-        (iface->attr.cap.flags & UCT_IFACE_FLAG_PUT_ZCOPY)) {
-        uct_keyed_access_install(iface);
-    }
+    uct_api_access_install(iface);
 }
 
-static ucs_status_t adapter_open(uct_adapter_t *adapter, const uct_iface_params_t *params,
-                                 const uct_iface_config_t *config)
+static ucs_status_t api_open(uct_api_iface_t *api, const uct_iface_params_t *params,
+                             const uct_iface_config_t *config)
 {
     uct_tl_resource_desc_t device;
     uct_worker_h worker;
     ucs_status_t status;
 
-    if ((status = adapter_find_device(adapter->md, params, &device)) != UCS_OK ||
-        (status = adapter_take_params(adapter, params)) != UCS_OK ||
+    if ((status = api_find_device(api->md, params, &device)) != UCS_OK ||
+        (status = api_take_params(api, params)) != UCS_OK ||
         (status = uct_worker_create(NULL, UCS_THREAD_MODE_SINGLE, &worker)) != UCS_OK) {
         return status;
     }
 
-    adapter->own_worker = uct_base_worker(worker);
-    uct_am_eps_init(adapter);
-    uct_iface_spec_t spec = {.worker = adapter->own_worker,
+    api->own_worker = uct_base_worker(worker);
+    ucs_list_init(&api->lanes);
+    uct_am_eps_init(api);
+    uct_iface_spec_t spec = {.worker = api->own_worker,
                              .config = config->values,
                              .devices = &device,
                              .device_count = 1,
                              .id = ucs_machine_random(),
                              .sleeps = true,
                              .consumer = &uct_am_consumer,
-                             .consumer_arg = adapter,
-                             .md = adapter->md};
-    status = uctx_iface_open(adapter->md->component, &spec, &adapter->iface);
+                             .consumer_arg = api,
+                             .md = api->md};
+    status = uctx_iface_open(api->md->component, &spec, &api->iface);
     if (status != UCS_OK) {
         uct_worker_destroy(worker);
     }
@@ -205,19 +208,19 @@ ucs_status_t uct_iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_pa
         return UCS_ERR_INVALID_PARAM;
     }
 
-    uct_adapter_t *adapter = malloc(sizeof(*adapter));
-    if (adapter == NULL) {
+    uct_api_iface_t *api = malloc(sizeof(*api));
+    if (api == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
 
-    *adapter = (uct_adapter_t){.worker = worker, .progress_id = UCS_CALLBACKQ_ID_NULL, .md = md};
-    ucs_status_t status = adapter_open(adapter, params, config);
+    *api = (uct_api_iface_t){.worker = worker, .progress_id = UCS_CALLBACKQ_ID_NULL, .md = md};
+    ucs_status_t status = api_open(api, params, config);
     if (status != UCS_OK) {
-        free(adapter);
+        free(api);
         return status;
     }
 
-    adapter_install(adapter->iface);
-    *iface_p = &adapter->iface->super;
+    api_install(api->iface);
+    *iface_p = &api->iface->super;
     return UCS_OK;
 }

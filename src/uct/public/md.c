@@ -63,7 +63,7 @@ ucs_status_t uct_md_query(uct_md_h md, uct_md_attr_t *attr)
     return UCS_OK;
 }
 
-/* Host memory is not detected but assumed: a domain answers only for its device's. */
+/* A domain answers only for its device's memory, and never claims host memory. */
 ucs_status_t uct_md_detect_memory_type(uct_md_h md, const void *addr, size_t length,
                                        ucs_memory_type_t *mem_type_p)
 {

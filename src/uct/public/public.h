@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The public face of an interface.
+ * The public interface of uct.h, on the channels and lanes of any transport.
  *
  *   component.c  discovery and settings
  *   md.c         memory domains and keys
@@ -10,17 +10,19 @@
  *   ep.c         endpoints: pending requests, flushes and failure
  *   send.c       active messages, as messages on a channel
  *   recv.c       their delivery
- *   access.c     put, get and atomics, as a channel's keyed access
+ *   access.c     put, get, atomics, flush and fence, on a lane
+ *   lane.c       the lanes of endpoints
  *   dispatch.c   the functions that only go through the operation table
  *
- * uct_iface_open() makes an adapter, which is the consumer of the interface's channels. Each has a
- * worker of its own, so that it can be polled, disabled and armed apart from the others. The
+ * uct_iface_open() makes a uct_api_iface_t, which is the consumer of the interface's channels. Each
+ * has a worker of its own, so that it can be polled, disabled and armed apart from the others. The
  * program's worker only calls it.
  */
 #ifndef UCT_PUBLIC_PUBLIC_H
 #define UCT_PUBLIC_PUBLIC_H
 
 #include <uct/base/chan.h>
+#include <uct/base/lane.h>
 
 enum {
     UCT_AM_MAX_COPY = UCT_CHAN_MAX_HEADER, /* of what is packed in a transport's memory */
@@ -38,7 +40,7 @@ struct uct_iface_config {
 typedef struct {
     uct_am_callback_t callback;
     void *arg;
-    bool complained; /* of a message while there was no callback */
+    bool warned; /* about a message that arrived while there was no callback */
 } uct_am_handler_t;
 
 typedef struct uct_am_ep uct_am_ep_t;
@@ -66,24 +68,41 @@ typedef struct {
     /* The endpoint whose callbacks are running; NULL once one of them has destroyed it. */
     uct_am_ep_t *current;
     uct_poller_t poller; /* runs while anything waits */
-    uct_timer_t nudge;
-    unsigned accesses; /* keyed ones that are under way */
-} uct_adapter_t;
+    uct_timer_t wakeup_timer;
+
+    bool has_lanes;       /* its endpoints do */
+    ucs_list_t lanes;     /* of uct_api_lane_t */
+    unsigned accesses;    /* in progress */
+    ucs_status_t failure; /* of one that had no completion; the next flush reports it */
+} uct_api_iface_t;
+
+typedef struct {
+    uct_lane_t *lane;
+    unsigned users; /* its endpoint or `last_flush`, and each access in progress */
+    bool released;  /* by its endpoint */
+    ucs_list_t link;
+    uct_access_t last_flush;
+} uct_api_lane_t;
+
+typedef struct {
+    uct_ep_t super;
+    uct_api_lane_t *lane; /* NULL if the interface has none, and once the endpoint has failed */
+} uct_api_ep_t;
 
 /* The owner of a channel. All endpoints to one peer share it. */
 typedef struct {
-    uct_adapter_t *adapter;
+    uct_api_iface_t *api;
     uct_chan_t *chan;
     ucs_list_t eps;
     /* Counts the messages that had to be queued. The queue never holds two. */
     uint64_t queued;
-    uct_recv_desc_t *landing; /* the buffer of a message that is arriving in pieces */
-    size_t landing_length;
-    uint8_t landing_id;
+    uct_recv_desc_t *assembly; /* the buffer of a message that is arriving in pieces */
+    size_t assembly_length;
+    uint8_t assembly_id;
 } uct_am_peer_t;
 
 struct uct_am_ep {
-    uct_ep_t super;
+    uct_api_ep_t base;
     uct_chan_t *chan; /* NULL once it has failed */
     ucs_list_t pending;
     size_t short_limit; /* payloads below this go by uct_chan_send_short() */
@@ -91,13 +110,18 @@ struct uct_am_ep {
     ucs_status_t status;
     char *unreported; /* why it failed, until an error handler or a message has told */
     ucs_list_t flushes;
-    ucs_list_t waiting; /* in adapter->waiting */
-    ucs_list_t link;    /* in peer->eps or adapter->failed */
+    ucs_list_t waiting; /* in api->waiting */
+    ucs_list_t link;    /* in peer->eps or api->failed */
 };
 
-static inline uct_adapter_t *uct_adapter_of(uct_iface_h iface)
+static inline uct_api_iface_t *uct_api_iface(uct_iface_h iface)
 {
     return uct_base_iface(iface)->consumer_arg;
+}
+
+static inline uct_api_ep_t *uct_api_ep(uct_ep_h ep)
+{
+    return (uct_api_ep_t *)ep;
 }
 
 static inline uct_am_ep_t *uct_am_ep(uct_ep_h ep)
@@ -108,22 +132,43 @@ static inline uct_am_ep_t *uct_am_ep(uct_ep_h ep)
 /* component.c: logs its error. */
 ucs_status_t uct_md_check_tl_name(uct_md_h md, const char *tl_name);
 
+/* lane.c */
+/* Gives the endpoint a lane, if the interface has them. */
+ucs_status_t uct_api_lane_open(uct_api_ep_t *ep, const void *address);
+/* Takes the endpoint's lane away, if it has one. That closes once its accesses have ended. */
+void uct_api_lane_release(uct_api_ep_t *ep);
+/* Counts one user off. */
+void uct_api_lane_put(uct_api_lane_t *lane);
+/* For an interface with no channels: makes progress until all its lanes have closed. */
+void uct_api_lanes_drain(uct_api_iface_t *api);
+
 /* ep.c */
-void uct_am_eps_init(uct_adapter_t *adapter);
+void uct_am_eps_init(uct_api_iface_t *api);
 void uct_am_eps_install(uct_base_iface_t *iface);
 /* Destroys the endpoints that the program has left. The channels must have closed. */
-void uct_am_eps_cleanup(uct_adapter_t *adapter);
+void uct_am_eps_cleanup(uct_api_iface_t *api);
 void uct_am_peer_fail(uct_am_peer_t *peer, ucs_status_t status, const char *reason);
-/* UCS_OK if the endpoint may send now: it has not failed, and no pending request comes first. */
-ucs_status_t uct_am_ep_admit(uct_am_ep_t *ep);
-/* UCS_OK if the channel's queue is empty. Or else UCS_INPROGRESS, and `comp` hears when it is. */
+/* Returns the status of a failed endpoint, and logs the reason if nobody has been told yet. */
+ucs_status_t uct_am_ep_failure(uct_am_ep_t *ep);
+/* UCS_OK if the channel's queue is empty. Or else UCS_INPROGRESS, and `comp` completes when it is.
+ */
 ucs_status_t uct_am_ep_await(uct_am_ep_t *ep, uct_completion_t *comp);
 /* The flushes of the operation table, as far as messages go. */
 ucs_status_t uct_am_ep_flush(uct_ep_h ep, unsigned flags, uct_completion_t *comp);
 ucs_status_t uct_am_iface_flush(uct_iface_h iface, unsigned flags, uct_completion_t *comp);
 
+/* UCS_OK if the endpoint may send now: it has not failed, and no pending request comes first. */
+static inline ucs_status_t uct_am_ep_admit(uct_am_ep_t *ep)
+{
+    if (ucs_unlikely(ep->chan == NULL)) {
+        return uct_am_ep_failure(ep);
+    }
+    return ucs_likely(ucs_list_is_empty(&ep->pending)) || ep->retrying ? UCS_OK
+                                                                       : UCS_ERR_NO_RESOURCE;
+}
+
 /* access.c */
-void uct_keyed_access_install(uct_base_iface_t *iface);
+void uct_api_access_install(uct_base_iface_t *iface);
 
 /* send.c */
 void uct_am_send_install(uct_base_iface_t *iface);

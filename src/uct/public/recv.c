@@ -19,62 +19,60 @@ static void buffer_release(uct_recv_desc_t *buffer, void *desc)
     free(buffer);
 }
 
-static char *buffer_data(const uct_adapter_t *adapter, uct_recv_desc_t *buffer)
+static char *buffer_data(const uct_api_iface_t *api, uct_recv_desc_t *buffer)
 {
-    uintptr_t data = (uintptr_t)(buffer + 1) + sizeof(buffer) + adapter->headroom;
+    uintptr_t data = (uintptr_t)(buffer + 1) + sizeof(buffer) + api->headroom;
 
-    return (char *)(ucs_align_up(data + adapter->align_offset, adapter->alignment) -
-                    adapter->align_offset);
+    return (char *)(ucs_align_up(data + api->align_offset, api->alignment) - api->align_offset);
 }
 
-static uct_recv_desc_t *buffer_get(uct_adapter_t *adapter)
+static uct_recv_desc_t *buffer_get(uct_api_iface_t *api)
 {
-    uct_recv_desc_t *buffer = adapter->spare;
+    uct_recv_desc_t *buffer = api->spare;
     if (buffer != NULL) {
-        adapter->spare = NULL;
+        api->spare = NULL;
         return buffer;
     }
 
-    buffer = malloc(sizeof(*buffer) + sizeof(buffer) + adapter->headroom + adapter->alignment +
+    buffer = malloc(sizeof(*buffer) + sizeof(buffer) + api->headroom + api->alignment +
                     UCT_AM_MAX_LENGTH);
     if (buffer != NULL) {
         buffer->cb = buffer_release;
-        memcpy(buffer_data(adapter, buffer) - adapter->headroom - sizeof(buffer), &buffer,
-               sizeof(buffer));
+        memcpy(buffer_data(api, buffer) - api->headroom - sizeof(buffer), &buffer, sizeof(buffer));
     }
     return buffer;
 }
 
-static void buffer_put(uct_adapter_t *adapter, uct_recv_desc_t *buffer)
+static void buffer_put(uct_api_iface_t *api, uct_recv_desc_t *buffer)
 {
-    free(adapter->spare);
-    adapter->spare = buffer;
+    free(api->spare);
+    api->spare = buffer;
 }
 
-static inline ucs_status_t am_call(uct_adapter_t *adapter, uint8_t id, void *data, size_t length,
+static inline ucs_status_t am_call(uct_api_iface_t *api, uint8_t id, void *data, size_t length,
                                    unsigned flags)
 {
-    uct_am_handler_t *handler = &adapter->handlers[id];
+    uct_am_handler_t *handler = &api->handlers[id];
 
     if (ucs_likely(handler->callback != NULL)) {
         return handler->callback(handler->arg, data, length, flags);
     }
-    if (!handler->complained) {
-        handler->complained = true;
+    if (!handler->warned) {
+        handler->warned = true;
         ucs_warn("dropping active messages with id %u, which has no handler", id);
     }
     return UCS_OK;
 }
 
-static void am_on_landed(void *owner)
+static void am_on_assembled(void *owner)
 {
     uct_am_peer_t *peer = owner;
-    uct_recv_desc_t *buffer = peer->landing;
+    uct_recv_desc_t *buffer = peer->assembly;
 
-    peer->landing = NULL;
-    if (am_call(peer->adapter, peer->landing_id, buffer_data(peer->adapter, buffer),
-                peer->landing_length, UCT_CB_PARAM_FLAG_DESC) != UCS_INPROGRESS) {
-        buffer_put(peer->adapter, buffer);
+    peer->assembly = NULL;
+    if (am_call(peer->api, peer->assembly_id, buffer_data(peer->api, buffer), peer->assembly_length,
+                UCT_CB_PARAM_FLAG_DESC) != UCS_INPROGRESS) {
+        buffer_put(peer->api, buffer);
     }
 }
 
@@ -86,19 +84,19 @@ static UCS_F_NOINLINE void am_assemble(uct_am_peer_t *peer, const uct_arrival_t 
         return;
     }
 
-    peer->landing = buffer_get(peer->adapter);
-    if (peer->landing == NULL) {
+    peer->assembly = buffer_get(peer->api);
+    if (peer->assembly == NULL) {
         uctx_chan_fail(peer->chan, UCS_ERR_NO_MEMORY, "no memory to receive its message");
         return;
     }
 
-    char *data = buffer_data(peer->adapter, peer->landing);
+    char *data = buffer_data(peer->api, peer->assembly);
     ucs_copy(data, arrival->header, arrival->header_length);
     ucs_copy(data + arrival->header_length, arrival->body, arrival->available);
-    peer->landing_id = arrival->id;
-    peer->landing_length = arrival->header_length + arrival->length;
+    peer->assembly_id = arrival->id;
+    peer->assembly_length = arrival->header_length + arrival->length;
     if (arrival->available == arrival->length) {
-        am_on_landed(peer);
+        am_on_assembled(peer);
     } else {
         peer->chan->sink.dest = data + arrival->header_length + arrival->available;
         peer->chan->sink.room = arrival->length - arrival->available;
@@ -108,24 +106,24 @@ static UCS_F_NOINLINE void am_assemble(uct_am_peer_t *peer, const uct_arrival_t 
 static void am_on_message(void *owner, const uct_arrival_t *arrival)
 {
     uct_am_peer_t *peer = owner;
-    uct_adapter_t *adapter = peer->adapter;
+    uct_api_iface_t *api = peer->api;
     const char *data = arrival->header_length != 0 ? arrival->header : arrival->body;
 
     if (ucs_likely(arrival->available == arrival->length &&
                    (data + arrival->header_length == arrival->body || arrival->length == 0) &&
-                   (((uintptr_t)data + adapter->align_offset) & (adapter->alignment - 1)) == 0)) {
-        am_call(adapter, arrival->id, (void *)data, arrival->header_length + arrival->length, 0);
+                   (((uintptr_t)data + api->align_offset) & (api->alignment - 1)) == 0)) {
+        am_call(api, arrival->id, (void *)data, arrival->header_length + arrival->length, 0);
     } else {
         am_assemble(peer, arrival);
     }
 }
 
-static void *am_adopt(void *adapter, uct_chan_t *chan)
+static void *am_adopt(void *api, uct_chan_t *chan)
 {
     uct_am_peer_t *peer = malloc(sizeof(*peer));
 
     if (peer != NULL) {
-        *peer = (uct_am_peer_t){.adapter = adapter, .chan = chan};
+        *peer = (uct_am_peer_t){.api = api, .chan = chan};
         ucs_list_init(&peer->eps);
     }
     return peer;
@@ -136,7 +134,7 @@ static void am_on_closed(void *owner, ucs_status_t status, const char *reason)
     uct_am_peer_t *peer = owner;
 
     uct_am_peer_fail(peer, status, reason);
-    free(peer->landing);
+    free(peer->assembly);
     free(peer);
 }
 
@@ -145,7 +143,7 @@ _Static_assert(UCT_AM_ID_MAX == UCT_CHAN_ID_COUNT, "the ids are the channel's");
 const uct_chan_consumer_t uct_am_consumer = {
     .adopt = am_adopt,
     .message = {[0 ... UCT_CHAN_ID_COUNT - 1] = am_on_message},
-    .sink_done = am_on_landed,
+    .sink_done = am_on_assembled,
     .closed = am_on_closed,
 };
 
@@ -160,6 +158,6 @@ ucs_status_t uct_iface_set_am_handler(uct_iface_h iface, uint8_t id, uct_am_call
         return UCS_ERR_UNSUPPORTED;
     }
 
-    uct_adapter_of(iface)->handlers[id] = (uct_am_handler_t){.callback = cb, .arg = arg};
+    uct_api_iface(iface)->handlers[id] = (uct_am_handler_t){.callback = cb, .arg = arg};
     return UCS_OK;
 }

@@ -48,8 +48,7 @@ static inline ucs_status_t am_admit(uct_am_ep_t *ep, uint8_t id, size_t length, 
     if (ucs_unlikely(id >= UCT_AM_ID_MAX || length > limit)) {
         return am_refuse(id, length, limit);
     }
-    return ucs_likely(ep->chan != NULL && ucs_list_is_empty(&ep->pending)) ? UCS_OK
-                                                                           : uct_am_ep_admit(ep);
+    return uct_am_ep_admit(ep);
 }
 
 /* The channel must be ready. */
@@ -92,7 +91,7 @@ static ucs_status_t am_send_parts(uct_chan_t *chan, uint8_t id, am_parts_t *part
     return length >= 0 ? UCS_OK : (ucs_status_t)length;
 }
 
-static UCS_F_NOINLINE ucs_status_t am_short_slowly(uct_am_ep_t *ep, uint8_t id, uint64_t header,
+static UCS_F_NOINLINE ucs_status_t am_short_packed(uct_am_ep_t *ep, uint8_t id, uint64_t header,
                                                    const void *payload, unsigned length)
 {
     uct_iov_t iov = {.buffer = (void *)payload, .length = length, .count = 1};
@@ -112,7 +111,7 @@ static ucs_status_t am_short(uct_ep_h tl_ep, uint8_t id, uint64_t header, const 
                    uct_chan_send_short(ep->chan, id, header, payload, length) == UCS_OK)) {
         return UCS_OK;
     }
-    return am_short_slowly(ep, id, header, payload, length);
+    return am_short_packed(ep, id, header, payload, length);
 }
 
 static ucs_status_t am_short_iov(uct_ep_h tl_ep, uint8_t id, const uct_iov_t *iov, size_t iovcnt)

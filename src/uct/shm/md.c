@@ -4,7 +4,7 @@
  * Memory that peers reach by loads and stores.
  *
  * A region is a sealed memfd file: its pages, and after them a random cookie that nobody maps. A
- * key names the owner's process and descriptor, and a peer borrows that descriptor with no help
+ * key names the owner's process and descriptor, and a peer duplicates that descriptor with no help
  * from the owner. Both numbers are reused, so the peer maps nothing until it has seen the cookie.
  */
 #include <uct/shm/md.h>
@@ -133,14 +133,14 @@ void uct_shm_mkey_pack(uct_md_h md, uct_mem_h memh, void *buffer)
     memcpy(buffer, memh, sizeof(shm_region_t));
 }
 
-/* Opening or closing some other file could have effects, so look before touching. */
-static bool shm_region_resembles(const shm_region_t *region, const struct stat *info)
+/* Opening or closing some other file could have side effects, so its inode is checked first. */
+static bool shm_region_matches(const shm_region_t *region, const struct stat *info)
 {
     errno = ESTALE;
     return S_ISREG(info->st_mode) && info->st_ino == region->inode;
 }
 
-static int shm_borrow_by_pidfd(const shm_region_t *region)
+static int shm_open_peer_fd_by_pidfd(const shm_region_t *region)
 {
 #ifdef SYS_pidfd_getfd
     int process = (int)syscall(SYS_pidfd_open, region->pid, 0);
@@ -160,22 +160,22 @@ static int shm_borrow_by_pidfd(const shm_region_t *region)
 }
 
 /* /proc comes first: Yama lets a sibling look there, and refuses it pidfd_getfd(). */
-static int shm_borrow(const shm_region_t *region)
+static int shm_open_peer_fd(const shm_region_t *region)
 {
     struct stat info;
     char path[64];
 
     if (region->pid == getpid()) {
-        return fstat(region->fd, &info) == 0 && shm_region_resembles(region, &info)
+        return fstat(region->fd, &info) == 0 && shm_region_matches(region, &info)
                    ? fcntl(region->fd, F_DUPFD_CLOEXEC, 0)
                    : -1;
     }
 
     snprintf(path, sizeof(path), "/proc/%d/fd/%d", region->pid, region->fd);
-    int fd = stat(path, &info) == 0 && shm_region_resembles(region, &info)
+    int fd = stat(path, &info) == 0 && shm_region_matches(region, &info)
                  ? open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)
                  : -1;
-    return fd >= 0 || errno == ESTALE ? fd : shm_borrow_by_pidfd(region);
+    return fd >= 0 || errno == ESTALE ? fd : shm_open_peer_fd_by_pidfd(region);
 }
 
 static bool shm_region_is_file(const shm_region_t *region, int fd)
@@ -194,7 +194,7 @@ static int shm_region_attach(const shm_region_t *region, void **address_p)
         return ESRCH;
     }
 
-    int fd = shm_borrow(region);
+    int fd = shm_open_peer_fd(region);
     if (fd < 0) {
         return errno;
     }

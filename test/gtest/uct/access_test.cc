@@ -78,7 +78,7 @@ INSTANTIATE_TEST_SUITE_P(Uct, Access, transports_where([](const Transport &trans
                          testing::PrintToStringParamName());
 
 /* Access by an adapter, which ends after its call. */
-class Keyed : public Access
+class Rdma : public Access
 {
   protected:
     void flush()
@@ -95,7 +95,7 @@ class Keyed : public Access
     }
 };
 
-TEST_P(Keyed, EveryFormOfPutGetAndAtomic)
+TEST_P(Rdma, EveryFormOfPutGetAndAtomic)
 {
     std::string bytes = pattern(size), copied = pattern(3000, 1), back;
     uct_iov_t iov = piece(bytes, 0, size);
@@ -126,11 +126,38 @@ TEST_P(Keyed, EveryFormOfPutGetAndAtomic)
     must(uct_md_mem_dereg(a.md, iov.memh));
 }
 
-INSTANTIATE_TEST_SUITE_P(Uct, Keyed, transports_where([](const Transport &transport) {
-                             return transport.component()->tl.keyed_ops != nullptr;
+TEST_P(Rdma, AccessesOutliveTheirEndpointAndKey)
+{
+    std::string back;
+    EXPECT_EQ(uct_ep_put_short(ep, "queued..", 8, remote, key.rkey), UCS_OK);
+    flush();
+    EXPECT_EQ(uct_ep_get_bcopy(ep, unpack_string, &back, 8, remote, key.rkey, nullptr),
+              UCS_INPROGRESS);
+    EXPECT_EQ(uct_ep_fence(ep, 0), UCS_OK);
+    EXPECT_EQ(uct_ep_put_short(ep, "fenced..", 8, remote, key.rkey), UCS_OK);
+    a.destroy(ep);
+    uct_rkey_release(a.component, &key);
+    key = {};
+
+    finish([&](Completion *done) { return uct_iface_flush(a.iface, 0, done); });
+    EXPECT_EQ(back + std::string(target, 8), "queued..fenced..");
+}
+
+TEST_P(Rdma, ClosingTheInterfaceFailsWhatIsInProgress)
+{
+    std::string back;
+    Completion done;
+    EXPECT_EQ(uct_ep_get_bcopy(ep, unpack_string, &back, 8, remote, key.rkey, &done),
+              UCS_INPROGRESS);
+    a.close();
+    EXPECT_EQ(std::pair(done.calls, done.status), std::pair(1, UCS_ERR_CANCELED));
+}
+
+INSTANTIATE_TEST_SUITE_P(Uct, Rdma, transports_where([](const Transport &transport) {
+                             return (transport.component()->md_flags & UCT_MD_FLAG_NEED_MEMH) != 0;
                          }),
                          testing::PrintToStringParamName());
-GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Keyed);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Rdma);
 
 class Direct : public Access
 {

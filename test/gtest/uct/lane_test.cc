@@ -395,6 +395,36 @@ TEST_P(CudaLane, AKnownMemoryTypeSavesAQueryAndCatchesFreedMemory)
     EXPECT_EQ(start(op).status, UCS_ERR_INVALID_ADDR);
 }
 
+TEST_P(CudaLane, APublicFlushReportsAFailureThatHadNoCompletion)
+{
+    NEEDS_DOUBLE();
+    const std::string bytes = pattern(size);
+    const uct_iov_t iov = piece(bytes, 0, size);
+    uct_ep_h ep = a->connect(a->address);
+    ucs_status_t status = UCS_OK;
+    LogCapture log;
+
+    CU(cuda_double_fail)("cuEventQuery", 0, 1, CUDA_ERROR_LAUNCH_FAILED);
+    EXPECT_EQ(uct_ep_put_zcopy(ep, &iov, 1, get(0, 0).address, 0, nullptr), UCS_INPROGRESS);
+    EXPECT_TRUE(wait([&] { return (status = uct_ep_flush(ep, 0, nullptr)) != UCS_INPROGRESS; }));
+    EXPECT_LT(status, UCS_OK);
+    EXPECT_EQ(uct_iface_flush(a->iface, 0, nullptr), UCS_OK);
+}
+
+TEST_P(CudaLane, ClosingThePublicInterfaceFinishesItsCopies)
+{
+    const std::string bytes = pattern(size);
+    const uct_iov_t iov = piece(bytes, 0, size);
+    Completion done;
+
+    uctx_lane_close(std::exchange(lane, nullptr));
+    EXPECT_EQ(uct_ep_put_zcopy(a->connect(a->address), &iov, 1, get(0, 0).address, 0, &done),
+              UCS_INPROGRESS);
+    a->close();
+    EXPECT_EQ(std::pair(done.calls, done.status), std::pair(1, UCS_OK));
+    EXPECT_TRUE(target(0, size) == bytes);
+}
+
 INSTANTIATE_TEST_SUITE_P(Uct, CudaLane, testing::ValuesIn(cuda_copy()),
                          testing::PrintToStringParamName());
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(CudaLane);
@@ -406,7 +436,9 @@ class ChannelLane : public Lane
   protected:
     uct_chan_t *channel() const
     {
-        return uct_chan_find(uct_base_iface(a->iface), uct_base_iface(b->iface)->id);
+        uint64_t id;
+        memcpy(&id, b->address.data(), sizeof(id));
+        return uct_chan_find(uct_base_iface(a->iface), id);
     }
 
     /* Fails the channel, and has `look` called from the consumer's `closed`. */
@@ -476,6 +508,23 @@ TEST_P(ChannelLane, TheOwnerInvalidatesAndRevokesThroughALaneThatHasNoAccess)
     EXPECT_LT(finish(start(put(0, pattern(size)))), UCS_OK);
     EXPECT_TRUE(target(0, size) == std::string(size, '\0'));
     uctx_lane_close(back);
+}
+
+TEST_P(ChannelLane, AccessesFailOnAPausedChannelWhosePeerHasGone)
+{
+    const uct_chan_t *chan = channel();
+    uctx_chan_pause(channel());
+    b->close();
+
+    ucs_status_t status = UCS_OK;
+    for (int i = 0; i < 100 && status == UCS_OK; i++) {
+        status = finish(start(get(0, 8)));
+    }
+    EXPECT_EQ(status, UCS_ERR_CONNECTION_RESET);
+    EXPECT_EQ(start(get(0, 8)).status, UCS_ERR_CONNECTION_RESET);
+    ASSERT_EQ(channel(), chan);
+    uctx_chan_resume(channel());
+    EXPECT_TRUE(wait([&] { return channel() == nullptr; }));
 }
 
 TEST_P(ChannelLane, ReachesItsOwnInterface)

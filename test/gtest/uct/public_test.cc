@@ -51,7 +51,7 @@ TEST_P(Api, TheDomainPretendsNothing)
     uct_rkey_bundle_t key = {};
 
     EXPECT_STREQ(a.md_attr.component_name, GetParam().name);
-    bool pins = a.component->tl.keyed_ops != nullptr;
+    bool pins = strcmp(GetParam().name, "ib") == 0;
     ucs_status_t expected = pins ? UCS_OK : UCS_ERR_UNSUPPORTED;
     EXPECT_EQ(__builtin_popcountll(a.md_attr.cap.flags & (UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_MEMH)),
               pins ? 2 : 0);

@@ -89,7 +89,7 @@ ucs_status_t uct_ib_mem_reg(uct_md_h base, void *address, size_t length, unsigne
     }
 
     if (flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) {
-        uct_ib_port_complain(&md->ports[0], "the application's memory", errno);
+        uct_ib_port_log_refusal(&md->ports[0], "the application's memory", errno);
     } else {
         ucs_error("ib: cannot register %zu bytes at %p: %m%s", length, address,
                   status == UCS_ERR_NO_MEMORY ? " (see ulimit -l)" : "");
@@ -130,8 +130,8 @@ ucs_status_t uct_ib_mem_borrow(uct_md_h base, void *address, size_t length, ucs_
     if (status == UCS_OK) {
         *memh_p = region;
     } else {
-        uct_ib_port_complain(&md->ports[0], "the application's memory",
-                             status == UCS_ERR_NO_MEMORY ? ENOMEM : EFAULT);
+        uct_ib_port_log_refusal(&md->ports[0], "the application's memory",
+                                status == UCS_ERR_NO_MEMORY ? ENOMEM : EFAULT);
     }
     return status;
 }

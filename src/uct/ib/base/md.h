@@ -2,7 +2,7 @@
 
 /*
  * The ib memory domain: up to UCT_IB_MAX_RAILS ports, with all of which it registers memory. A
- * port's place among them is its slot, and a key holds one word for each slot. Atomics go to slot 0
+ * port's index among them is its slot, and a key holds one word for each slot. Atomics go to slot 0
  * alone, since those of two adapters are not atomic with each other.
  */
 #ifndef UCT_IB_BASE_MD_H

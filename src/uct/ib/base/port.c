@@ -35,7 +35,7 @@ typedef struct {
     unsigned count;
 } port_list_t;
 
-/* Both attributes are single bits. A lane's rate is what its line code leaves, in Gb/s. */
+/* Both attributes are single bits. A lane's rate is in Gb/s, after its line encoding. */
 static double port_bandwidth(const struct ibv_port_attr *attr)
 {
     static const double lanes[8] = {1, 4, 8, 12, 2, 1, 1, 1};
@@ -73,7 +73,7 @@ static bool port_open_device(uct_ib_port_t *port, struct ibv_device *device)
     port->context = ibv_open_device(device);
     int error = port->context != NULL ? ibv_query_device(port->context, &port->device_attr) : errno;
     if (port->context == NULL || error != 0) {
-        uct_ib_port_complain(port, "a context", error);
+        uct_ib_port_log_refusal(port, "a context", error);
         uct_ib_port_close(port);
     }
     return port->context != NULL;
@@ -184,7 +184,7 @@ bool uct_ib_port_open(uct_ib_port_t *port, const char *name)
         ucs_diag("ib: %s is not an active port", name);
     } else if (fcntl(port->context->async_fd, F_SETFL, O_NONBLOCK) != 0 ||
                (port->pd = ibv_alloc_pd(port->context)) == NULL) {
-        uct_ib_port_complain(port, "a protection domain", errno);
+        uct_ib_port_log_refusal(port, "a protection domain", errno);
     }
     if (port->pd == NULL) {
         uct_ib_port_close(port);
@@ -204,7 +204,7 @@ void uct_ib_port_close(uct_ib_port_t *port)
     port->context = NULL;
 }
 
-void uct_ib_port_complain(const uct_ib_port_t *port, const char *what, int error)
+void uct_ib_port_log_refusal(const uct_ib_port_t *port, const char *what, int error)
 {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     struct rlimit limit;
@@ -233,7 +233,7 @@ struct ibv_mr *uct_ib_port_allocate(const uct_ib_port_t *port, size_t length, un
     madvise(memory, length, MADV_DONTFORK);
     struct ibv_mr *mr = ibv_reg_mr(port->pd, memory, length, access);
     if (mr == NULL) {
-        uct_ib_port_complain(port, "its buffers", errno);
+        uct_ib_port_log_refusal(port, "its buffers", errno);
         munmap(memory, length);
     }
     return mr;

@@ -35,12 +35,12 @@ bool uct_ib_port_open(uct_ib_port_t *port, const char *name);
 void uct_ib_port_close(uct_ib_port_t *port);
 
 /*
- * Tells why the adapter has refused `what`, such as "a completion queue". The limit of locked
+ * Logs why the adapter has refused `what`, such as "a completion queue". The limit of locked
  * memory gets one warning in a process; all else is for the diag level.
  */
-void uct_ib_port_complain(const uct_ib_port_t *port, const char *what, int error);
+void uct_ib_port_log_refusal(const uct_ib_port_t *port, const char *what, int error);
 
-/* Maps and registers zeroed memory, which a child does not inherit. NULL after a complaint. */
+/* Maps and registers zeroed memory, which a child does not inherit. Logs a failure, and is NULL. */
 struct ibv_mr *uct_ib_port_allocate(const uct_ib_port_t *port, size_t length, unsigned access);
 
 /* Accepts NULL. */

@@ -28,7 +28,7 @@ typedef enum {
     UCT_IB_NETWORK_ROCE_IPV6
 } uct_ib_network_t;
 
-/* What a peer has to know of a port. It travels as it is. */
+/* What a peer has to know of a port. This is its wire format. */
 typedef struct {
     uint8_t gid[16];
     uint16_t lid;

@@ -126,7 +126,7 @@ static void conn_open_qps(uct_rc_conn_t *conn, const uct_rc_pair_t *pairs)
         int error = uct_rc_qp_open(&conn->qps[i], rail, conn);
         conn->qps[i].remote_port = pair->remote;
         if (error != 0) {
-            uct_ib_port_complain(rail->port, "a queue pair", error);
+            uct_ib_port_log_refusal(rail->port, "a queue pair", error);
             uct_rc_conn_end_locked(conn, UCS_ERR_NO_MEMORY,
                                    "the adapter has no queue pair for it (see ulimit -l)");
         }

@@ -150,7 +150,7 @@ static const char *rail_open_queues(uct_rc_rail_t *rail,
     rail->slot_count =
         ucs_min(rail->config->rx_queue_len, ucs_min(limits->max_srq_wr, limits->max_cqe));
     /*
-     * An error completes every entry under way, signalled or not. The budget counts an entry only
+     * An error completes every entry in progress, signalled or not. The budget counts an entry only
      * once a signalled one follows, so half of the completion queue is kept for the unsignalled
      * entries at the ends of the send queues.
      */
@@ -195,7 +195,7 @@ bool uct_rc_rail_open(uct_rc_rail_t *rail, const uct_rc_path_t *path, size_t op_
 
     const char *refused = rail_open_queues(rail, on_event);
     if (refused != NULL) {
-        uct_ib_port_complain(rail->port, refused, errno);
+        uct_ib_port_log_refusal(rail->port, refused, errno);
     } else if (rail_open_buffers(rail) &&
                uct_rc_udqp_open(&rail->udqp, rail->port, &rail->route, rail->cm)) {
         return true;

@@ -83,7 +83,7 @@ bool uct_rc_udqp_open(uct_rc_udqp_t *udqp, const uct_ib_port_t *port, const uct_
 
     int error = udqp->qp != NULL ? udqp_start(udqp, route) : errno;
     if (error != 0) {
-        uct_ib_port_complain(port, "a datagram queue pair", error);
+        uct_ib_port_log_refusal(port, "a datagram queue pair", error);
     }
     return error == 0;
 }

@@ -48,7 +48,7 @@ typedef struct {
     uct_ib_address_t address;
     uint32_t ud_qpn;
     uint8_t slot;      /* which word of a key is for this port */
-    uint8_t max_reads; /* that a peer may have under way on one queue pair */
+    uint8_t max_reads; /* that a peer may have in progress on one queue pair */
     uint8_t has_atomics;
     /* UCT_RC_FLAG_COUNT bytes that peers may set; see uct_rc_access_invalidate(). */
     uint32_t flags_rkey;

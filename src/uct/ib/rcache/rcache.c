@@ -98,7 +98,7 @@ static bool rcache_refresh(uct_rcache_t *cache)
     return true;
 }
 
-/* Takes the place of the regions inside it. No cached region contains it. */
+/* Replaces the regions inside it. No cached region contains it. */
 static void rcache_insert(uct_rcache_t *cache, uct_rcache_region_t *region)
 {
     unsigned index = rcache_rank(cache, region->watch.start - 1);
@@ -123,7 +123,8 @@ static void rcache_insert(uct_rcache_t *cache, uct_rcache_region_t *region)
     region->cached = true;
 }
 
-/* What is cached is registered as whole pages. Unused regions may hold the pins that this needs. */
+/* What is cached is registered as whole pages. Unused regions may have to go, to stay within the
+ * limit of locked memory. */
 static ucs_status_t rcache_register(uct_rcache_t *cache, void *address, size_t length,
                                     unsigned access, bool keep, uct_rcache_region_t **region_p)
 {
@@ -213,7 +214,7 @@ bool uct_rcache_trim(uct_rcache_t *cache)
     return any;
 }
 
-/* Such a region is never among the cache's, so `users` is free to tell that it has been asked. */
+/* Such a region is never in the cache, so `users` can record that this has been called for it. */
 bool uct_rcache_is_current(uct_rcache_t *cache, uct_rcache_region_t *region, const void *address,
                            size_t length)
 {

@@ -36,7 +36,7 @@ typedef struct {
 typedef struct {
     uct_rcache_params_t params;
     pthread_mutex_t lock;
-    bool asked; /* for events, which waits for the first use */
+    bool asked; /* for unmap events, which happens at the first use */
     bool has_events;
     uint64_t stale_count;
     /* By start. None contains another, so they are in the order of their ends too. */
@@ -58,7 +58,7 @@ ucs_status_t uct_rcache_get(uct_rcache_t *cache, void *address, size_t length, u
 
 void uct_rcache_put(uct_rcache_t *cache, uct_rcache_region_t *region);
 
-/* Lets go of all unused regions, and returns whether there were any. */
+/* Deregisters all unused regions, and returns whether there were any. */
 bool uct_rcache_trim(uct_rcache_t *cache);
 
 /*

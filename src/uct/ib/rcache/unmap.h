@@ -23,7 +23,7 @@ typedef struct {
     bool stale;
 } uct_unmap_watch_t;
 
-/* Takes a hold on the source of events. False, with an info message, if there is none. */
+/* Takes a reference to the source of events. False, with an info message, if there is none. */
 bool uct_unmap_events_open(void);
 
 /* After the last of the holder's watches has stopped. */

@@ -160,7 +160,7 @@ static ucs_status_t ud_joined(uct_group_link_t *base)
     return UCS_ERR_NO_DEVICE;
 }
 
-static ucs_status_t ud_add_landing(uct_group_link_t *base, void *address, size_t size)
+static ucs_status_t ud_add_device_buffer(uct_group_link_t *base, void *address, size_t size)
 {
     ud_link_t *link = ud_link(base);
     ud_queue_t *queue = &link->queues[1];
@@ -175,7 +175,7 @@ static ucs_status_t ud_add_landing(uct_group_link_t *base, void *address, size_t
     return UCS_ERR_UNSUPPORTED;
 }
 
-static ucs_status_t ud_use_landing(uct_group_link_t *base, bool on_device)
+static ucs_status_t ud_use_device_buffer(uct_group_link_t *base, bool on_device)
 {
     ud_link_t *link = ud_link(base);
     ud_queue_t *queue = &link->queues[on_device];
@@ -193,8 +193,8 @@ const uct_group_provider_t uct_ud_provider = {
     .arm = ud_arm,
     .release = ud_release,
     .send_from = ud_send_from,
-    .add_device_buffer = ud_add_landing,
-    .use_device_buffer = ud_use_landing,
+    .add_device_buffer = ud_add_device_buffer,
+    .use_device_buffer = ud_use_device_buffer,
 };
 
 const uct_module_t uct_module = {.version = PACKAGE_VERSION, .group_provider = &uct_ud_provider};

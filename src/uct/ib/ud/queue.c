@@ -135,7 +135,7 @@ bool ud_queue_attach(ud_link_t *link, ud_queue_t *queue)
     return true;
 }
 
-/* A datagram too long for its slot would break the queue pair, so the excess has a place too. */
+/* A datagram too long for its slot would break the queue pair, so the excess gets a buffer too. */
 static int ud_queue_describe(const ud_link_t *link, const ud_queue_t *queue, size_t slot,
                              struct ibv_sge pieces[3])
 {

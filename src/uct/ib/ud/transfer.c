@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Sending and receiving. A link that breaks loses all its datagrams, which its user can bear. */
+/* Sending and receiving. A link that breaks loses all its datagrams, which its user tolerates. */
 #include <uct/ib/ud/ud.h>
 
 #include <ucs/log/log.h>
@@ -21,7 +21,7 @@ static void ud_break(ud_link_t *link, const char *what, const char *why)
 }
 
 /* The last send of each batch is signalled, and stands for those before it. */
-static void ud_reap_sends(ud_link_t *link)
+static void ud_poll_sends(ud_link_t *link)
 {
     struct ibv_wc completions[UD_BATCH];
     int count = ibv_poll_cq(link->send_cq, UD_BATCH, completions);
@@ -65,7 +65,7 @@ size_t ud_send(uct_group_link_t *base, const void *headers, const void *data, si
     struct ibv_sge pieces[UD_BATCH][2];
     size_t count = ucs_div_round_up(length, size);
 
-    ud_reap_sends(link);
+    ud_poll_sends(link);
     if (link->broken) {
         return count;
     }
@@ -106,7 +106,7 @@ ucs_status_t ud_send_from(uct_group_link_t *base, void *address, size_t length)
     double deadline = ucs_clock_seconds() + ud_send_patience;
     while (link->sends_done < link->sends_posted && !link->broken &&
            ucs_clock_seconds() < deadline) {
-        ud_reap_sends(link);
+        ud_poll_sends(link);
     }
     ud_area_unmap(&link->source);
     return UCS_OK;

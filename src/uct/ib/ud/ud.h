@@ -4,8 +4,8 @@
  * Datagram groups on unreliable-datagram queue pairs, joined through librdmacm. This is a module
  * of its own, so that point-to-point traffic needs no librdmacm.
  *
- * A link has a queue pair whose payloads land in host memory, and which also sends. It may gain a
- * second one whose payloads land on a device. One of them at a time is attached to the group.
+ * A link has a queue pair whose payloads arrive in host memory, and which also sends. It may gain a
+ * second one whose payloads arrive on a device. One of them at a time is attached to the group.
  */
 #ifndef UCT_IB_UD_UD_H
 #define UCT_IB_UD_UD_H
@@ -29,7 +29,7 @@ typedef struct {
 /* Receives are posted, and so complete, slot after slot around a ring. */
 typedef struct {
     struct ibv_qp *qp;
-    ud_area_t heads; /* UD_HEAD bytes a slot, and then a place for what is too long for one */
+    ud_area_t heads; /* UD_HEAD bytes a slot, and then an overflow buffer */
     ud_area_t payloads;
     size_t size; /* of a slot's payload */
     uint64_t posted;
@@ -49,14 +49,14 @@ typedef struct {
     bool is_ethernet;
     bool broken; /* nothing more is sent or received */
 
-    ud_queue_t queues[2]; /* by whether payloads land on a device */
+    ud_queue_t queues[2]; /* by whether payloads arrive on a device */
     ud_queue_t *attached;
     ud_queue_t *latest; /* of the last datagram that was handed out */
     unsigned completion_count;
     unsigned completion_next;
     struct ibv_wc completions[UD_BATCH];
 
-    ud_area_t outgoing; /* a whole datagram for each place in the send queue */
+    ud_area_t outgoing; /* a whole datagram for each entry of the send queue */
     ud_area_t source;   /* see send_from */
     uint64_t sends_posted;
     uint64_t sends_done;
