@@ -21,7 +21,7 @@ ucs_status_t uct_api_lane_open(uct_api_ep_t *ep, const void *address)
         return UCS_ERR_NO_MEMORY;
     }
 
-    *lane = (uct_api_lane_t){.users = 1};
+    *lane = (uct_api_lane_t){.users = 1, .ep = ep};
     ucs_status_t status = uctx_lane_open(api->iface, address, &lane->lane);
     if (status != UCS_OK) {
         free(lane);
@@ -49,22 +49,18 @@ static void lane_on_last_flush(uct_access_t *access, ucs_status_t status)
 }
 
 /* The endpoint's count passes to a flush, which keeps the lane while inline puts are in flight. */
-static void lane_release(uct_api_lane_t *lane)
-{
-    lane->last_flush = (uct_access_t){.kind = UCT_ACCESS_FLUSH, .done = lane_on_last_flush};
-    if (uct_lane_start(lane->lane, &lane->last_flush) != UCS_INPROGRESS) {
-        uct_api_lane_put(lane);
-    }
-}
-
 void uct_api_lane_release(uct_api_ep_t *ep)
 {
     uct_api_lane_t *lane = ep->lane;
+    if (lane == NULL) {
+        return;
+    }
 
     ep->lane = NULL;
-    if (lane != NULL) {
-        lane->released = true;
-        lane_release(lane);
+    lane->ep = NULL;
+    lane->last_flush = (uct_access_t){.kind = UCT_ACCESS_FLUSH, .done = lane_on_last_flush};
+    if (uct_lane_start(lane->lane, &lane->last_flush) != UCS_INPROGRESS) {
+        uct_api_lane_put(lane);
     }
 }
 
@@ -74,8 +70,8 @@ void uct_api_lanes_drain(uct_api_iface_t *api)
 
     ucs_list_for_each_safe (link, &api->lanes) {
         uct_api_lane_t *lane = ucs_container_of(link, uct_api_lane_t, link);
-        if (!lane->released) {
-            lane_release(lane);
+        if (lane->ep != NULL) {
+            uct_api_lane_release(lane->ep);
         }
     }
     while (!ucs_list_is_empty(&api->lanes)) {

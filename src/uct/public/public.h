@@ -76,18 +76,20 @@ typedef struct {
     ucs_status_t failure; /* of one that had no completion; the next flush reports it */
 } uct_api_iface_t;
 
+typedef struct uct_api_ep uct_api_ep_t;
+
 typedef struct {
     uct_lane_t *lane;
-    unsigned users; /* its endpoint or `last_flush`, and each access in progress */
-    bool released;  /* by its endpoint */
+    unsigned users;   /* its endpoint or `last_flush`, and each access in progress */
+    uct_api_ep_t *ep; /* NULL once that has released it */
     ucs_list_t link;
     uct_access_t last_flush;
 } uct_api_lane_t;
 
-typedef struct {
+struct uct_api_ep {
     uct_ep_t super;
     uct_api_lane_t *lane; /* NULL if the interface has none, and once the endpoint has failed */
-} uct_api_ep_t;
+};
 
 /* The owner of a channel. All endpoints to one peer share it. */
 typedef struct {
