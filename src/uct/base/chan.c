@@ -59,6 +59,7 @@ static unsigned chan_run_resuming(uct_task_t *task)
 {
     uct_chan_t *chan = ucs_container_of(task, uct_chan_t, resuming);
 
+    assert(chan->paused);
     chan->paused = false;
     if (chan->unread != NULL) {
         chan_deliver_unread(chan);
@@ -167,6 +168,8 @@ static void chan_free_copy(uct_msg_t *msg, ucs_status_t status)
 
 void uctx_chan_detach(uct_chan_t *chan, uct_msg_t *msg)
 {
+    assert(msg->sent <= msg->length && !ucs_list_is_empty(&chan->queue));
+
     size_t rest = msg->length - msg->sent;
     uct_msg_t *copy = malloc(sizeof(*copy) + msg->header_length + rest);
     if (copy == NULL) {
@@ -240,6 +243,8 @@ static UCS_F_NOINLINE void chan_keep_unread(uct_chan_t *chan, const void *data, 
 
 void uctx_chan_receive(uct_chan_t *chan, const void *data, size_t length)
 {
+    assert(length <= chan->sink.remaining);
+
     size_t left = chan_fill_sink(chan, data, length);
 
     if (ucs_unlikely(left > 0) && chan->status == UCS_OK) {

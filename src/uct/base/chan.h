@@ -20,6 +20,7 @@
 
 #include <ucs/sys/math.h>
 
+#include <assert.h>
 #include <pthread.h>
 
 BEGIN_C_DECLS
@@ -142,7 +143,7 @@ typedef struct {
 struct uct_chan_ops {
     size_t chan_size; /* of a struct that begins with uct_chan_t */
 
-    /* Finishes a channel whose base is initialised and whose rest is zero. Makes no system call. */
+    /* Initialises the transport's part of a new channel, which is zeroed. No system call. */
     void (*init)(uct_chan_t *chan);
     /*
      * Gives the channel the peer's address, which has passed `unreachable` and is valid during the
@@ -169,8 +170,7 @@ struct uct_chan_ops {
     /* See uct_chan_send_packed(). It is called only while the queue is empty. May be NULL. */
     ssize_t (*send_packed)(uct_chan_t *chan, uint8_t id, uct_pack_callback_t pack, void *arg,
                            size_t limit);
-    /* The channel is no longer paused: deliver what has waited. It runs in progress. May be NULL.
-     */
+    /* Called from progress when a pause has ended, to deliver what has waited. May be NULL. */
     void (*resume)(uct_chan_t *chan);
 
     /* Whether the peer has certainly gone; asks the kernel, and changes nothing. May be NULL. */
@@ -219,6 +219,7 @@ static inline ssize_t uct_chan_send_packed(uct_chan_t *chan, uint8_t id, uct_pac
 /* UCS_OK: the message has gone, and `done` is not called. UCS_INPROGRESS: it will be. */
 static inline ucs_status_t uct_chan_post(uct_chan_t *chan, uct_msg_t *msg)
 {
+    assert(msg->id < UCT_CHAN_ID_COUNT && msg->header_length <= UCT_CHAN_MAX_HEADER);
     msg->started = false;
     msg->sent = 0;
     if (ucs_unlikely(chan->status != UCS_OK)) {
@@ -239,14 +240,18 @@ static inline bool uct_chan_is_ready(uct_chan_t *chan)
  */
 static inline void uct_chan_owe(uct_chan_t *chan, uct_msg_t *msg)
 {
+    assert(!(msg->flags & UCT_MSG_OWED));
     msg->flags |= UCT_MSG_OWED;
     chan->iface->worker->owed++;
 }
 
 static inline void uct_chan_dequeue(uct_chan_t *chan, uct_msg_t *msg)
 {
+    assert(!ucs_list_is_empty(&chan->queue));
+    assert(msg->link.prev->next == &msg->link && msg->link.next->prev == &msg->link);
     ucs_list_remove(&msg->link);
     if (ucs_unlikely(msg->flags & UCT_MSG_OWED)) {
+        assert(chan->iface->worker->owed > 0);
         chan->iface->worker->owed--;
     }
 }
@@ -322,6 +327,8 @@ static inline bool uct_chan_can_deliver(const uct_chan_t *chan)
 /* Delivers the start of a message, whose id the caller has checked. */
 static inline void uct_chan_deliver(uct_chan_t *chan, const uct_arrival_t *arrival)
 {
+    assert(uct_chan_can_deliver(chan) && chan->sink.remaining == 0 && chan->unread == NULL);
+    assert(arrival->id < UCT_CHAN_ID_COUNT && arrival->available <= arrival->length);
     if (arrival->available < arrival->length) {
         uct_sink_t discard = {arrival->length - arrival->available, NULL, 0, NULL, false};
         chan->sink = discard;

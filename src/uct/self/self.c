@@ -11,6 +11,7 @@
 
 #include <ucs/sys/copy.h>
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum {
@@ -99,17 +100,23 @@ static unsigned self_deliver(uct_task_t *task)
     unsigned count = 0;
 
     /* What the handlers send waits for the next progress. */
-    const ucs_list_t *last = chan->copies.prev;
-    bool more = !ucs_list_is_empty(&chan->copies);
-    while (more && uct_chan_can_deliver(base)) {
-        self_copy_t *copy = ucs_container_of(ucs_list_pop(&chan->copies), self_copy_t, link);
+    ucs_list_t batch;
+    ucs_list_init(&batch);
+    ucs_list_splice(&batch, &chan->copies);
+    while (!ucs_list_is_empty(&batch) && uct_chan_can_deliver(base)) {
+        self_copy_t *copy = ucs_container_of(ucs_list_pop(&batch), self_copy_t, link);
 
-        more = &copy->link != last;
         uct_chan_deliver(base, &copy->arrival);
+        assert(chan->buffered >= copy->size);
         chan->buffered -= copy->size;
         free(copy);
         count++;
     }
+
+    /* What a pause has left goes back to the front. */
+    ucs_list_splice(&batch, &chan->copies);
+    ucs_list_splice(&chan->copies, &batch);
+    assert((chan->buffered == 0) == ucs_list_is_empty(&chan->copies));
 
     while (base->status == UCS_OK && !ucs_list_is_empty(&base->queue) &&
            self_take(chan, uct_chan_first(base))) {

@@ -6,7 +6,7 @@
  * An interface listens on an abstract Unix socket named after its id. Each side of a channel sends
  * one hello: when it connects, or else when it accepts. The kernel keeps a hello and the memory
  * that it carries until they are read, so the sender may write to its ring at once, and even exit.
- * After the hello a socket carries only single bytes, each a wake-up, and then the end of the peer.
+ * After the hello a socket carries only single bytes, each a wake-up, and then the end of file.
  */
 #include <uct/shm/shm.h>
 
@@ -64,7 +64,7 @@ static socklen_t shm_socket_name(uint64_t id, struct sockaddr_un *name)
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
 
-/* A length of 0 is the end of the peer; -1 is an error, in errno. */
+/* A length of 0 means that the peer has closed; -1 is an error, in errno. */
 static void shm_packet_receive(int fd, shm_packet_t *packet)
 {
     shm_control_t control;
@@ -77,7 +77,7 @@ static void shm_packet_receive(int fd, shm_packet_t *packet)
     *packet = (shm_packet_t){.fds = {-1, -1}};
     packet->length = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
     if (packet->length < 0 && errno == ECONNRESET) {
-        /* The peer left something unread. That is reported once, ahead of what it sent. */
+        /* The peer closed with unread input. That is reported once, before the data it sent. */
         packet->length = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
     }
 
@@ -122,7 +122,7 @@ static void shm_chan_take_hello(shm_chan_t *chan, const shm_packet_t *packet)
     }
 }
 
-/* What the peer wrote before its end is still delivered, and only progress may do that. */
+/* What the peer wrote before it closed is still delivered, and only progress may deliver. */
 static void shm_chan_note_hangup(shm_chan_t *chan)
 {
     chan->hung_up = true;
@@ -130,13 +130,13 @@ static void shm_chan_note_hangup(shm_chan_t *chan)
 }
 
 /*
- * The peer also hangs up on a caller whose hello is slow, as when the caller was stopped, or its
- * user had too many descriptors in flight. Calling again tells that from the peer's end.
+ * A live peer also closes a connection whose hello is late, as when this process was stopped or its
+ * user had too many descriptors in flight. Connecting again tells that case from a dead peer.
  */
 static void shm_chan_lose_socket(shm_chan_t *chan, int fd)
 {
-    if (chan->owes_hello && fd == chan->sockets[0].watch.fd) {
-        chan->owes_hello = false;
+    if (chan->hello_pending && fd == chan->sockets[0].watch.fd) {
+        chan->hello_pending = false;
         uctx_watch_close(chan->super.iface->worker, &chan->sockets[0].watch);
         uctx_timer_start(chan->super.iface->worker, &chan->retry, shm_retry_seconds);
     } else {
@@ -161,7 +161,7 @@ static void shm_chan_read_socket(shm_chan_t *chan, int fd)
         }
         shm_packet_release(&packet);
     }
-    shm_bell_wake(chan);
+    shm_doorbell_activate(chan);
 }
 
 static unsigned shm_socket_on_input(uct_watch_t *watch, uint32_t events)
@@ -170,7 +170,7 @@ static unsigned shm_socket_on_input(uct_watch_t *watch, uint32_t events)
     return 1;
 }
 
-/* A socket at its end stays readable, and would keep the worker from sleeping. */
+/* A socket at end of file stays readable, and would keep the worker from sleeping. */
 static void shm_chan_mute_sockets(shm_chan_t *chan)
 {
     for (size_t i = 0; i < ucs_static_array_size(chan->sockets); i++) {
@@ -222,15 +222,15 @@ static void shm_chan_handle_error(shm_chan_t *chan, int error, const char *doing
     }
 }
 
-static bool shm_chan_dial(shm_chan_t *chan)
+static bool shm_chan_connect_socket(shm_chan_t *chan)
 {
     struct sockaddr_un name;
     socklen_t length = shm_socket_name(chan->super.peer.key, &name);
 
     int fd = shm_socket();
     if (fd >= 0 && connect(fd, (struct sockaddr *)&name, length) == 0) {
-        chan->owes_hello = shm_chan_add_socket(chan, fd);
-        return chan->owes_hello;
+        chan->hello_pending = shm_chan_add_socket(chan, fd);
+        return chan->hello_pending;
     }
 
     shm_chan_handle_error(chan, errno, "connect to its Unix socket");
@@ -275,12 +275,12 @@ void shm_chan_connect(shm_chan_t *chan)
         return;
     }
 
-    /* The hello follows the connection closely, since the peer has little patience without it. */
+    /* Make the ring first, so that the hello can follow connect() before the peer times out. */
     if (chan->tx.ring == NULL && shm_tx_create(chan) != UCS_OK) {
         shm_chan_fail_with(chan, errno, "make a shared ring");
-    } else if ((chan->sockets[0].watch.fd >= 0 || shm_chan_dial(chan)) &&
+    } else if ((chan->sockets[0].watch.fd >= 0 || shm_chan_connect_socket(chan)) &&
                shm_chan_send_hello(chan)) {
-        chan->owes_hello = false;
+        chan->hello_pending = false;
         shm_tx_open(chan);
     }
 }
@@ -419,7 +419,7 @@ void shm_chan_resume(uct_chan_t *base)
 {
     shm_chan_t *chan = shm_chan(base);
 
-    shm_bell_wake(chan);
+    shm_doorbell_activate(chan);
     if (chan->hung_up) {
         uct_task_schedule(base->iface->worker, &chan->hangup);
     }
@@ -427,7 +427,7 @@ void shm_chan_resume(uct_chan_t *base)
 
 void shm_chan_wake_peer(shm_chan_t *chan)
 {
-    /* A full socket holds wake-ups enough, and the watch tells of a closed one. */
+    /* Errors are ignored: a full socket already holds a wake-up, and the watch reports a close. */
     if (chan->tx.open || chan->rx.ring != NULL) {
         send(chan->sockets[0].watch.fd, "", 1, MSG_NOSIGNAL);
     }
@@ -449,7 +449,7 @@ void shm_chan_init(uct_chan_t *base)
     chan->tx.ring_fd = -1;
     ucs_distance_init(&chan->tx.distance, shm_iface_of(chan)->stream_from);
     ucs_list_init(&chan->tx.blocked);
-    ucs_list_init(&chan->rx.bell_link);
+    ucs_list_init(&chan->rx.doorbell_link);
     uct_timer_init(&chan->retry, shm_chan_on_retry);
     uct_task_init(&chan->hangup, shm_chan_run_hangup);
 }

@@ -16,14 +16,14 @@
 #include <unistd.h>
 
 enum {
-    SHM_SWEEP_HARVESTS = 16
+    SHM_SWEEP_BUSY_POLLS = 16
 };
 
 typedef struct {
     unsigned cells;
     size_t data_size;
     size_t pool_size;
-    size_t pool_rest;
+    size_t reuse_delay;
     size_t stream_from;
     double bandwidth;
 } shm_config_t;
@@ -34,19 +34,19 @@ static unsigned shm_iface_poll(uct_poller_t *poller)
     unsigned count = 0;
 
     if (ucs_unlikely(atomic_load_explicit(&iface->inbox->doorbell, memory_order_relaxed) != 0)) {
-        count = shm_bell_answer(iface);
+        count = shm_doorbell_poll(iface);
     }
-    ucs_list_for_each (link, &iface->awake) {
+    ucs_list_for_each (link, &iface->active) {
         shm_chan_t *chan = ucs_container_of(link, shm_chan_t, rx.link);
         if (shm_rx_has_cell(&chan->rx)) {
             count += shm_rx_read(chan, SHM_POLL_BATCH);
         }
     }
-    if (count != 0 && ++iface->harvests % SHM_SWEEP_HARVESTS == 0) {
-        shm_bell_sweep(iface);
+    if (count != 0 && ++iface->busy_polls % SHM_SWEEP_BUSY_POLLS == 0) {
+        shm_doorbell_sweep(iface);
     }
     ucs_list_for_each_safe (link, &iface->blocked) {
-        count += shm_tx_resume(ucs_container_of(link, shm_chan_t, tx.blocked));
+        count += shm_tx_progress(ucs_container_of(link, shm_chan_t, tx.blocked));
     }
     return count;
 }
@@ -58,7 +58,7 @@ static void shm_iface_tick(uct_poller_t *poller)
     ucs_list_for_each (link, &iface->super.chans) {
         shm_chan_t *chan = shm_chan(ucs_container_of(link, uct_chan_t, link));
         if (chan->rx.ring != NULL) {
-            shm_bell_tick(chan);
+            shm_doorbell_tick(chan);
         }
         if (chan->tx.holding.blocks.count > 0) {
             shm_tx_refresh(chan);
@@ -72,12 +72,12 @@ static bool shm_iface_arm(uct_poller_t *poller)
 
     atomic_store(&iface->inbox->armed, 1);
     ucs_list_for_each (link, &iface->blocked) {
-        atomic_store(&ucs_container_of(link, shm_chan_t, tx.blocked)->tx.ring->starved, 1);
+        atomic_store(&ucs_container_of(link, shm_chan_t, tx.blocked)->tx.ring->credit_wanted, 1);
     }
     /* Pairs with the fences in shm_tx_notify() and shm_rx_give_credit(). */
     atomic_thread_fence(memory_order_seq_cst);
 
-    ucs_list_for_each (link, &iface->awake) {
+    ucs_list_for_each (link, &iface->active) {
         if (shm_rx_has_work(ucs_container_of(link, shm_chan_t, rx.link))) {
             return false;
         }
@@ -102,7 +102,7 @@ ucs_status_t shm_report_open_error(int error, const char *doing)
     return UCS_ERR_UNSUPPORTED;
 }
 
-static ucs_status_t shm_segment_create(shm_iface_t *iface, size_t rest, int node)
+static ucs_status_t shm_segment_create(shm_iface_t *iface, size_t reuse_delay, int node)
 {
     size_t size = shm_segment_size(&iface->sizes);
 
@@ -112,9 +112,9 @@ static ucs_status_t shm_segment_create(shm_iface_t *iface, size_t rest, int node
     }
 
     ucs_numa_prefer(iface->inbox, size, node);
-    return shm_pool_init(&iface->pool, UCS_PTR_BYTE_OFFSET(iface->inbox, SHM_POOL_OFFSET),
-                         iface->sizes.pool_size,
-                         rest == UCS_CONFIG_SIZE_AUTO ? ucs_profile()->reuse_after : rest);
+    return shm_pool_init(
+        &iface->pool, UCS_PTR_BYTE_OFFSET(iface->inbox, SHM_POOL_OFFSET), iface->sizes.pool_size,
+        reuse_delay == UCS_CONFIG_SIZE_AUTO ? ucs_profile()->reuse_after : reuse_delay);
 }
 
 static void shm_segment_destroy(shm_iface_t *iface)
@@ -162,15 +162,15 @@ static ucs_status_t shm_iface_open(uct_base_iface_t *base, const uct_iface_spec_
     iface->poller =
         (uct_poller_t){.poll = shm_iface_poll, .tick = shm_iface_tick, .arm = shm_iface_arm};
     ucs_list_init(&iface->poller.link);
-    ucs_list_init(&iface->awake);
+    ucs_list_init(&iface->active);
     ucs_list_init(&iface->blocked);
-    for (int bit = 0; bit < SHM_BELL_BITS; bit++) {
-        ucs_list_init(&iface->bells[bit]);
+    for (int bit = 0; bit < SHM_DOORBELL_BITS; bit++) {
+        ucs_list_init(&iface->rings_by_bit[bit]);
     }
     shm_iface_describe(base, spec);
 
     ucs_status_t status =
-        shm_segment_create(iface, config->pool_rest, shm_iface_address(iface)->numa_node);
+        shm_segment_create(iface, config->reuse_delay, shm_iface_address(iface)->numa_node);
     if (status == UCS_OK) {
         status = shm_listen(iface);
     }
@@ -228,14 +228,15 @@ static const ucs_config_field_t shm_config_fields[] = {
      .type = UCS_CONFIG_TYPE_SIZE,
      .offset = offsetof(shm_config_t, pool_size),
      .max = SHM_MAX_POOL},
-    {.name = "SHM_POOL_REST",
+    {.name = "SHM_POOL_REUSE_DELAY",
      .default_value = "auto",
      .help =
-         "How much of the pool is sent before a part is used again, so that the part has left\n"
-         "its reader's cache. auto: twice the second-level cache on AMD processors, and else 0.",
+         "How much of the pool is sent before a block is reused, so that the block has left its\n"
+         "reader's cache. auto: twice the second-level cache on Zen 3 and Zen 5, and else 0.",
      .type = UCS_CONFIG_TYPE_SIZE,
-     .offset = offsetof(shm_config_t, pool_rest),
-     .flags = UCS_CONFIG_FIELD_AUTO},
+     .offset = offsetof(shm_config_t, reuse_delay),
+     .flags = UCS_CONFIG_FIELD_AUTO,
+     .aliases = (const char *const[]){"SHM_POOL_REST", NULL}},
     {.name = "SHM_STREAM_FROM",
      .default_value = "auto",
      .help = "Pieces of a message that are this long are written to memory, past the "

@@ -8,7 +8,7 @@
  * which it sends bulk data. Both are memfd files, and travel with a hello over a Unix socket.
  *
  * A message is one or more cells. A cell is one cache line, so a small message costs the receiver
- * one miss. A cell holds nothing but cells, lap after lap, so stale payload never looks like one.
+ * one miss. Payload never overwrites a cell's stamp, so stale payload cannot look like a new cell.
  */
 #ifndef UCT_SHM_LAYOUT_H
 #define UCT_SHM_LAYOUT_H
@@ -27,11 +27,11 @@ enum {
     SHM_MIN_DATA = 2 * UCT_CHAN_MAX_HEADER,
     SHM_MAX_DATA = 64 * UCS_MIB,
     SHM_BLOCK = 32 * UCS_KIB,
-    SHM_BELL_BITS = 64,
-    SHM_BELL_WANTED = SHM_BELL_BITS,
+    SHM_DOORBELL_BITS = 64,
+    SHM_DOORBELL_REQUESTED = SHM_DOORBELL_BITS,
     SHM_MAX_POOL = 1024 * UCS_MIB,
-    SHM_POOL_OFFSET = 64 * UCS_KIB, /* in the segment; a multiple of every page size */
-    SHM_APART = 2 * UCS_CACHE_LINE  /* processors fetch lines in pairs */
+    SHM_POOL_OFFSET = 64 * UCS_KIB,    /* in the segment; a multiple of every page size */
+    SHM_LINE_PAIR = 2 * UCS_CACHE_LINE /* processors fetch lines in pairs */
 };
 
 /* Without any of these, the whole message is in `bytes`. */
@@ -42,7 +42,7 @@ enum {
 };
 
 typedef struct {
-    _Atomic uint16_t stamp; /* the cell's position, written last */
+    _Atomic uint16_t stamp; /* the cell's sequence number, written last */
     uint8_t id;
     uint8_t flags;
     uint16_t header_length;
@@ -74,19 +74,20 @@ static inline uint64_t shm_cursor_pack(shm_cursor_t cursor)
 
 typedef struct {
     /* Written by the receiver after each batch, and seldom read by the sender. */
-    _Alignas(SHM_APART) _Atomic uint64_t credit;
+    _Alignas(SHM_LINE_PAIR) _Atomic uint64_t credit;
     /*
-     * 0, or SHM_BELL_WANTED with the number of a bit in the receiver's doorbell. The sender reads
-     * it after every cell, and then sets that bit.
+     * 0, or SHM_DOORBELL_REQUESTED with the number of a bit in the receiver's doorbell. The sender
+     * reads it after every cell, and then sets that bit.
      */
-    _Alignas(SHM_APART) _Atomic uint32_t bell;
-    _Atomic uint32_t starved; /* the sender sleeps until there is room */
-    _Alignas(SHM_APART) uint64_t words[UCT_CHAN_WORD_COUNT];
+    _Alignas(SHM_LINE_PAIR) _Atomic uint32_t doorbell_request;
+    _Atomic uint32_t
+        credit_wanted; /* the sender sleeps, and asks for a wake-up with the next credit */
+    _Alignas(SHM_LINE_PAIR) uint64_t words[UCT_CHAN_WORD_COUNT];
     shm_cell_t cells[];
 } shm_ring_t;
 
 typedef struct {
-    _Alignas(SHM_APART) _Atomic uint64_t doorbell;
+    _Alignas(SHM_LINE_PAIR) _Atomic uint64_t doorbell;
     _Atomic uint32_t armed; /* the owner sleeps; whoever clears this writes to its socket */
 } shm_inbox_t;
 
@@ -103,13 +104,13 @@ typedef struct {
     uint64_t id;
     uint64_t secret; /* from the address of the side that reads this */
     int32_t numa_node;
-    uint32_t sleeps;
+    uint32_t sleeps; /* the worker may sleep, and so needs wake-ups */
 } shm_hello_t;
 
 typedef struct {
     uint64_t id;
     uint64_t secret;
-    uint64_t net_namespace; /* which bounds the reach of an abstract socket */
+    uint64_t net_namespace; /* an abstract socket is visible only within it */
     uint32_t version;
     int16_t numa_node;
     uint16_t sleeps;

@@ -2,14 +2,16 @@
 
 /*
  * The pool: blocks that all of an interface's channels send from. A channel fills one block after
- * another, and gets them back as its receiver's credit passes them. Its share is limited, so that a
- * receiver that has stalled leaves the rest to others.
+ * another, and returns each when the receiver's credit has passed its last cell. A channel's share
+ * is limited, so that a stalled receiver leaves blocks for the others.
  *
- * A line that is still in its reader's cache takes longer to write. So a block that comes back
- * first rests, until enough others have come back to have driven it out, or until none is free.
+ * A line that is still in its reader's cache takes longer to write. So a returned block is reused
+ * only after a delay: when enough others have been returned to have evicted it, or when none is
+ * free.
  */
 #include <uct/shm/shm.h>
 
+#include <assert.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -19,12 +21,14 @@ enum {
 
 static void pool_free_block(shm_pool_t *pool, uint32_t block)
 {
+    assert(block < pool->count);
     pool->blocks[block].next = pool->free;
     pool->free = block;
 }
 
 static void pool_enqueue(shm_pool_t *pool, shm_queue_t *queue, uint32_t block)
 {
+    assert(block < pool->count && queue->count < pool->count);
     if (queue->count++ == 0) {
         queue->first = block;
     } else {
@@ -37,12 +41,13 @@ static uint32_t pool_dequeue(shm_pool_t *pool, shm_queue_t *queue)
 {
     uint32_t block = queue->first;
 
+    assert(queue->count > 0);
     queue->first = pool->blocks[block].next;
     queue->count--;
     return block;
 }
 
-ucs_status_t shm_pool_init(shm_pool_t *pool, char *base, size_t size, size_t rest)
+ucs_status_t shm_pool_init(shm_pool_t *pool, char *base, size_t size, size_t reuse_delay)
 {
     uint32_t count = (uint32_t)(size / SHM_BLOCK);
 
@@ -53,8 +58,8 @@ ucs_status_t shm_pool_init(shm_pool_t *pool, char *base, size_t size, size_t res
 
     pool->base = base;
     pool->free = SHM_NO_BLOCK;
-    pool->count = pool->unheld = count;
-    pool->rest = (uint32_t)(ucs_min(rest, size) / SHM_BLOCK);
+    pool->count = pool->available = count;
+    pool->reuse_delay = (uint32_t)(ucs_min(reuse_delay, size) / SHM_BLOCK);
     pool->share = (uint32_t)ucs_div_round_up(count, POOL_SHARES);
     while (count > 0) {
         pool_free_block(pool, --count);
@@ -69,19 +74,23 @@ void shm_pool_cleanup(shm_pool_t *pool)
 
 uint32_t shm_pool_available(const shm_pool_t *pool, const shm_holding_t *holding)
 {
-    return (uint32_t)ucs_min(pool->unheld, pool->share - holding->blocks.count);
+    assert(holding->blocks.count <= pool->share);
+    assert(pool->available + holding->blocks.count <= pool->count);
+    assert(pool->delayed.count <= pool->reuse_delay);
+    assert((pool->free == SHM_NO_BLOCK) == (pool->available == pool->delayed.count));
+    return (uint32_t)ucs_min(pool->available, pool->share - holding->blocks.count);
 }
 
 /*
- * Unused blocks are taken in order. A channel that has filled one will go through many, and a fault
- * on each side for each page would slow a thousand messages down.
+ * Faults in the pages of the next unused blocks, which are taken in order. A channel that has
+ * filled one block is likely to fill many, and would otherwise pay a fault on each side per page.
  */
 static void pool_populate(shm_pool_t *pool, uint32_t first)
 {
-    size_t count = ucs_min(ucs_min(pool->rest, pool->share) + 1, pool->count - first);
+    size_t count = ucs_min(ucs_min(pool->reuse_delay, pool->share) + 1, pool->count - first);
 
 #ifdef MADV_POPULATE_WRITE
-    /* Where this fails, pages come one by one. */
+    /* If this fails, the pages are faulted in on first use. */
     madvise(pool->base + (size_t)first * SHM_BLOCK, count * SHM_BLOCK, MADV_POPULATE_WRITE);
 #endif
     pool->populated = first + (uint32_t)count;
@@ -93,14 +102,14 @@ bool shm_pool_take(shm_pool_t *pool, shm_holding_t *holding)
         return false;
     }
     if (pool->free == SHM_NO_BLOCK) {
-        pool_free_block(pool, pool_dequeue(pool, &pool->resting));
+        pool_free_block(pool, pool_dequeue(pool, &pool->delayed));
     }
 
     uint32_t block = pool->free;
     if (ucs_unlikely(block >= pool->populated) && holding->fill > SHM_BLOCK / 2) {
         pool_populate(pool, block);
     }
-    pool->unheld--;
+    pool->available--;
     pool->free = pool->blocks[block].next;
     pool_enqueue(pool, &holding->blocks, block);
     holding->fill = 0;
@@ -111,10 +120,10 @@ void shm_pool_give_back(shm_pool_t *pool, shm_holding_t *holding, uint32_t cells
 {
     while (holding->blocks.count > 0 &&
            (int32_t)(cells_read - pool->blocks[holding->blocks.first].last_cell) > 0) {
-        pool_enqueue(pool, &pool->resting, pool_dequeue(pool, &holding->blocks));
-        pool->unheld++;
-        if (pool->resting.count > pool->rest) {
-            pool_free_block(pool, pool_dequeue(pool, &pool->resting));
+        pool_enqueue(pool, &pool->delayed, pool_dequeue(pool, &holding->blocks));
+        pool->available++;
+        if (pool->delayed.count > pool->reuse_delay) {
+            pool_free_block(pool, pool_dequeue(pool, &pool->delayed));
         }
     }
 }

@@ -11,6 +11,7 @@
 #include <ucs/sys/copy.h>
 #include <ucs/sys/memfd.h>
 
+#include <assert.h>
 #include <errno.h>
 #include <sys/mman.h>
 
@@ -48,7 +49,7 @@ ucs_status_t shm_rx_attach(shm_chan_t *chan, const shm_sizes_t *sizes, int ring_
     rx->next = rx->ring->cells;
     rx->data = UCS_PTR_BYTE_OFFSET(rx->ring, shm_ring_data_offset(sizes));
     chan->super.remote_words = rx->ring->words;
-    shm_bell_attach(chan);
+    shm_doorbell_attach(chan);
     uct_poller_start(iface->super.worker, &iface->poller);
     return UCS_OK;
 }
@@ -57,7 +58,7 @@ void shm_rx_cleanup(shm_chan_t *chan)
 {
     shm_rx_t *rx = &chan->rx;
 
-    shm_bell_detach(chan);
+    shm_doorbell_detach(chan);
     if (rx->ring != NULL) {
         munmap(rx->ring, shm_ring_size(&rx->sizes));
     }
@@ -75,7 +76,7 @@ static inline void shm_rx_give_credit(shm_chan_t *chan)
     if (ucs_unlikely(chan->tx.peer_sleeps)) {
         /* Pairs with the fence in shm_iface_arm(). */
         atomic_thread_fence(memory_order_seq_cst);
-        if (atomic_load(&rx->ring->starved) && atomic_exchange(&rx->ring->starved, 0)) {
+        if (atomic_load(&rx->ring->credit_wanted) && atomic_exchange(&rx->ring->credit_wanted, 0)) {
             shm_chan_wake_peer(chan);
         }
     }
@@ -107,7 +108,7 @@ static UCS_F_NOINLINE bool shm_rx_read_piece(shm_chan_t *chan, const shm_cell_t 
         return false;
     }
 
-    /* These lines travel while the consumer looks for a receive. */
+    /* Fetch the payload while the consumer looks for a matching receive. */
     for (size_t offset = 0; offset < ucs_min(length, SHM_PREFETCH); offset += UCS_CACHE_LINE) {
         __builtin_prefetch(piece + offset);
     }
@@ -131,7 +132,7 @@ static UCS_F_NOINLINE bool shm_rx_read_piece(shm_chan_t *chan, const shm_cell_t 
     return true;
 }
 
-/* Returns false if the cell makes no sense. */
+/* Returns false if the cell is malformed. */
 static inline bool shm_rx_read_cell(shm_chan_t *chan, const shm_cell_t *cell)
 {
     uint8_t flags = SHM_READ_ONCE(cell->flags);
@@ -158,14 +159,15 @@ static inline bool shm_rx_read_cell(shm_chan_t *chan, const shm_cell_t *cell)
 }
 
 /*
- * A cell that follows one of this side's tends to be answered. The answer's cell has to be taken
- * from the peer, which polls it, and that can go on while the application is at work.
+ * The first cell to arrive after a send suggests a ping-pong, so a reply is likely. The peer polls
+ * the reply's cell; prefetching it for writing overlaps that miss with the application's work.
  */
-static inline void shm_rx_expect_answer(const shm_chan_t *chan)
+static inline void shm_rx_prefetch_reply_cell(const shm_chan_t *chan)
 {
     const shm_tx_t *tx = &chan->tx;
 
-    if (tx->heard == chan->rx.tail.cells && tx->open && SHM_READ_ONCE(chan->rx.next->flags) == 0) {
+    if (tx->rx_cells_at_send == chan->rx.tail.cells && tx->open &&
+        SHM_READ_ONCE(chan->rx.next->flags) == 0) {
         ucs_prefetch_for_write(&tx->ring->cells[tx->head.cells & (tx->cells - 1)]);
     }
 }
@@ -175,7 +177,8 @@ unsigned shm_rx_read(shm_chan_t *chan, unsigned max_cells)
     shm_rx_t *rx = &chan->rx;
     unsigned count = 0;
 
-    shm_rx_expect_answer(chan);
+    assert(rx->next == &rx->ring->cells[rx->tail.cells & (rx->sizes.cells - 1)]);
+    shm_rx_prefetch_reply_cell(chan);
     while (count < max_cells && shm_rx_has_cell(rx) && uct_chan_can_deliver(&chan->super)) {
         if (ucs_unlikely(!shm_rx_read_cell(chan, rx->next))) {
             uctx_chan_fail(&chan->super, UCS_ERR_IO_ERROR, "its shared ring is corrupt");

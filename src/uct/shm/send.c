@@ -13,6 +13,7 @@
 #include <ucs/sys/copy.h>
 #include <ucs/sys/memfd.h>
 
+#include <assert.h>
 #include <errno.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -22,13 +23,13 @@ enum {
     SHM_PIECES = 4,
     SHM_MIN_PIECE = 4 * UCS_KIB,
     SHM_MAX_PIECE = 16 * UCS_KIB,
-    SHM_ROOMY_BLOCKS = 8, /* fewer are not reported as room, which would make for short messages */
-    SHM_SMALL_PIECE = 512 /* up to which a piece prefers the ring's own data area */
+    SHM_MIN_ROOM_BLOCKS = 8, /* shm_tx_room() ignores fewer, to keep fragments large */
+    SHM_SMALL_PIECE = 512    /* up to which a piece prefers the ring's own data area */
 };
 
 /*
- * In a burst the sender asks for cells this far ahead, past the one that the receiver polls and its
- * pair. In a dialogue it must not: the receiver looks at the next cell before it answers.
+ * In a burst the sender prefetches cells this far ahead, past the pair of lines that the receiver
+ * polls. In a ping-pong it must not: the receiver reads the next cell before it replies.
  */
 enum {
     SHM_CELLS_AHEAD = 4
@@ -74,7 +75,7 @@ void shm_tx_cleanup(shm_chan_t *chan)
         close(tx->ring_fd);
     }
     if (tx->ring != NULL) {
-        /* A live peer may yet read its blocks. Losing them is better than changing its data. */
+        /* A live peer may still read its blocks, so those are leaked and not reused. */
         shm_tx_refresh(chan);
         if (chan->hung_up) {
             shm_pool_give_back(&iface->pool, &tx->holding, tx->head.cells);
@@ -83,14 +84,28 @@ void shm_tx_cleanup(shm_chan_t *chan)
     }
 }
 
+/* Credit only grows, and covers only what has been sent. */
+static bool shm_tx_credit_is_valid(const shm_tx_t *tx, shm_cursor_t credit)
+{
+    return credit.cells - tx->credit.cells <= tx->head.cells - tx->credit.cells &&
+           credit.data - tx->credit.data <= tx->head.data - tx->credit.data;
+}
+
 bool shm_tx_refresh(shm_chan_t *chan)
 {
     shm_tx_t *tx = &chan->tx;
+
+    assert(tx->head.cells - tx->credit.cells <= tx->cells);
+    assert(tx->head.data - tx->credit.data <= tx->data_size);
 
     /* Acquire; pairs with shm_rx_give_credit(). */
     uint64_t word = atomic_load_explicit(&tx->ring->credit, memory_order_acquire);
     shm_cursor_t credit = {.cells = (uint32_t)word, .data = (uint32_t)(word >> 32)};
     if (credit.cells == tx->credit.cells) {
+        return false;
+    }
+    if (ucs_unlikely(!shm_tx_credit_is_valid(tx, credit))) {
+        uctx_chan_fail(&chan->super, UCS_ERR_IO_ERROR, "its credit in the shared ring is corrupt");
         return false;
     }
 
@@ -120,28 +135,32 @@ static UCS_F_NOINLINE void shm_tx_notify(shm_chan_t *chan)
     shm_tx_t *tx = &chan->tx;
     shm_inbox_t *inbox = chan->rx.inbox;
 
-    /* Pairs with the fences in bell_review() and shm_iface_arm(). */
+    /* Pairs with the fences in doorbell_age() and shm_iface_arm(). */
     atomic_thread_fence(memory_order_seq_cst);
-    uint32_t bell = atomic_load_explicit(&tx->ring->bell, memory_order_relaxed);
-    if (bell != 0 && inbox != NULL) {
-        atomic_fetch_or(&inbox->doorbell, UINT64_C(1) << bell % SHM_BELL_BITS);
+    uint32_t request = atomic_load_explicit(&tx->ring->doorbell_request, memory_order_relaxed);
+    if (request != 0 && inbox != NULL) {
+        atomic_fetch_or(&inbox->doorbell, UINT64_C(1) << request % SHM_DOORBELL_BITS);
     }
 
-    /* Until the peer's hello has been read, the socket has to do for both. */
+    /* Until the peer's hello has been read, the socket stands in for its doorbell too. */
     if (inbox == NULL || (atomic_load(&inbox->armed) && atomic_exchange(&inbox->armed, 0))) {
         shm_chan_wake_peer(chan);
     }
 }
 
+/* Whether nothing has been received since the last send. */
 static inline bool shm_tx_is_in_burst(const shm_chan_t *chan)
 {
-    return chan->tx.heard == chan->rx.tail.cells;
+    return chan->tx.rx_cells_at_send == chan->rx.tail.cells;
 }
 
-/* With a peer that never sleeps there is no fence here; bell.c allows for that. */
+/* With a peer that never sleeps there is no fence here; doorbell.c allows for that. */
 static inline void shm_tx_publish(shm_chan_t *chan, shm_cell_t *cell)
 {
     shm_tx_t *tx = &chan->tx;
+
+    assert(tx->open && !shm_tx_is_full(tx));
+    assert(cell == &tx->ring->cells[tx->head.cells & (tx->cells - 1)]);
 
     /* Release; pairs with shm_rx_has_cell(). */
     atomic_store_explicit(&cell->stamp, (uint16_t)++tx->head.cells, memory_order_release);
@@ -149,9 +168,9 @@ static inline void shm_tx_publish(shm_chan_t *chan, shm_cell_t *cell)
         ucs_prefetch_for_write(
             &tx->ring->cells[(tx->head.cells + SHM_CELLS_AHEAD) & (tx->cells - 1)]);
     }
-    tx->heard = chan->rx.tail.cells;
-    if (ucs_unlikely(tx->peer_sleeps ||
-                     atomic_load_explicit(&tx->ring->bell, memory_order_relaxed) != 0)) {
+    tx->rx_cells_at_send = chan->rx.tail.cells;
+    if (ucs_unlikely(tx->peer_sleeps || atomic_load_explicit(&tx->ring->doorbell_request,
+                                                             memory_order_relaxed) != 0)) {
         shm_tx_notify(chan);
     }
 }
@@ -165,6 +184,7 @@ static UCS_F_ALWAYS_INLINE bool shm_tx_write_cell(shm_chan_t *chan, uint8_t id, 
         return false;
     }
 
+    assert(header_length + length <= SHM_CELL_BYTES);
     ucs_copy(cell->bytes + header_length, body, length);
     ucs_copy(cell->bytes, header, header_length);
     cell->id = id;
@@ -175,7 +195,7 @@ static UCS_F_ALWAYS_INLINE bool shm_tx_write_cell(shm_chan_t *chan, uint8_t id, 
     return true;
 }
 
-/* A piece never wraps: it leaves out the end of the area instead. */
+/* A piece never wraps around: the end of the data area is skipped instead. */
 static bool shm_tx_take_data(shm_chan_t *chan, size_t size, shm_space_t *space)
 {
     shm_tx_t *tx = &chan->tx;
@@ -183,6 +203,7 @@ static bool shm_tx_take_data(shm_chan_t *chan, size_t size, shm_space_t *space)
     uint32_t start = tx->head.data + (size <= to_end ? 0 : to_end);
     uint32_t end = start + (uint32_t)size;
 
+    assert(size % UCS_CACHE_LINE == 0 && size <= tx->data_size / 2);
     if (end - tx->credit.data > tx->data_size &&
         (!shm_tx_refresh(chan) || end - tx->credit.data > tx->data_size)) {
         return false;
@@ -209,6 +230,7 @@ static bool shm_tx_take_pool(shm_chan_t *chan, size_t size, shm_space_t *space)
     *space = (shm_space_t){pool->base + offset, offset, SHM_CELL_IN_POOL};
     pool->blocks[holding->blocks.last].last_cell = chan->tx.head.cells;
     holding->fill += (uint32_t)size;
+    assert(holding->fill <= SHM_BLOCK);
     return true;
 }
 
@@ -239,7 +261,7 @@ static UCS_F_NOINLINE void shm_tx_measure_distance(shm_chan_t *chan)
     shm_tx_refresh(chan);
 }
 
-/* In a burst, rate counts and not delay, so streaming pays from half the length. */
+/* In a burst bandwidth matters and not latency, so streaming stores start at half the length. */
 static UCS_F_ALWAYS_INLINE void shm_tx_fill(shm_chan_t *chan, char *to, const void *from,
                                             size_t length)
 {
@@ -264,6 +286,7 @@ static UCS_F_ALWAYS_INLINE bool shm_tx_write_piece(shm_chan_t *chan, uct_msg_t *
     shm_cell_t *cell = shm_tx_next_cell(chan);
     shm_space_t space;
 
+    assert(header_length <= UCT_CHAN_MAX_HEADER && msg->sent + length <= msg->length);
     if (cell == NULL || !shm_tx_take_space(chan, header_space, &length, &space)) {
         return false;
     }
@@ -284,7 +307,7 @@ static UCS_F_ALWAYS_INLINE bool shm_tx_write_piece(shm_chan_t *chan, uct_msg_t *
     return true;
 }
 
-/* Writes as much of the message as there is room for, and returns whether that was the rest. */
+/* Writes as much of the message as there is room for, and returns whether all is now written. */
 static bool shm_tx_write(shm_chan_t *chan, uct_msg_t *msg)
 {
     if (msg->header_length + msg->length <= SHM_CELL_BYTES) {
@@ -366,8 +389,8 @@ ucs_status_t shm_tx_post(uct_chan_t *base, uct_msg_t *msg)
     return UCS_INPROGRESS;
 }
 
-_Static_assert((int)SHM_MAX_SHORT <= SHM_MIN_DATA / 2, "a short message is never cut short");
-_Static_assert(UCT_CHAN_MAX_HEADER <= SHM_MIN_DATA / 2, "a packed message is never cut short");
+_Static_assert((int)SHM_MAX_SHORT <= SHM_MIN_DATA / 2, "a short message is never split");
+_Static_assert(UCT_CHAN_MAX_HEADER <= SHM_MIN_DATA / 2, "a packed message is never split");
 
 ssize_t shm_tx_send_packed(uct_chan_t *base, uint8_t id, uct_pack_callback_t pack, void *arg,
                            size_t limit)
@@ -381,7 +404,7 @@ ssize_t shm_tx_send_packed(uct_chan_t *base, uint8_t id, uct_pack_callback_t pac
         return UCS_ERR_NO_RESOURCE;
     }
 
-    /* What was not filled is given back; that is all of it if the message fits the cell. */
+    /* Return the unused space, which is all of it if the message fits in the cell. */
     size_t length = pack(space.address, arg);
     uint32_t used = length > SHM_CELL_BYTES ? (uint32_t)ucs_align_up(length, UCS_CACHE_LINE) : 0;
     if (space.flags & SHM_CELL_IN_POOL) {
@@ -417,7 +440,9 @@ bool shm_tx_ready(uct_chan_t *base)
                                         (shm_tx_refresh(chan) && shm_tx_is_half_empty(&chan->tx)));
 }
 
-/* Half the cells stay free. A block holds a piece at least, and an empty ring half its data area.
+/*
+ * Half of the cells are kept for short messages. Each block is sure to take one piece, and an empty
+ * ring half of its data area.
  */
 static size_t shm_tx_find_room(shm_chan_t *chan)
 {
@@ -430,7 +455,7 @@ static size_t shm_tx_find_room(shm_chan_t *chan)
     size_t blocks = shm_pool_available(pool, &tx->holding);
     size_t bytes = used == 0 ? tx->data_size / 2 : 0;
 
-    if (blocks > 0 && blocks >= ucs_min(pool->share, SHM_ROOMY_BLOCKS)) {
+    if (blocks > 0 && blocks >= ucs_min(pool->share, SHM_MIN_ROOM_BLOCKS)) {
         bytes = blocks * SHM_MAX_PIECE;
     }
     return ucs_min(bytes, cells * (cells > SHM_PIECES ? SHM_MAX_PIECE : SHM_MIN_PIECE));
@@ -448,7 +473,7 @@ size_t shm_tx_room(uct_chan_t *base, uct_task_t *waiter)
     return room;
 }
 
-/* Tells whether nobody is left waiting. */
+/* Schedules the waiter if there is room. Returns false if it has to go on waiting. */
 static bool shm_tx_serve_waiter(shm_chan_t *chan)
 {
     if (chan->tx.waiter != NULL && chan->super.status == UCS_OK) {
@@ -461,12 +486,12 @@ static bool shm_tx_serve_waiter(shm_chan_t *chan)
     return true;
 }
 
-unsigned shm_tx_resume(shm_chan_t *chan)
+unsigned shm_tx_progress(shm_chan_t *chan)
 {
     uct_chan_t *base = &chan->super;
     uint32_t start = chan->tx.head.cells;
 
-    /* One lap at most: completions may post for ever, and receiving has to go on. */
+    /* At most one ring's worth: completions may keep posting, and must not starve receiving. */
     while (base->status == UCS_OK && !ucs_list_is_empty(&base->queue)) {
         if (chan->tx.head.cells - start >= chan->tx.cells ||
             !shm_tx_write(chan, uct_chan_first(base))) {
@@ -483,5 +508,5 @@ unsigned shm_tx_resume(shm_chan_t *chan)
 bool shm_tx_awaits_credit(shm_chan_t *chan)
 {
     shm_tx_refresh(chan);
-    return chan->tx.credit.cells != chan->tx.head.cells;
+    return chan->super.status == UCS_OK && chan->tx.credit.cells != chan->tx.head.cells;
 }

@@ -3,13 +3,13 @@
 /*
  * The shm transport: channels over shared rings (layout.h).
  *
- *   iface.c    the component, its settings, and the poll over all channels
- *   connect.c  the Unix sockets, which bring a peer's memory, its wake-ups and news of its end
- *   send.c     the sender's side of a ring
- *   pool.c     the blocks that carry bulk data
- *   recv.c     the receiver's side
- *   bell.c     which rings a poll looks at, and the doorbell for the rest
- *   md.c       memory that peers reach by loads and stores
+ *   iface.c     the component, its settings, and the poll over all channels
+ *   connect.c   the Unix sockets, which carry descriptors and wake-ups and detect the peer's exit
+ *   send.c      the sender's side of a ring
+ *   pool.c      the blocks that carry bulk data
+ *   recv.c      the receiver's side
+ *   doorbell.c  which rings a poll reads, and the doorbell for the others
+ *   md.c        memory that peers reach by loads and stores
  */
 #ifndef UCT_SHM_SHM_H
 #define UCT_SHM_SHM_H
@@ -27,7 +27,7 @@ enum {
 };
 
 typedef struct {
-    uint32_t next;      /* among the free ones, or in a queue */
+    uint32_t next;      /* in the free stack, or in a queue */
     uint32_t last_cell; /* the block is free once the receiver is past this position */
 } shm_block_t;
 
@@ -41,16 +41,16 @@ typedef struct {
 typedef struct {
     char *base;
     shm_block_t *blocks;
-    uint32_t free; /* the top of a stack */
-    shm_queue_t resting;
+    uint32_t free;       /* the top of a stack */
+    shm_queue_t delayed; /* returned, but not to be reused yet */
     uint32_t count;
-    uint32_t populated; /* no block below this one is given its pages ahead of use */
-    uint32_t unheld;    /* free or resting */
-    uint32_t rest;      /* how many blocks rest at a time */
-    uint32_t share;     /* the most blocks that one channel may hold */
+    uint32_t populated;   /* pool_populate() has dealt with the blocks below this one */
+    uint32_t available;   /* free or delayed */
+    uint32_t reuse_delay; /* the most blocks that are delayed at a time */
+    uint32_t share;       /* the most blocks that one channel may hold */
 } shm_pool_t;
 
-/* What one channel holds. */
+/* The blocks that one channel holds. */
 typedef struct {
     shm_queue_t blocks;
     uint32_t fill; /* of the last one, in bytes */
@@ -61,36 +61,36 @@ typedef struct {
     shm_cursor_t head;   /* where the next cell and the next data go */
     shm_cursor_t credit; /* as last read */
     uint32_t cells;
-    uint32_t heard;   /* how many cells had come from the peer when the last one went */
-    bool peer_sleeps; /* so every message needs a fence */
-    bool open;        /* the hello has gone, so what is written will arrive */
+    uint32_t rx_cells_at_send; /* rx.tail.cells when the last cell was sent */
+    bool peer_sleeps;          /* so every message needs a fence */
+    bool open;                 /* the hello has been sent, so what is written will arrive */
     uint32_t data_size;
     char *data;
     shm_holding_t holding;
     ucs_distance_t distance;
     ucs_list_t blocked; /* in iface->blocked while an open channel has a queue or a waiter */
-    uct_task_t *waiter; /* for room; or NULL */
-    int ring_fd;        /* until the hello has gone */
+    uct_task_t *waiter; /* scheduled when there is room; or NULL */
+    int ring_fd;        /* until the hello has been sent */
 } shm_tx_t;
 
 typedef enum {
-    SHM_RX_ASLEEP,
-    SHM_RX_DROWSY,
-    SHM_RX_AWAKE
+    SHM_RX_INACTIVE,
+    SHM_RX_DEACTIVATING,
+    SHM_RX_ACTIVE
 } shm_rx_state_t;
 
 typedef struct {
-    ucs_list_t link;  /* in iface->awake, unless it is asleep */
+    ucs_list_t link;  /* in iface->active, unless it is inactive */
     shm_cell_t *next; /* the cell to read */
     shm_cursor_t tail;
     shm_ring_t *ring; /* NULL until the peer's hello */
     shm_sizes_t sizes;
     const char *data;
-    shm_inbox_t *inbox;   /* the start of the peer's segment */
-    ucs_list_t bell_link; /* in iface->bells[bit] */
+    shm_inbox_t *inbox;       /* the start of the peer's segment */
+    ucs_list_t doorbell_link; /* in iface->rings_by_bit[bit] */
     shm_rx_state_t state;
     uint8_t bit;
-    uint32_t rang_at; /* iface->harvests, when the doorbell last led to a cell */
+    uint32_t doorbell_at; /* iface->busy_polls, when its doorbell last announced a cell */
     uint32_t tail_at_tick;
     uint32_t tail_at_sweep;
 } shm_rx_t;
@@ -108,8 +108,8 @@ typedef struct shm_chan {
     shm_socket_t sockets[2];
     uint64_t peer_secret;
     int peer_node;
-    bool connecting; /* has begun; it may wait for `retry` */
-    bool owes_hello; /* on the first socket, which this side has dialled */
+    bool connecting;    /* connecting has begun, and may be waiting for `retry` */
+    bool hello_pending; /* this side has connected the first socket, but sent no hello on it */
     bool hung_up;
     uct_timer_t retry;
     uct_task_t hangup;
@@ -119,19 +119,19 @@ typedef struct {
     uct_base_iface_t super;
     uct_poller_t poller;
     shm_inbox_t *inbox;
-    ucs_list_t awake;   /* the rings that every poll reads */
-    ucs_list_t blocked; /* the channels that wait for room */
-    uint32_t harvests;  /* counts the polls that have found cells */
-    uint32_t awake_count;
+    ucs_list_t active;   /* the rings that every poll reads */
+    ucs_list_t blocked;  /* the channels that wait for room */
+    uint32_t busy_polls; /* counts the polls that have found cells */
+    uint32_t active_count;
     shm_pool_t pool;
     shm_sizes_t sizes;
-    size_t stream_from; /* the setting */
+    size_t stream_from; /* UCX_SHM_STREAM_FROM */
     int segment_fd;
     uint32_t rings_received;
     uct_acceptor_t acceptor;
     ucs_list_t incoming; /* identified connections that wait for a paused channel to end */
     uct_task_t admission;
-    ucs_list_t bells[SHM_BELL_BITS]; /* all rings, by their bit in the doorbell */
+    ucs_list_t rings_by_bit[SHM_DOORBELL_BITS]; /* all rings, by their bit in the doorbell */
 } shm_iface_t;
 
 static inline shm_chan_t *shm_chan(uct_chan_t *chan)
@@ -149,7 +149,7 @@ static inline const shm_address_t *shm_iface_address(const shm_iface_t *iface)
     return (const shm_address_t *)iface->super.address;
 }
 
-/* Whether the receiver has yet to read the next cell. Acquire; pairs with shm_tx_publish(). */
+/* Whether the next cell has been published. Acquire; pairs with shm_tx_publish(). */
 static inline bool shm_rx_has_cell(const shm_rx_t *rx)
 {
     return atomic_load_explicit(&rx->next->stamp, memory_order_acquire) ==
@@ -162,7 +162,7 @@ static inline bool shm_rx_has_work(const shm_chan_t *chan)
     return shm_rx_has_cell(&chan->rx) && !chan->super.paused;
 }
 
-/* iface.c: a shortage is an error, and any other failure only leaves the transport out. */
+/* iface.c: running out of a resource is an error; any other failure only disables the transport. */
 ucs_status_t shm_report_open_error(int error, const char *doing);
 
 /* connect.c */
@@ -185,18 +185,19 @@ ssize_t shm_tx_send_packed(uct_chan_t *base, uint8_t id, uct_pack_callback_t pac
                            size_t limit);
 bool shm_tx_ready(uct_chan_t *base);
 size_t shm_tx_room(uct_chan_t *base, uct_task_t *waiter);
-unsigned shm_tx_resume(shm_chan_t *chan);
+/* Writes queued messages while there is room, and returns the number of cells. */
+unsigned shm_tx_progress(shm_chan_t *chan);
 /* Whether the receiver has cells yet to read, and so will give credit again. */
 bool shm_tx_awaits_credit(shm_chan_t *chan);
 /* Reads the receiver's credit and takes back blocks; returns whether it has moved. */
 bool shm_tx_refresh(shm_chan_t *chan);
 
 /* pool.c */
-ucs_status_t shm_pool_init(shm_pool_t *pool, char *base, size_t size, size_t rest);
+ucs_status_t shm_pool_init(shm_pool_t *pool, char *base, size_t size, size_t reuse_delay);
 void shm_pool_cleanup(shm_pool_t *pool);
-/* Appends an empty block, unless the pool is empty or the holder has its share. */
 /* How many more blocks a channel could take. */
 uint32_t shm_pool_available(const shm_pool_t *pool, const shm_holding_t *holding);
+/* Appends an empty block, unless the pool is empty or the holder has its share. */
 bool shm_pool_take(shm_pool_t *pool, shm_holding_t *holding);
 /* Frees the blocks of the first `cells_read` cells. */
 void shm_pool_give_back(shm_pool_t *pool, shm_holding_t *holding, uint32_t cells_read);
@@ -206,13 +207,13 @@ ucs_status_t shm_rx_attach(shm_chan_t *chan, const shm_sizes_t *sizes, int ring_
 void shm_rx_cleanup(shm_chan_t *chan);
 unsigned shm_rx_read(shm_chan_t *chan, unsigned max_cells);
 
-/* bell.c */
-void shm_bell_attach(shm_chan_t *chan);
-void shm_bell_detach(shm_chan_t *chan);
-void shm_bell_wake(shm_chan_t *chan);
-/* Reads the sleeping rings whose senders have rung, and returns the number of cells. */
-unsigned shm_bell_answer(shm_iface_t *iface);
-void shm_bell_sweep(shm_iface_t *iface);
-void shm_bell_tick(shm_chan_t *chan);
+/* doorbell.c */
+void shm_doorbell_attach(shm_chan_t *chan);
+void shm_doorbell_detach(shm_chan_t *chan);
+void shm_doorbell_activate(shm_chan_t *chan);
+/* Reads the inactive rings whose bits are set, and returns the number of cells. */
+unsigned shm_doorbell_poll(shm_iface_t *iface);
+void shm_doorbell_sweep(shm_iface_t *iface);
+void shm_doorbell_tick(shm_chan_t *chan);
 
 #endif

@@ -109,7 +109,7 @@ TEST_P(Channel, KeepsOrderInARandomMix)
     expect_arrival(sent);
 }
 
-TEST_P(Channel, StampsSurviveTheirWrapHeavy)
+TEST_P(Channel, SequenceNumbersWrapAroundHeavy)
 {
     uint64_t sent = 0;
     uint64_t arrived = 0;
@@ -277,7 +277,7 @@ TEST_P(Channel, AnInterfaceReachesItself)
     exchange(loop, loop, make_message(100, 2 * UCS_MIB));
 }
 
-TEST_P(Channel, ProgressComesToRest)
+TEST_P(Channel, ProgressBecomesIdle)
 {
     exchange(out, in, make_message(8, 100000));
     repeat_for(0.01, [&] { progress_all(); });
@@ -442,7 +442,7 @@ TEST_P(Peers, OneSideAloneKnowsTheAddress)
     EXPECT_EQ(&server.link_to(a.address), &server.links.front());
 }
 
-TEST_P(Peers, AGuardStopsABodyFromLanding)
+TEST_P(Peers, ARevokedGuardDiscardsTheRestOfABody)
 {
     std::string buffer(32 * UCS_KIB, 'x');
     pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
@@ -676,7 +676,7 @@ TEST_P(Sleepers, ConnectingAndBackPressureNeedNoPolling)
     EXPECT_TRUE(sleep_until([&] { return !in.received.empty() && !out.received.empty(); }));
 }
 
-TEST_P(Sleepers, ThePeersEndWakes)
+TEST_P(Sleepers, ThePeersCloseWakesTheWorker)
 {
     exchange(out, in);
     ASSERT_TRUE(b.arm());

@@ -41,9 +41,17 @@ void shm_probe_forge(uct_chan_t *chan, shm_forgery_t forgery)
     }
 }
 
-bool shm_probe_is_asleep(uct_chan_t *chan)
+void shm_probe_forge_credit(uct_chan_t *chan, uint32_t extra_cells, uint32_t extra_data)
 {
-    return shm_chan(chan)->rx.state == SHM_RX_ASLEEP;
+    shm_rx_t *rx = &shm_chan(chan)->rx;
+
+    rx->ring->credit =
+        shm_cursor_pack((shm_cursor_t){rx->tail.cells + extra_cells, rx->tail.data + extra_data});
+}
+
+bool shm_probe_is_inactive(uct_chan_t *chan)
+{
+    return shm_chan(chan)->rx.state == SHM_RX_INACTIVE;
 }
 
 size_t shm_probe_bytes_held(uct_chan_t *chan)
@@ -64,7 +72,7 @@ size_t shm_probe_pool_memory(uct_base_iface_t *iface)
     return (size_t)status.st_blocks * 512;
 }
 
-const uct_acceptor_t *shm_probe_door(uct_base_iface_t *iface)
+const uct_acceptor_t *shm_probe_acceptor(uct_base_iface_t *iface)
 {
     return &ucs_derived_of(iface, shm_iface_t)->acceptor;
 }
@@ -84,20 +92,21 @@ void shm_probe_spoil_secret(void *address)
     ((shm_address_t *)address)->secret++;
 }
 
-void shm_probe_ring_late(uct_chan_t *chan)
+void shm_probe_late_doorbell(uct_chan_t *chan)
 {
     shm_tx_t *tx = &shm_chan(chan)->tx;
 
-    shm_chan(chan)->rx.inbox->doorbell |= UINT64_C(1) << tx->ring->bell % SHM_BELL_BITS;
+    shm_chan(chan)->rx.inbox->doorbell |= UINT64_C(1)
+                                          << tx->ring->doorbell_request % SHM_DOORBELL_BITS;
 }
 
-ucs_status_t shm_probe_send_unheard(uct_chan_t *chan)
+ucs_status_t shm_probe_send_without_doorbell(uct_chan_t *chan)
 {
     shm_ring_t *ring = shm_chan(chan)->tx.ring;
-    uint32_t bell = atomic_exchange(&ring->bell, 0);
+    uint32_t request = atomic_exchange(&ring->doorbell_request, 0);
     ucs_status_t status = uct_chan_send_short(chan, 0, 0, NULL, 0);
 
-    ring->bell = bell;
+    ring->doorbell_request = request;
     return status;
 }
 

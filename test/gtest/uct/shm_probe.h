@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The shm transport's insides, for tests. Its headers use C11 atomics, which C++ cannot read. */
+/* The shm transport's internals, for tests. Its headers use C11 atomics, which C++ cannot read. */
 #ifndef TEST_UCT_SHM_PROBE_H
 #define TEST_UCT_SHM_PROBE_H
 
@@ -21,24 +21,27 @@ typedef enum {
     SHM_FORGE_LAST
 } shm_forgery_t;
 
-/* Spoils the cell that the channel has just sent: one piece of 100 bytes, not yet read. */
+/* Corrupts the cell that the channel has just sent: one piece of 100 bytes, not yet read. */
 void shm_probe_forge(uct_chan_t *chan, shm_forgery_t forgery);
 
-bool shm_probe_is_asleep(uct_chan_t *chan);
+/* Has a receiver return credit for more than it has read. */
+void shm_probe_forge_credit(uct_chan_t *chan, uint32_t extra_cells, uint32_t extra_data);
+
+bool shm_probe_is_inactive(uct_chan_t *chan);
 size_t shm_probe_bytes_held(uct_chan_t *chan);
 unsigned shm_probe_last_block(uct_chan_t *chan);
 
 /* How many bytes of the segment have pages. */
 size_t shm_probe_pool_memory(uct_base_iface_t *iface);
-const uct_acceptor_t *shm_probe_door(uct_base_iface_t *iface);
+const uct_acceptor_t *shm_probe_acceptor(uct_base_iface_t *iface);
 size_t shm_probe_incoming_count(uct_base_iface_t *iface);
 void shm_probe_spoil_secret(void *address);
 
-/* The rest of a send whose thread was held up just after it had published its cell. */
-void shm_probe_ring_late(uct_chan_t *chan);
+/* Rings the doorbell as a sender does that was preempted just after it published a cell. */
+void shm_probe_late_doorbell(uct_chan_t *chan);
 
 /* Sends an empty message as a sender does that has yet to see the request for the doorbell. */
-ucs_status_t shm_probe_send_unheard(uct_chan_t *chan);
+ucs_status_t shm_probe_send_without_doorbell(uct_chan_t *chan);
 
 /* Makes the interface announce rings twice as long as the one that `chan` will really send. */
 void shm_probe_overstate_ring(uct_chan_t *chan);

@@ -34,14 +34,14 @@ class Shm : public testing::Test, protected Cluster
     }
 
     /* Connects to the socket on which `b` listens. */
-    int knock()
+    int connect_raw()
     {
         sockaddr_un name = {};
         socklen_t length = sizeof(name);
         auto *address = reinterpret_cast<sockaddr *>(&name);
         int fd = sockets_.emplace_back(socket(AF_UNIX, SOCK_SEQPACKET, 0));
 
-        EXPECT_EQ(getsockname(shm_probe_door(b.iface)->listener.fd, address, &length), 0);
+        EXPECT_EQ(getsockname(shm_probe_acceptor(b.iface)->listener.fd, address, &length), 0);
         EXPECT_EQ(connect(fd, address, length), 0);
         return fd;
     }
@@ -54,7 +54,7 @@ class Shm : public testing::Test, protected Cluster
 };
 
 /* More senders to `b` than its doorbell has bits. */
-class Crowd : public Shm
+class ManySenders : public Shm
 {
   protected:
     using Pair = std::pair<Link *, Link *>;
@@ -66,13 +66,13 @@ class Crowd : public Shm
             links.emplace_back(&sender.link_to(b.address), &b.link_to(sender.address));
             exchange(*links.back().first, *links.back().second);
         }
-        ASSERT_TRUE(wait([&] { return awake() == 0; }));
+        ASSERT_TRUE(wait([&] { return active() == 0; }));
     }
 
-    long awake() const
+    long active() const
     {
         return std::count_if(links.begin(), links.end(),
-                             [](Pair link) { return !shm_probe_is_asleep(link.second->chan); });
+                             [](Pair link) { return !shm_probe_is_inactive(link.second->chan); });
     }
 
     /* Each sends one message, and one poll has to find them all. */
@@ -91,30 +91,30 @@ class Crowd : public Shm
     std::vector<Pair> links;
 };
 
-TEST_F(Crowd, IdleRingsSleepAndTheDoorbellWakesOnlyTheRightOne)
+TEST_F(ManySenders, IdleRingsAreDeactivatedAndTheDoorbellActivatesOnlyTheRightOne)
 {
     for (Pair link : {links[0], links[64], links[65], links[0]}) {
-        ASSERT_TRUE(wait([&] { return awake() == 0; }));
+        ASSERT_TRUE(wait([&] { return active() == 0; }));
         deliver({link});
-        EXPECT_EQ(awake(), 1);
+        EXPECT_EQ(active(), 1);
     }
 }
 
-TEST_F(Crowd, IsPolledWhileAllSendAndNotWhileOneSendsAtATime)
+TEST_F(ManySenders, AreAllPolledWhileAllSendButNotWhileOneSendsAtATime)
 {
     deliver(links);
     deliver(links);
-    EXPECT_EQ(awake(), 66);
+    EXPECT_EQ(active(), 66);
 
     for (int lap = 0; lap < 3; lap++) {
         for (Pair link : links) {
             deliver({link});
         }
     }
-    EXPECT_LE(awake(), 16);
+    EXPECT_LE(active(), 16);
 }
 
-TEST_F(Crowd, ABurstThatOutlastsAPollNeedsNoSecondRing)
+TEST_F(ManySenders, ABurstLongerThanOnePollNeedsNoSecondDoorbell)
 {
     deliver({links.begin(), links.begin() + 20});
     for (int i = 0; i < 5; i++) {
@@ -137,10 +137,10 @@ TEST_F(Shm, ACellThatMissesTheDoorbellIsFoundAnyway)
     Link &out = a.link_to(b.address);
     Link &in = b.link_to(a.address);
     exchange(out, in);
-    ASSERT_TRUE(wait([&] { return shm_probe_is_asleep(in.chan); }));
+    ASSERT_TRUE(wait([&] { return shm_probe_is_inactive(in.chan); }));
 
     in.received.clear();
-    ASSERT_EQ(shm_probe_send_unheard(out.chan), UCS_OK);
+    ASSERT_EQ(shm_probe_send_without_doorbell(out.chan), UCS_OK);
     EXPECT_TRUE(wait([&] { return in.received.size() == 1; }));
 }
 
@@ -151,9 +151,9 @@ TEST_F(Shm, ADoorbellForACellAlreadyReadLosesNoLaterWakeUp)
     Link &in = sleeper.link_to(a.address);
     exchange(out, in);
     exchange(in, out);
-    ASSERT_TRUE(wait([&] { return shm_probe_is_asleep(in.chan); }));
+    ASSERT_TRUE(wait([&] { return shm_probe_is_inactive(in.chan); }));
 
-    shm_probe_ring_late(out.chan);
+    shm_probe_late_doorbell(out.chan);
     sleeper.progress();
     ASSERT_EQ(out.send_short(make_message(8, 8)), UCS_OK);
     EXPECT_TRUE(uctx_worker_arm(sleeper.worker()) == UCS_ERR_BUSY || sleeper.woken(0));
@@ -170,10 +170,11 @@ TEST_F(Shm, AStalledReceiverHoldsAQuarterOfThePoolUntilItReads)
     EXPECT_EQ(b.links.front().received.size(), count);
 }
 
-TEST_F(Shm, BlocksRestBeforeTheyAreUsedAgainButNotWhenNoneIsFree)
+TEST_F(Shm, TheReuseOfABlockIsDelayedUnlessNoneIsFree)
 {
-    for (auto [rest, expected] : {std::pair{"0", 1U}, {"128K", 5U}, {"inf", 16U}}) {
-        Node &sender = add_node({"", "shm", {{"SHM_POOL_SIZE", "512K"}, {"SHM_POOL_REST", rest}}});
+    for (auto [delay, expected] : {std::pair{"0", 1U}, {"128K", 5U}, {"inf", 16U}}) {
+        Node &sender =
+            add_node({"", "shm", {{"SHM_POOL_SIZE", "512K"}, {"SHM_POOL_REUSE_DELAY", delay}}});
         Link &out = sender.link_to(b.address);
         Link &in = b.link_to(sender.address);
         std::set<unsigned> used;
@@ -185,7 +186,7 @@ TEST_F(Shm, BlocksRestBeforeTheyAreUsedAgainButNotWhenNoneIsFree)
             used.insert(shm_probe_last_block(out.chan));
             ASSERT_TRUE(wait([&] { return in.received.size() == 1; }));
         }
-        EXPECT_EQ(used.size(), expected) << rest;
+        EXPECT_EQ(used.size(), expected) << delay;
     }
 }
 
@@ -236,7 +237,7 @@ bool kernel_populates()
 
 TEST_F(Shm, ThePoolGetsItsPagesAheadOnlyForAChannelThatFillsBlocks)
 {
-    Node &sender = add_node({"", "shm", {{"SHM_POOL_REST", "256K"}}});
+    Node &sender = add_node({"", "shm", {{"SHM_POOL_REUSE_DELAY", "256K"}}});
     Link *out = nullptr;
 
     for (int i = 0; i < 8; i++) {
@@ -330,6 +331,22 @@ TEST_F(Shm, ACorruptCellEndsOnlyItsChannel)
     }
 }
 
+TEST_F(Shm, CreditForMoreThanWasSentEndsTheChannel)
+{
+    for (auto [cells, data] : {std::pair{1000U, 0U}, {1U, 1U << 30}}) {
+        Node forger(shm);
+        Link &out = a.link_to(forger.address);
+        Link &in = forger.link_to(a.address);
+        out.post(make_message(8, 8));
+        ASSERT_TRUE(wait(forger, [&] { return !in.received.empty(); }));
+        shm_probe_forge_credit(in.chan, cells, data);
+        fill(out);
+
+        ASSERT_TRUE(wait([&] { return out.closings > 0; }));
+        EXPECT_THAT(out.reason, HasSubstr("corrupt"));
+    }
+}
+
 TEST_F(Shm, ARingShorterThanAnnouncedIsRefused)
 {
     Link &in = b.link_to(a.address);
@@ -339,7 +356,7 @@ TEST_F(Shm, ARingShorterThanAnnouncedIsRefused)
     EXPECT_EQ(in.end, UCS_ERR_IO_ERROR);
 }
 
-TEST_F(Shm, ACallerWithoutTheSecretIsTurnedAway)
+TEST_F(Shm, AConnectionWithoutTheSecretIsRejected)
 {
     std::string address = b.address;
     shm_probe_spoil_secret(address.data());
@@ -350,40 +367,40 @@ TEST_F(Shm, ACallerWithoutTheSecretIsTurnedAway)
     EXPECT_TRUE(b.links.empty());
 }
 
-TEST_F(Shm, ACallerThatTalksNonsenseIsTurnedAway)
+TEST_F(Shm, AConnectionWithAMalformedHelloIsRejected)
 {
     for (size_t length : {1, 40, 5000}) {
-        int fd = knock();
+        int fd = connect_raw();
         ASSERT_EQ(write(fd, pattern(length).data(), length), ssize_t(length));
         EXPECT_TRUE(wait([&] { return is_readable(fd, 0); }));
     }
     EXPECT_TRUE(b.links.empty());
 }
 
-TEST_F(Shm, SilentCallersAreLimitedAndKeepNobodyOut)
+TEST_F(Shm, UnidentifiedConnectionsAreLimitedAndKeepNobodyOut)
 {
-    const uct_acceptor_t *door = shm_probe_door(b.iface);
-    int oldest = knock();
+    const uct_acceptor_t *acceptor = shm_probe_acceptor(b.iface);
+    int oldest = connect_raw();
     for (int i = 0; i < UCT_ACCEPTOR_MAX_UNIDENTIFIED; i++) {
-        knock();
+        connect_raw();
         b.progress();
     }
     ASSERT_TRUE(wait([&] { return is_readable(oldest, 0); }));
-    EXPECT_EQ(door->unidentified_count, UCT_ACCEPTOR_MAX_UNIDENTIFIED);
+    EXPECT_EQ(acceptor->unidentified_count, UCT_ACCEPTOR_MAX_UNIDENTIFIED);
     exchange(a.link_to(b.address), b.link_to(a.address));
 
-    /* Their patience runs out. */
+    /* They time out. */
     ucs_list_t *timers = &b.worker()->timers;
     ucs_list_for_each (link, timers) {
         ucs_container_of(link, uct_timer_t, link)->deadline -= UCT_ACCEPTOR_TIMEOUT_SECONDS;
     }
     uctx_timer_start(b.worker(), ucs_list_first(timers, uct_timer_t, link),
                      -UCT_ACCEPTOR_TIMEOUT_SECONDS);
-    EXPECT_TRUE(wait([&] { return door->unidentified_count == 0; }));
+    EXPECT_TRUE(wait([&] { return acceptor->unidentified_count == 0; }));
 }
 
-/* A caller whose hello is held up, since its user has too many descriptors in flight. */
-class SlowCaller : public Shm
+/* A connection whose hello is delayed, since its user has too many descriptors in flight. */
+class SlowHello : public Shm
 {
   protected:
     void SetUp() override
@@ -391,13 +408,13 @@ class SlowCaller : public Shm
         if (!with_calls_refused({SYS_sendmsg}, ETOOMANYREFS, [&] { out.post(message); })) {
             GTEST_SKIP() << "seccomp is not available";
         }
-        ASSERT_TRUE(wait(b, [&] { return shm_probe_door(b.iface)->unidentified_count == 1; }));
+        ASSERT_TRUE(wait(b, [&] { return shm_probe_acceptor(b.iface)->unidentified_count == 1; }));
     }
 
-    void crowd_out()
+    void evict()
     {
         for (int i = 0; i < UCT_ACCEPTOR_MAX_UNIDENTIFIED; i++) {
-            knock();
+            connect_raw();
         }
         ASSERT_TRUE(wait(b, [&] { return out.chan->ops->peer_gone(out.chan); }));
     }
@@ -406,10 +423,10 @@ class SlowCaller : public Shm
     Link &out = a.link_to(b.address);
 };
 
-TEST_F(SlowCaller, CallsAgainWhenItIsTurnedAway)
+TEST_F(SlowHello, ConnectsAgainAfterItIsEvicted)
 {
     Link &in = b.link_to(a.address);
-    crowd_out();
+    evict();
 
     ASSERT_TRUE(wait([&] { return !in.received.empty() || out.closings > 0; }));
     ASSERT_EQ(out.closings, 0) << out.reason;
@@ -417,11 +434,11 @@ TEST_F(SlowCaller, CallsAgainWhenItIsTurnedAway)
     exchange(in, out);
 }
 
-TEST_F(SlowCaller, KeepsTheChannelThatThePeerHasMadeMeanwhile)
+TEST_F(SlowHello, KeepsTheChannelThatThePeerHasMadeMeanwhile)
 {
     Link &in = b.link_to(a.address);
     in.post(message);
-    crowd_out();
+    evict();
 
     ASSERT_TRUE(
         wait([&] { return (!in.received.empty() && !out.received.empty()) || out.closings > 0; }));
@@ -430,7 +447,7 @@ TEST_F(SlowCaller, KeepsTheChannelThatThePeerHasMadeMeanwhile)
     exchange(out, in);
 }
 
-TEST_F(SlowCaller, StillLearnsOfThePeersEnd)
+TEST_F(SlowHello, StillLearnsThatThePeerHasClosed)
 {
     b.close();
     ASSERT_TRUE(wait([&] { return out.closings > 0; }));
@@ -662,6 +679,18 @@ TEST(Components, EachHasOneDomainOfItsOwnName)
     }
     uct_release_component_list(components);
     EXPECT_EQ(mapping, std::vector<std::string>{"shm"});
+}
+
+TEST_F(Memory, TheReuseDelayCanBeSetByItsOldName)
+{
+    ScopedEnv old_name("UCX_SHM_POOL_REST", "128K");
+    uct_iface_config_t *config;
+    char text[16];
+    must(uct_md_iface_config_read(md, "shm", nullptr, nullptr, &config));
+
+    must(uct_config_get(config, "SHM_POOL_REUSE_DELAY", text, sizeof(text)));
+    EXPECT_STREQ(text, "128K");
+    uct_config_release(config);
 }
 
 TEST_F(Memory, SettingsComeFromTheEnvironmentAndCanBeChanged)

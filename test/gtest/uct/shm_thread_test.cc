@@ -109,7 +109,7 @@ TEST_F(ShmThreads, PoolBlocksAreReused)
     connect({{"SHM_FIFO_SIZE", "256"},
              {"SHM_RING_DATA_SIZE", "1M"},
              {"SHM_POOL_SIZE", "256K"},
-             {"SHM_POOL_REST", "0"}});
+             {"SHM_POOL_REUSE_DELAY", "0"}});
     const std::vector<Message> messages = make_messages(200, 1000, 2000);
 
     /* The sender stays within its share of the pool, or it would use the data area instead. */
@@ -131,7 +131,7 @@ TEST_F(ShmThreads, LongMessagesGoInPieces)
     stream(make_messages(20, 30000, 100000));
 }
 
-TEST_F(ShmThreads, TheDoorbellLeadsToASleepingRing)
+TEST_F(ShmThreads, TheDoorbellAnnouncesCellsInAnInactiveRing)
 {
     connect({});
     const std::vector<Message> messages = make_messages(10, 0, 2000);
@@ -139,7 +139,7 @@ TEST_F(ShmThreads, TheDoorbellLeadsToASleepingRing)
 
     std::thread receiver([&] {
         for (size_t count = 1; count <= messages.size(); count++) {
-            EXPECT_TRUE(repeat_until([&] { return shm_probe_is_asleep(in->chan); },
+            EXPECT_TRUE(repeat_until([&] { return shm_probe_is_inactive(in->chan); },
                                      [&] { shm_probe_tick(b->iface); }));
             asked = count;
             EXPECT_TRUE(poll_until(*b, [&] { return in->received.size() == count; }));
