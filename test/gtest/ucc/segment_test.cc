@@ -161,7 +161,7 @@ class UccSegmentThreads : public testing::Test
         }
     }
 
-    /* Rank 0 broadcasts a ring's slot full of `value`, and any other rank checks that. */
+    /* Rank 0 broadcasts copies of `value`, too many to go inline. */
     void bcast(unsigned team, unsigned rank, int32_t value) const
     {
         std::vector<int32_t> data(256, rank == 0 ? value : 0);
