@@ -22,6 +22,7 @@
 
 #include <assert.h>
 #include <pthread.h>
+#include <string.h>
 
 BEGIN_C_DECLS
 
@@ -321,7 +322,13 @@ static inline void uct_chan_sent(uct_chan_t *chan)
 /* A transport asks before each delivery, and looks at the sink only while this is true. */
 static inline bool uct_chan_can_deliver(const uct_chan_t *chan)
 {
-    return chan->status == UCS_OK && !chan->paused;
+    uint16_t status_and_paused; /* one compare for both, since this is asked for every message */
+
+    static_assert(UCS_OK == 0 && offsetof(uct_chan_t, paused) == offsetof(uct_chan_t, status) + 1,
+                  "`status` and `paused` are adjacent bytes, zero when delivery is allowed");
+    memcpy(&status_and_paused, (const char *)chan + offsetof(uct_chan_t, status),
+           sizeof(status_and_paused));
+    return status_and_paused == 0;
 }
 
 /* Delivers the start of a message, whose id the caller has checked. */
