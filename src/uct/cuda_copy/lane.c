@@ -74,16 +74,15 @@ static size_t copy_describe(const uct_access_t *access, const uct_iov_t *iov, si
     return count;
 }
 
-/* Sets the order's anchor, which stays NULL if all of it is in host memory. */
-static ucs_status_t copy_find_device(uct_copy_order_t *order)
+/* Looks at the order's addresses until one is on a device, and makes that the anchor. */
+static ucs_status_t copy_find_device(uct_copy_order_t *order, ucs_memory_type_t *type_p)
 {
     ucs_status_t status = UCS_OK;
 
-    for (size_t i = 0; i < 2 * order->count && order->anchor == NULL && status == UCS_OK; i++) {
-        const void *address = i % 2 == 0 ? order->list[i / 2].dest : order->list[i / 2].src;
-        ucs_memory_type_t type;
-        status = cuda_detect(address, &type);
-        order->anchor = type != UCS_MEMORY_TYPE_HOST ? address : NULL;
+    for (size_t i = 0; i < 2 * order->count && *type_p == UCS_MEMORY_TYPE_HOST && status == UCS_OK;
+         i++) {
+        order->anchor = i % 2 == 0 ? order->list[i / 2].dest : order->list[i / 2].src;
+        status = cuda_detect(order->anchor, type_p);
     }
     return status;
 }
@@ -92,16 +91,15 @@ static ucs_status_t copy_find_device(uct_copy_order_t *order)
 static ucs_status_t copy_start(cuda_lane_t *lane, const uct_access_t *access,
                                const uct_copy_t *list, size_t count, uct_copy_job_t *job)
 {
-    uct_copy_order_t order = {.list = list, .count = count};
+    uct_copy_order_t order = {
+        .list = list, .count = count, .anchor = (const void *)(uintptr_t)access->address};
+    ucs_memory_type_t type = access->mem_type;
 
-    if (count > 0 && access->mem_type != UCS_MEMORY_TYPE_HOST) {
-        order.anchor = (const void *)(uintptr_t)access->address;
-    }
-    ucs_status_t status = copy_find_device(&order);
-    if (status != UCS_OK) {
+    ucs_status_t status = copy_find_device(&order, &type);
+    if (status != UCS_OK || count == 0) {
         return status;
     }
-    if (order.anchor != NULL) {
+    if (type != UCS_MEMORY_TYPE_HOST) {
         return cuda_copier_copy(lane_copier(lane), &order, job);
     }
 

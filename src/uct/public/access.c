@@ -324,8 +324,10 @@ static ucs_status_t access_atomic(uct_ep_h ep, uct_access_t model, unsigned limi
                   model.address);
         return UCS_ERR_INVALID_PARAM;
     }
-    if (lane != NULL && lane->lane->ops->has_atomics != NULL &&
-        !lane->lane->ops->has_atomics(lane->lane)) {
+    if (lane == NULL) {
+        return uct_am_ep_failure(uct_am_ep(ep));
+    }
+    if (lane->lane->ops->has_atomics != NULL && !lane->lane->ops->has_atomics(lane->lane)) {
         return UCS_ERR_UNSUPPORTED;
     }
 
