@@ -15,6 +15,7 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     ACCESS_MAX_COPY = 8 * UCS_KIB,
@@ -161,19 +162,17 @@ static ucs_status_t access_prepare(uct_ep_h ep, const uct_access_t *model, size_
     return access_new(uct_api_ep(ep)->lane, model, room, comp, access_p);
 }
 
-/* Sets only what a put or get needs: clearing all of it would cost as much as a short put. */
+/* It leaves the atomic's operands and the lane's own fields unset, to keep a short put cheap. */
 static inline void access_init_inline(uct_access_t *access, uct_access_kind_t kind,
                                       const void *buffer, size_t length, uint64_t address,
                                       uct_rkey_t rkey)
 {
+    memset(access, 0, offsetof(uct_access_t, op));
     access->kind = kind;
     access->buffer = (void *)buffer;
     access->length = length;
-    access->memh = NULL;
     access->address = address;
-    access->mem_type = UCS_MEMORY_TYPE_HOST;
     access->rkey = rkey;
-    access->readable = false;
     access->done = NULL;
 }
 
