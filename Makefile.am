@@ -114,6 +114,7 @@ include src/ucp/stream/sources.am
 include src/ucp/cm/sources.am
 include src/ucp/stats/sources.am
 include src/ucp/mcast/sources.am
+include src/ucp/assembly/sources.am
 include src/ucc/reduce/sources.am
 include src/ucc/core/sources.am
 include src/ucc/mem/sources.am

@@ -3,7 +3,7 @@
 /* libFuzzer's entry points, and the helpers of the targets. */
 #include "fuzz.h"
 
-#include <ucp/wireup/address.h>
+#include <ucp/wireup/wireup.h>
 
 #include <limits.h>
 #include <netinet/tcp.h>

@@ -351,21 +351,23 @@ static void add_answers(uint64_t id)
 {
     struct {
         ucp_am_header_t header;
-        ucp_rndv_offer_t offer;
-    } am = {{0, UCP_AM_WIRE_OFFER}, {.length = LARGE}};
+        ucp_rndv_rts_t rts;
+    } UCS_S_PACKED am = {{0, UCP_AM_WIRE_RTS}, {.length = LARGE}}, tag = {{0, 0}, am.rts};
 
     add_step(UCP_MSG_AM_REFUSED, &(ucp_am_refusal_t){id, UCS_ERR_REJECTED},
              sizeof(ucp_am_refusal_t), 0);
-    add_seed(UCP_MSG_DONE, &id, sizeof(id), 0);
-    add_seed(UCP_MSG_RNDV_ASK, &(ucp_rndv_ask_t){id, 1, 0, LARGE}, sizeof(ucp_rndv_ask_t), 0);
-    add_seed(UCP_MSG_RNDV_FEED, &(ucp_rndv_ask_t){id, 1, 0, LARGE}, sizeof(ucp_rndv_ask_t), 0);
-    add_seed(UCP_MSG_RNDV_SHARE, &(ucp_rndv_share_t){.sender_id = id}, sizeof(ucp_rndv_share_t), 0);
+    add_seed(UCP_MSG_TAG_ACK, &id, sizeof(id), 0);
+    add_seed(UCP_MSG_RNDV_ACK, &id, sizeof(id), 0);
+    add_seed(UCP_MSG_RNDV_RTR, &(ucp_rndv_rtr_t){id, 1, 0, LARGE}, sizeof(ucp_rndv_rtr_t), 0);
+    add_seed(UCP_MSG_RNDV_CTS, &(ucp_rndv_cts_t){id, 1, 0, LARGE}, sizeof(ucp_rndv_cts_t), 0);
+    add_seed(UCP_MSG_RNDV_PIPELINE, &(ucp_rndv_cts_t){id, 1, 0, LARGE}, sizeof(ucp_rndv_cts_t), 0);
+    add_seed(UCP_MSG_RNDV_COOP, &(ucp_rndv_coop_t){.sender_id = id}, sizeof(ucp_rndv_coop_t), 0);
     add_seed(UCP_MSG_RMA_REPLY, &(ucp_rma_reply_t){.id = id}, sizeof(ucp_rma_reply_t), 0);
     add_seed(UCP_MSG_RMA_REPLY, &(ucp_rma_reply_t){.id = id}, sizeof(ucp_rma_reply_t), SMALL);
-    add_step(UCP_MSG_TAG_OFFER, &(ucp_tag_offer_t){0, am.offer}, sizeof(ucp_tag_offer_t), 0);
+    add_step(UCP_MSG_TAG_RTS, &tag, sizeof(tag), 0);
     add_seed(UCP_MSG_RNDV_DATA, &id, sizeof(id), LARGE);
     add_step(UCP_MSG_AM, &am, sizeof(am), 0);
-    add_seed(UCP_MSG_RNDV_GONE, &id, sizeof(id), 0);
+    add_seed(UCP_MSG_RNDV_ABORT, &id, sizeof(id), 0);
 }
 
 static void add_seeds(void)

@@ -6,21 +6,21 @@
  *   ucp_am_header_t
  *   the key of the partner endpoint   with UCP_AM_WIRE_REPLY
  *   the application's header
- *   ucp_rndv_offer_t                  with UCP_AM_WIRE_OFFER; otherwise the data is the body
+ *   an RTS (proto/rndv.h)             with UCP_AM_WIRE_RTS; otherwise the data is the body
  *
- * If the handler of an offer answers with an error, UCP_MSG_AM_REFUSED takes that to the sender,
- * just before the DONE that declines the offer.
+ * If the handler of a rendezvous answers with an error, UCP_MSG_AM_REFUSED takes that to the
+ * sender, just before the ACK that declines it.
  */
 #ifndef UCP_AM_AM_H
 #define UCP_AM_AM_H
 
-#include <ucp/core/types.h>
+#include <ucp/core/peer.h>
 
 BEGIN_C_DECLS
 
 enum {
     UCP_AM_WIRE_REPLY = 1 << 0,
-    UCP_AM_WIRE_OFFER = 1 << 1
+    UCP_AM_WIRE_RTS = 1 << 1
 };
 
 typedef struct {
@@ -55,8 +55,9 @@ typedef struct {
 } ucp_am_turns_t;
 
 typedef struct {
+    ucp_peer_t *peer;
     ucs_list_t held; /* descriptors, oldest first */
-    ucs_list_t link; /* in `waiting`, while there are some */
+    ucs_list_t link; /* in `waiting`, while there are some; the peer is then held */
 } ucp_am_peer_t;
 
 typedef struct {
@@ -67,17 +68,19 @@ typedef struct {
     bool warned;      /* of a message with no handler */
 } ucp_am_worker_t;
 
-ucs_status_t ucp_am_worker_init(ucp_am_worker_t *am, const ucp_worker_params_t *params);
+extern ucp_module_t ucp_am_module;
 
-void ucp_am_worker_cleanup(ucp_am_worker_t *am);
+static inline ucp_am_worker_t *ucp_am_worker(const ucp_worker_t *worker)
+{
+    return (ucp_am_worker_t *)UCS_PTR_BYTE_OFFSET(worker, ucp_am_module.offsets.worker);
+}
 
-void ucp_am_peer_init(ucp_peer_t *peer);
+static inline ucp_am_peer_t *ucp_am_peer(const ucp_peer_t *peer)
+{
+    return (ucp_am_peer_t *)UCS_PTR_BYTE_OFFSET(peer, ucp_am_module.offsets.peer);
+}
 
-/* Delivers the messages that wait for the peer's turn. They have to precede news of a close. */
-void ucp_am_deliver_held(ucp_peer_t *peer);
-
-/* Message handlers; `owner` is the peer. */
-void ucp_am_on_message(void *owner, const uct_arrival_t *arrival);
+/* The handler of UCP_MSG_AM_REFUSED; `owner` is the peer. */
 void ucp_am_on_refused(void *owner, const uct_arrival_t *arrival);
 
 END_C_DECLS

@@ -5,7 +5,7 @@
  * lies. Any other goes to a descriptor first, which the handler may keep.
  */
 #include <ucp/am/turn.h>
-#include <ucp/proto/land.h>
+#include <ucp/core/body.h>
 #include <ucp/proto/rndv.h>
 
 #include <ucs/log/log.h>
@@ -27,11 +27,12 @@ typedef struct {
     uint64_t reply_key;
     const char *header;
     size_t header_length;
-    const void *offer; /* NULL if the data is the body */
+    const ucp_rndv_rts_t *rts; /* NULL if the data is the body */
 } am_message_t;
 
-ucs_status_t ucp_am_worker_init(ucp_am_worker_t *am, const ucp_worker_params_t *params)
+static ucs_status_t am_worker_init(ucp_worker_t *worker, const ucp_worker_params_t *params)
 {
+    ucp_am_worker_t *am = ucp_am_worker(worker);
     bool aligned = params->field_mask & UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT;
 
     ucp_am_turns_init(&am->turns);
@@ -43,9 +44,17 @@ ucs_status_t ucp_am_worker_init(ucp_am_worker_t *am, const ucp_worker_params_t *
     return UCS_OK;
 }
 
-void ucp_am_worker_cleanup(ucp_am_worker_t *am)
+/* Drops what is held of peers that were lost in a muted progress. */
+static void am_worker_stop(ucp_worker_t *worker)
 {
-    free(am->handlers);
+    ucs_list_for_each_safe (link, &ucp_am_worker(worker)->turns.waiting) {
+        ucp_am_deliver_held(ucs_container_of(link, ucp_am_peer_t, link)->peer);
+    }
+}
+
+static void am_worker_cleanup(ucp_worker_t *worker)
+{
+    free(ucp_am_worker(worker)->handlers);
 }
 
 static ucs_status_t am_make_room(ucp_am_worker_t *am, unsigned id)
@@ -71,9 +80,9 @@ static ucs_status_t am_set_handler(ucp_worker_t *worker, unsigned id, ucp_am_han
     ucs_status_t status = ucp_context_require(worker->context, UCP_FEATURE_AM, "a handler");
 
     ucp_worker_lock(worker);
-    if (status == UCS_OK && (status = am_make_room(&worker->am, id)) == UCS_OK) {
-        worker->am.handlers[id] = handler;
-        worker->am.turns.enabled |= handler.legacy_callback != NULL;
+    if (status == UCS_OK && (status = am_make_room(ucp_am_worker(worker), id)) == UCS_OK) {
+        ucp_am_worker(worker)->handlers[id] = handler;
+        ucp_am_worker(worker)->turns.enabled |= handler.legacy_callback != NULL;
     }
     ucp_worker_unlock(worker);
     return status;
@@ -115,7 +124,13 @@ static UCS_F_ALWAYS_INLINE bool am_parse(const char *header, size_t length, am_m
     memcpy(&message->wire, header, sizeof(message->wire));
     bool reply = message->wire.flags & UCP_AM_WIRE_REPLY;
     size_t prefix = sizeof(message->wire) + (reply ? sizeof(message->reply_key) : 0);
-    size_t suffix = message->wire.flags & UCP_AM_WIRE_OFFER ? sizeof(ucp_rndv_offer_t) : 0;
+    size_t suffix = 0;
+
+    if (message->wire.flags & UCP_AM_WIRE_RTS) {
+        message->rts = ucp_rndv_find_rts(header, length);
+        suffix =
+            sizeof(ucp_rndv_rts_t) + (message->rts != NULL ? message->rts->key_length : length);
+    }
     if (ucs_unlikely(length < prefix + suffix)) {
         return false;
     }
@@ -125,14 +140,13 @@ static UCS_F_ALWAYS_INLINE bool am_parse(const char *header, size_t length, am_m
     }
     message->header = header + prefix;
     message->header_length = length - prefix - suffix;
-    message->offer = suffix != 0 ? header + length - suffix : NULL;
     return true;
 }
 
 static UCS_F_ALWAYS_INLINE ucp_am_handler_t am_handler(const ucp_worker_t *worker, uint32_t id)
 {
-    return ucs_likely(id < worker->am.handler_count && !worker->destroying)
-               ? worker->am.handlers[id]
+    return ucs_likely(id < ucp_am_worker(worker)->handler_count && !worker->destroying)
+               ? ucp_am_worker(worker)->handlers[id]
                : (ucp_am_handler_t){0};
 }
 
@@ -140,10 +154,10 @@ static void am_warn_dropped(ucp_peer_t *peer, const am_message_t *message)
 {
     ucp_worker_t *worker = peer->worker;
 
-    if (!worker->am.warned && !worker->destroying) {
-        worker->am.warned = true;
+    if (!ucp_am_worker(worker)->warned && !worker->destroying) {
+        ucp_am_worker(worker)->warned = true;
         ucs_warn("dropping an active message from worker %s: id %u has no handler%s", peer->name,
-                 message->wire.id, message->offer != NULL ? " that takes a rendezvous" : "");
+                 message->wire.id, message->rts != NULL ? " that takes a rendezvous" : "");
     }
 }
 
@@ -165,7 +179,7 @@ static UCS_F_ALWAYS_INLINE ucs_status_t am_call(ucp_peer_t *peer, const am_messa
         return handler.callback(handler.arg, message->header, message->header_length, data, length,
                                 &param);
     }
-    if (handler.legacy_callback != NULL && message->offer == NULL) {
+    if (handler.legacy_callback != NULL && message->rts == NULL) {
         return handler.legacy_callback(handler.arg, data, length, param.reply_ep,
                                        attr != 0 ? UCP_CB_PARAM_FLAG_DATA : 0);
     }
@@ -173,12 +187,10 @@ static UCS_F_ALWAYS_INLINE ucs_status_t am_call(ucp_peer_t *peer, const am_messa
     return UCS_OK;
 }
 
-/* Only a descriptor with an offer holds its peer. */
-static const void *am_desc_offer(const ucp_desc_t *desc)
+/* Only a descriptor with an RTS holds its peer. */
+static const ucp_rndv_rts_t *am_desc_rts(const ucp_desc_t *desc)
 {
-    return desc->peer != NULL
-               ? (const char *)desc->header + desc->header_length - sizeof(ucp_rndv_offer_t)
-               : NULL;
+    return desc->peer != NULL ? ucp_rndv_find_rts(desc->header, desc->header_length) : NULL;
 }
 
 static void am_desc_consume(ucp_desc_t *desc)
@@ -191,23 +203,20 @@ static void am_desc_consume(ucp_desc_t *desc)
     }
 }
 
-static void am_decline(ucp_peer_t *peer, const void *packed_offer, ucs_status_t status)
+static void am_decline(ucp_peer_t *peer, const ucp_rndv_rts_t *rts, ucs_status_t status)
 {
-    ucp_rndv_offer_t offer;
-
-    memcpy(&offer, packed_offer, sizeof(offer));
     if (ucp_wire_is_error(status)) {
-        ucp_am_refusal_t refusal = {offer.sender_id, status};
+        ucp_am_refusal_t refusal = {rts->sender_id, status};
         ucp_peer_notify(peer, UCP_MSG_AM_REFUSED, &refusal, sizeof(refusal));
     }
-    ucp_rndv_decline(peer, &offer);
+    ucp_rndv_ack(peer, rts->sender_id);
 }
 
-/* The sender of an offer that has not been taken ends with `status`. */
+/* The sender of an RTS that has not been taken ends with `status`. */
 static void am_desc_give_up(ucp_desc_t *desc, ucs_status_t status)
 {
-    if (am_desc_offer(desc) != NULL && !(desc->flags & AM_DESC_CONSUMED)) {
-        am_decline(desc->peer, am_desc_offer(desc), status);
+    if (am_desc_rts(desc) != NULL && !(desc->flags & AM_DESC_CONSUMED)) {
+        am_decline(desc->peer, am_desc_rts(desc), status);
     }
     am_desc_consume(desc);
 }
@@ -221,9 +230,9 @@ void ucp_am_deliver(ucp_peer_t *peer, ucp_desc_t *desc)
     ucs_list_append(&peer->worker->lent, &desc->link);
     if (!am_parse(desc->header, desc->header_length, &message)) {
         ucp_peer_reject(peer, "a damaged active message");
-    } else if (message.offer != NULL) {
+    } else if (message.rts != NULL) {
         desc->peer = ucp_peer_hold(peer);
-        status = am_call(peer, &message, ucp_desc_body(desc), ucp_rndv_offer_length(message.offer),
+        status = am_call(peer, &message, ucp_desc_body(desc), message.rts->length,
                          UCP_AM_RECV_ATTR_FLAG_RNDV);
     } else {
         status =
@@ -236,7 +245,7 @@ void ucp_am_deliver(ucp_peer_t *peer, ucp_desc_t *desc)
     }
 }
 
-static void am_on_landed(ucp_peer_t *peer, ucp_desc_t *desc)
+static void am_on_received(ucp_peer_t *peer, ucp_desc_t *desc)
 {
     if (ucp_am_take_turn(peer)) {
         ucp_am_deliver(peer, desc);
@@ -245,21 +254,21 @@ static void am_on_landed(ucp_peer_t *peer, ucp_desc_t *desc)
     }
 }
 
-void ucp_am_on_message(void *owner, const uct_arrival_t *arrival)
+static void am_on_message(void *owner, const uct_arrival_t *arrival)
 {
     ucp_peer_t *peer = owner;
-    size_t alignment = peer->worker->am.alignment;
+    size_t alignment = ucp_am_worker(peer->worker)->alignment;
     am_message_t message;
 
     if (ucs_unlikely(!am_parse(arrival->header, arrival->header_length, &message))) {
         ucp_peer_reject(peer, "a damaged active message");
-    } else if (message.offer == NULL && arrival->available == arrival->length &&
+    } else if (message.rts == NULL && arrival->available == arrival->length &&
                ((uintptr_t)arrival->body & (alignment - 1)) == 0 &&
                !(am_handler(peer->worker, message.wire.id).flags & UCP_AM_FLAG_PERSISTENT_DATA) &&
                ucp_am_take_turn(peer)) {
         am_call(peer, &message, (void *)arrival->body, arrival->length, 0);
     } else {
-        ucp_land_in_desc(peer, arrival, alignment, am_on_landed);
+        ucp_body_to_desc(peer, arrival, alignment, am_on_received);
     }
 }
 
@@ -273,14 +282,14 @@ void ucp_am_data_release(ucp_worker_h worker, void *data)
 static ucs_status_ptr_t am_recv_data(ucp_worker_t *worker, ucp_desc_t *desc, void *buffer,
                                      size_t count, const ucp_request_param_t *param)
 {
-    const void *offer = am_desc_offer(desc);
+    const ucp_rndv_rts_t *rts = am_desc_rts(desc);
     ucs_status_t status;
 
     if (desc->flags & AM_DESC_CONSUMED) {
         ucs_error("the data of this active message has already been received or released");
         return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     }
-    if (offer != NULL && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
+    if (rts != NULL && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
         return UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE);
     }
 
@@ -291,8 +300,8 @@ static ucs_status_ptr_t am_recv_data(ucp_worker_t *worker, ucp_desc_t *desc, voi
         return UCS_STATUS_PTR(status);
     }
 
-    if (offer != NULL) {
-        ucp_rndv_take(request, desc->peer, offer);
+    if (rts != NULL) {
+        ucp_rndv_receive(request, desc->peer, rts);
         am_desc_consume(desc);
         return ucp_request_handle(request);
     }
@@ -314,3 +323,13 @@ ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data_desc, void
     ucp_worker_unlock(worker);
     return result;
 }
+
+ucp_module_t ucp_am_module = {
+    .sizes = {.worker = sizeof(ucp_am_worker_t), .peer = sizeof(ucp_am_peer_t)},
+    .handlers = {[UCP_MSG_AM] = am_on_message, [UCP_MSG_AM_REFUSED] = ucp_am_on_refused},
+    .worker_init = am_worker_init,
+    .worker_stop = am_worker_stop,
+    .worker_cleanup = am_worker_cleanup,
+    .peer_init = ucp_am_peer_init,
+    .peer_drain = ucp_am_deliver_held,
+};

@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Sending active messages. The application's header is always copied. */
+#include <ucp/am/am.h>
 #include <ucp/proto/eager.h>
 #include <ucp/proto/rndv.h>
 
 #include <ucs/log/log.h>
-
-#include <stdlib.h>
 
 /* The endpoint's keys may not have been known when the call was made. */
 static ucp_am_header_t *am_finish_header(ucp_request_t *request)
@@ -35,8 +34,8 @@ static ucs_status_t am_begin_rndv(ucp_request_t *request)
 {
     ucp_proto_t proto = ucp_send_proto(request);
 
-    am_finish_header(request)->flags |= UCP_AM_WIRE_OFFER;
-    return ucp_rndv_offer(request, ucp_proto_is_rndv(proto) ? proto : UCP_PROTO_RNDV_PUSH);
+    am_finish_header(request)->flags |= UCP_AM_WIRE_RTS;
+    return ucp_rndv_send(request, ucp_proto_is_rndv(proto) ? proto : UCP_PROTO_RNDV_PUSH);
 }
 
 static ucs_status_t am_begin(ucp_request_t *request)
@@ -84,7 +83,6 @@ static ucs_status_ptr_t am_send(ucp_ep_t *ep, unsigned id, const void *user_head
     bool reply = ucp_param_flags(param) & UCP_AM_SEND_FLAG_REPLY;
     ucp_am_header_t header = {id, reply ? UCP_AM_WIRE_REPLY : 0};
     size_t prefix = sizeof(header) + (reply ? sizeof(uint64_t) : 0);
-    size_t room = prefix + user_length + sizeof(ucp_rndv_offer_t);
     ucs_status_t status;
 
     ucp_request_t *request = ucp_request_get_with_data(ep->worker, param, UCP_REQUEST_SEND, buffer,
@@ -93,17 +91,15 @@ static ucs_status_ptr_t am_send(ucp_ep_t *ep, unsigned id, const void *user_head
         return UCS_STATUS_PTR(status);
     }
 
-    char *staging = NULL;
-    if (room > sizeof(request->send.header) && (staging = malloc(room)) == NULL) {
+    ucp_request_set_msg(request, UCP_MSG_AM, 0, ucp_eager_msg_flags(param));
+    char *bytes = ucp_request_extend_header(request, prefix + user_length);
+    if (bytes == NULL) {
         return ucp_request_ended_in_call(request, UCS_ERR_NO_MEMORY, param);
     }
 
-    char *bytes = staging != NULL ? staging : (char *)request->send.header;
     memcpy(bytes, &header, sizeof(header));
     ucs_copy(bytes + prefix, user_header, user_length);
-    ucp_request_set_msg(request, UCP_MSG_AM, prefix + user_length, ucp_eager_msg_flags(param));
-    request->send.msg.header = bytes;
-    return ucp_request_start(request, ep, am_choose_begin(param), staging, param);
+    return ucp_request_start(request, ep, am_choose_begin(param), param);
 }
 
 ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, size_t header_length,
@@ -135,7 +131,7 @@ void ucp_am_on_refused(void *owner, const uct_arrival_t *arrival)
         return;
     }
 
-    ucp_request_t *request = ucp_request_find(owner, refusal.sender_id, UCP_AWAIT_RNDV_TAKER);
+    ucp_request_t *request = ucp_request_find(owner, refusal.sender_id, UCP_AWAIT_RNDV_RECEIVER);
     if (!ucp_wire_is_error(refusal.status)) {
         ucp_peer_reject(owner, "a refusal with no cause");
     } else if (request != NULL && request->send.msg.id == UCP_MSG_AM) {

@@ -31,8 +31,13 @@ typedef struct ucp_cm_ep {
     ucs_sockaddr_t remote;
     ucs_sockaddr_t source; /* what a client binds to; AF_UNSPEC if nothing */
     uint64_t client_id;
-    bool redialled;
+    bool retried;
 } ucp_cm_ep_t;
+
+static ucp_cm_ep_t **cm_of(const ucp_ep_t *ep)
+{
+    return UCS_PTR_BYTE_OFFSET(ep, ucp_cm_module.offsets.ep);
+}
 
 /* ---- Both sides ---- */
 
@@ -170,7 +175,7 @@ static void client_request(ucp_cm_ep_t *cm)
 static unsigned client_on_connect(uct_watch_t *watch, uint32_t events);
 
 /* Returns only this side's errors. What the network answers goes to the error handler. */
-static ucs_status_t client_dial(ucp_cm_ep_t *cm)
+static ucs_status_t client_connect(ucp_cm_ep_t *cm)
 {
     const struct sockaddr *remote = &cm->remote.any;
     const ucs_sockaddr_t *source = cm->source.any.sa_family != AF_UNSPEC ? &cm->source : NULL;
@@ -201,15 +206,16 @@ static unsigned client_on_connect(uct_watch_t *watch, uint32_t events)
 {
     ucp_cm_ep_t *cm = ucs_container_of(watch, ucp_cm_ep_t, watch);
 
-    if ((events & (EPOLLRDHUP | EPOLLERR)) != EPOLLRDHUP || cm->redialled) {
+    if ((events & (EPOLLRDHUP | EPOLLERR)) != EPOLLRDHUP || cm->retried) {
         client_request(cm);
         return 1;
     }
 
-    /* The application was slow to call progress, and the listener gave up on a silent caller. */
-    cm->redialled = true;
+    /* The application was slow to call progress, and the listener gave up on a silent connection.
+     */
+    cm->retried = true;
     cm_hang_up(cm);
-    ucs_status_t status = client_dial(cm);
+    ucs_status_t status = client_connect(cm);
     if (status != UCS_OK) {
         ucp_ep_fail(cm->ep, status);
     }
@@ -239,7 +245,7 @@ static ucs_status_t client_start(ucp_cm_ep_t *cm, const ucp_ep_params_t *params)
         cm->client_id = cm->ep->worker->client_id;
     }
     ucp_ep_set_keys(cm->ep, ucs_machine_random(), ucs_machine_random());
-    return client_dial(cm);
+    return client_connect(cm);
 }
 
 /* ---- The server ---- */
@@ -288,7 +294,7 @@ static ucs_status_t server_start(ucp_cm_ep_t *cm, ucp_conn_request_t *request)
     return UCS_OK;
 }
 
-/* ---- The core's hooks ---- */
+/* ---- Endpoints ---- */
 
 /* `request` is NULL for a client. */
 static ucs_status_t cm_ep_new(ucp_worker_t *worker, const ucp_ep_params_t *params,
@@ -300,15 +306,15 @@ static ucs_status_t cm_ep_new(ucp_worker_t *worker, const ucp_ep_params_t *param
         return status;
     }
 
-    ep->cm = calloc(1, sizeof(*ep->cm));
-    if (ep->cm == NULL) {
+    ucp_cm_ep_t *cm = *cm_of(ep) = calloc(1, sizeof(*cm));
+    if (cm == NULL) {
         ucp_ep_free(ep);
         return UCS_ERR_NO_MEMORY;
     }
 
-    ep->cm->ep = ep;
-    ep->cm->watch.fd = -1;
-    status = request != NULL ? server_start(ep->cm, request) : client_start(ep->cm, params);
+    cm->ep = ep;
+    cm->watch.fd = -1;
+    status = request != NULL ? server_start(cm, request) : client_start(cm, params);
     if (status != UCS_OK) {
         ucp_ep_free(ep);
         return status;
@@ -341,17 +347,24 @@ ucs_status_t ucp_cm_ep_create(ucp_worker_t *worker, const ucp_ep_params_t *param
 
 ucs_status_t ucp_cm_ep_query(const ucp_ep_t *ep, ucp_ep_attr_t *attr)
 {
+    const ucp_cm_ep_t *cm = *cm_of(ep);
+
+    if (cm == NULL) {
+        return UCS_ERR_NOT_CONNECTED;
+    }
     if (attr->field_mask & UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR) {
-        ucp_cm_write_sockaddr(&ep->cm->local, &attr->local_sockaddr);
+        ucp_cm_write_sockaddr(&cm->local, &attr->local_sockaddr);
     }
     if (attr->field_mask & UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR) {
-        ucp_cm_write_sockaddr(&ep->cm->remote, &attr->remote_sockaddr);
+        ucp_cm_write_sockaddr(&cm->remote, &attr->remote_sockaddr);
     }
     return UCS_OK;
 }
 
 void ucp_cm_ep_cleanup(ucp_ep_t *ep)
 {
-    cm_hang_up(ep->cm);
-    free(ep->cm);
+    if (*cm_of(ep) != NULL) {
+        cm_hang_up(*cm_of(ep));
+        free(*cm_of(ep));
+    }
 }

@@ -15,6 +15,7 @@
 #define UCP_CM_EXCHANGE_H
 
 #include <ucp/core/ep.h>
+#include <ucp/wireup/wireup.h>
 
 #include <ucs/sys/sock.h>
 

@@ -15,20 +15,33 @@
 typedef struct ucp_listener {
     ucp_worker_t *worker;
     ucs_list_t link;
-    uct_acceptor_t door;
+    uct_acceptor_t acceptor;
     ucs_sockaddr_t address;
-    /* Handlers may destroy the listener, which the door's callback may not: so a task runs them. */
-    ucs_list_t callers;
+    /* Handlers may destroy the listener, which the acceptor's callback may not: so a task runs
+     * them. */
+    ucs_list_t arrivals;
     uct_task_t announce_task;
     ucp_listener_conn_handler_t conn_handler; /* exactly one of the two is set */
     ucp_listener_accept_handler_t accept_handler;
 } ucp_listener_t;
 
+typedef struct {
+    ucs_list_t listeners;
+    ucs_list_t conn_requests; /* that the application holds */
+    /* Guards conn_requests, since another thread's worker may accept one. */
+    pthread_mutex_t lock;
+} cm_worker_t;
+
+static cm_worker_t *cm_worker(const ucp_worker_t *worker)
+{
+    return UCS_PTR_BYTE_OFFSET(worker, ucp_cm_module.offsets.worker);
+}
+
 /* ---- Connection requests ---- */
 
 void ucp_conn_request_free(ucp_conn_request_t *request)
 {
-    ucp_cm_worker_t *cm = &request->worker->cm;
+    cm_worker_t *cm = cm_worker(request->worker);
 
     pthread_mutex_lock(&cm->lock);
     ucs_list_remove(&request->link);
@@ -69,21 +82,24 @@ ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_re
     return UCS_OK;
 }
 
-/* ---- Callers ---- */
+/* ---- Incoming connections ---- */
 
 static unsigned listener_announce(uct_task_t *task)
 {
     ucp_listener_t *listener = ucs_container_of(task, ucp_listener_t, announce_task);
     ucp_worker_t *worker = listener->worker;
-    ucp_conn_request_t *request = ucs_list_first(&listener->callers, ucp_conn_request_t, link);
+    ucp_conn_request_t *request = ucs_list_first(&listener->arrivals, ucp_conn_request_t, link);
 
+    if (ucp_worker_postpones(worker, task)) {
+        return 0;
+    }
     ucs_list_remove(&request->link);
-    if (!ucs_list_is_empty(&listener->callers)) {
+    if (!ucs_list_is_empty(&listener->arrivals)) {
         uct_task_schedule(worker->uct, task);
     }
-    pthread_mutex_lock(&worker->cm.lock);
-    ucs_list_append(&worker->cm.conn_requests, &request->link);
-    pthread_mutex_unlock(&worker->cm.lock);
+    pthread_mutex_lock(&cm_worker(worker)->lock);
+    ucs_list_append(&cm_worker(worker)->conn_requests, &request->link);
+    pthread_mutex_unlock(&cm_worker(worker)->lock);
 
     if (listener->conn_handler.cb != NULL) {
         listener->conn_handler.cb(request, listener->conn_handler.arg);
@@ -116,9 +132,9 @@ static ucs_status_t listener_read_request(int fd, ucp_cm_message_t *message)
     return valid ? UCS_OK : UCS_ERR_INVALID_PARAM;
 }
 
-static ucs_status_t listener_identify(uct_acceptor_t *door, int fd)
+static ucs_status_t listener_identify(uct_acceptor_t *acceptor, int fd)
 {
-    ucp_listener_t *listener = ucs_container_of(door, ucp_listener_t, door);
+    ucp_listener_t *listener = ucs_container_of(acceptor, ucp_listener_t, acceptor);
     ucp_conn_request_t *request = calloc(1, sizeof(*request));
     if (request == NULL) {
         return UCS_ERR_NO_MEMORY;
@@ -135,7 +151,7 @@ static ucs_status_t listener_identify(uct_acceptor_t *door, int fd)
 
     request->worker = listener->worker;
     request->fd = fd;
-    ucs_list_append(&listener->callers, &request->link);
+    ucs_list_append(&listener->arrivals, &request->link);
     uct_task_schedule(listener->worker->uct, &listener->announce_task);
     return UCS_OK;
 }
@@ -183,9 +199,9 @@ static ucs_status_t listener_open(ucp_listener_t *listener)
     }
 
     ucp_worker_lock(worker);
-    status = uctx_acceptor_open(&listener->door, worker->uct, fd, listener_identify);
+    status = uctx_acceptor_open(&listener->acceptor, worker->uct, fd, listener_identify);
     if (status == UCS_OK) {
-        ucs_list_append(&worker->cm.listeners, &listener->link);
+        ucs_list_append(&cm_worker(worker)->listeners, &listener->link);
     }
     ucp_worker_unlock(worker);
     return status;
@@ -200,7 +216,7 @@ ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_
     }
 
     listener->worker = worker;
-    ucs_list_init(&listener->callers);
+    ucs_list_init(&listener->arrivals);
     uct_task_init(&listener->announce_task, listener_announce);
 
     ucs_status_t status = listener_read_params(listener, params);
@@ -218,9 +234,9 @@ ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_
 
 static void listener_free(ucp_listener_t *listener)
 {
-    uctx_acceptor_close(&listener->door);
+    uctx_acceptor_close(&listener->acceptor);
     uct_task_cancel(&listener->announce_task);
-    conn_requests_reject(&listener->callers);
+    conn_requests_reject(&listener->arrivals);
     ucs_list_remove(&listener->link);
     free(listener);
 }
@@ -242,18 +258,26 @@ ucs_status_t ucp_listener_query(ucp_listener_h listener, ucp_listener_attr_t *at
     return UCS_OK;
 }
 
-void ucp_cm_worker_init(ucp_worker_t *worker)
+static ucs_status_t cm_worker_init(ucp_worker_t *worker, const ucp_worker_params_t *params)
 {
-    ucs_list_init(&worker->cm.listeners);
-    ucs_list_init(&worker->cm.conn_requests);
-    pthread_mutex_init(&worker->cm.lock, NULL);
+    ucs_list_init(&cm_worker(worker)->listeners);
+    ucs_list_init(&cm_worker(worker)->conn_requests);
+    pthread_mutex_init(&cm_worker(worker)->lock, NULL);
+    return UCS_OK;
 }
 
-void ucp_cm_worker_cleanup(ucp_worker_t *worker)
+static void cm_worker_stop(ucp_worker_t *worker)
 {
-    ucs_list_for_each_safe (link, &worker->cm.listeners) {
+    ucs_list_for_each_safe (link, &cm_worker(worker)->listeners) {
         listener_free(ucs_container_of(link, ucp_listener_t, link));
     }
-    conn_requests_reject(&worker->cm.conn_requests);
-    pthread_mutex_destroy(&worker->cm.lock);
+    conn_requests_reject(&cm_worker(worker)->conn_requests);
+    pthread_mutex_destroy(&cm_worker(worker)->lock);
 }
+
+ucp_module_t ucp_cm_module = {
+    .sizes = {.worker = sizeof(cm_worker_t), .ep = sizeof(void *)},
+    .worker_init = cm_worker_init,
+    .worker_stop = cm_worker_stop,
+    .ep_cleanup = ucp_cm_ep_cleanup,
+};

@@ -17,7 +17,7 @@ static const char *const rndv_schemes[] = {[UCP_RNDV_SCHEME_AUTO] = "auto",
                                            [UCP_RNDV_SCHEME_PUT] = "put_zcopy",
                                            [UCP_RNDV_SCHEME_MESSAGES] = "am",
                                            [UCP_RNDV_SCHEME_RKEY_PTR] = "rkey_ptr",
-                                           [UCP_RNDV_SCHEME_FEED] = "feed",
+                                           [UCP_RNDV_SCHEME_PIPELINE] = "pipeline",
                                            NULL};
 
 static const ucs_config_field_t settings_fields[] = {
@@ -62,13 +62,13 @@ static const ucs_config_field_t settings_fields[] = {
      .default_value = "auto",
      .help =
          "How a rendezvous moves its data. auto: the cheapest way. get_zcopy: the receiver alone\n"
-         "copies it. put_zcopy, rkey_ptr: both sides do. am: it travels as messages. feed: within "
-         "a\n"
-         "node the same, but the receiver copies while the sender is busy.",
+         "copies it. put_zcopy, rkey_ptr: both sides do. am: it travels as messages. pipeline:\n"
+         "within a node the same, but the receiver copies while the sender is busy.",
      .type = UCS_CONFIG_TYPE_ENUM,
      .offset = offsetof(ucp_settings_t, rndv_scheme),
      .choices = rndv_schemes,
-     .synonyms = (const char *const[]){"get_ppln", "get_zcopy", "put_ppln", "put_zcopy", NULL}},
+     .synonyms = (const char *const[]){"get_ppln", "get_zcopy", "put_ppln", "put_zcopy", "feed",
+                                       "pipeline", NULL}},
     {.name = "RNDV_CHUNK",
      .default_value = "1M",
      .help = "The most host memory that one step of a rendezvous copies or sends.",

@@ -11,7 +11,8 @@
 BEGIN_C_DECLS
 
 enum {
-    UCP_MAX_TLS = 8
+    UCP_MAX_TLS = 8,
+    UCP_NO_TL = UINT8_MAX
 };
 
 typedef struct {
@@ -49,7 +50,7 @@ typedef enum {
     UCP_RNDV_SCHEME_PUT,
     UCP_RNDV_SCHEME_MESSAGES,
     UCP_RNDV_SCHEME_RKEY_PTR,
-    UCP_RNDV_SCHEME_FEED
+    UCP_RNDV_SCHEME_PIPELINE
 } ucp_rndv_scheme_t;
 
 struct ucp_config {

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The context: the settings, the transports that they allow, and mapped memory. */
+/* The context: the settings, and the transports that they allow. */
 #ifndef UCP_CORE_CONTEXT_H
 #define UCP_CORE_CONTEXT_H
 
 #include <ucp/core/config.h>
-#include <ucp/dt/state.h>
-#include <ucp/rma/state.h>
+#include <ucp/core/module.h>
+#include <ucp/dt/memtype.h>
 
 #include <uct/base/component.h>
 
@@ -15,12 +15,13 @@ BEGIN_C_DECLS
 typedef struct {
     const uct_component_t *component;
     const char *absent; /* why it is not used; NULL if it is */
+    uint32_t domain;    /* names the component to peers */
     uct_md_h md;        /* NULL if it is absent */
     uct_tl_resource_desc_t *devices;
     unsigned device_count;
 } ucp_resource_t;
 
-typedef struct ucp_context {
+struct ucp_context {
     uint64_t features;
     size_t request_size;
     ucp_request_init_callback_t request_init;
@@ -30,9 +31,10 @@ typedef struct ucp_context {
     /* One for each component. A "tl" anywhere in UCP is an index here. */
     ucp_resource_t resources[UCP_MAX_TLS];
     unsigned tl_count;
-    ucp_rma_context_t rma;
-    ucp_memtype_context_t memtype;
-} ucp_context_t;
+    ucp_memtypes_t memtypes;
+    ucp_module_t *const *modules; /* ends with NULL */
+    ucp_extents_t sizes;          /* of the objects, with the modules' state */
+};
 
 /* Logs that `call` needs a feature that ucp_init() was not asked for. */
 ucs_status_t ucp_context_missing_feature(const char *call, uint64_t features);
@@ -49,6 +51,8 @@ static inline ucs_status_t ucp_context_require(const ucp_context_t *context, uin
 ucs_status_t ucp_resources_open(ucp_context_t *context);
 
 void ucp_resources_close(ucp_context_t *context);
+
+uint32_t ucp_domain_id(const uct_component_t *component);
 
 END_C_DECLS
 

@@ -1,10 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Creating endpoints, pairing them, and failing them. */
-#include <ucp/cm/cm.h>
+/* An endpoint's life: pairing it, holding its requests back, and failing it. */
 #include <ucp/core/request.h>
-#include <ucp/rma/rma.h>
-#include <ucp/stream/stream.h>
 
 #include <ucs/log/log.h>
 
@@ -20,10 +17,24 @@ static void ep_forget_key(ucp_ep_t *ep)
     ucs_hash_remove(&ep->worker->eps_by_key, &ep->key, NULL);
 }
 
+static bool ep_has_data(const ucp_ep_t *ep)
+{
+    bool any = false;
+
+    ucp_for_each_module (module, ep->worker->context, ep_has_data) {
+        any |= (*module)->ep_has_data(ep);
+    }
+    return any;
+}
+
 /* The handler may close the endpoint, so the requests' callbacks come first and it comes last. */
 static unsigned ep_run_task(uct_task_t *task)
 {
     ucp_ep_t *ep = ucs_container_of(task, ucp_ep_t, error_task);
+
+    if (ucp_worker_postpones(ep->worker, task)) {
+        return 0;
+    }
 
     bool aborted = ep->status != UCS_OK && ucp_ep_abort_requests(ep, ep->status);
 
@@ -35,7 +46,7 @@ static unsigned ep_run_task(uct_task_t *task)
         return ucp_requests_finish(worker);
     }
 
-    if (ep->closing || (ep->unclaimed && !ucp_stream_ep_has_data(ep))) {
+    if (ep->closing || (ep->unclaimed && !ep_has_data(ep))) {
         ucp_ep_free(ep);
     } else if (ep->err_handler.cb != NULL && !ep->worker->destroying) {
         ep->err_handler.cb(ep->err_handler.arg, ep, ep->status);
@@ -58,7 +69,16 @@ static ucs_status_t ep_check_params(const ucp_ep_params_t *params)
     return UCS_ERR_INVALID_PARAM;
 }
 
-static void ep_apply_params(ucp_ep_t *ep, const ucp_ep_params_t *params)
+/* Only a connection detects the peer's death, so an endpoint that handles failure connects now. */
+static void ep_watch_peer(ucp_ep_t *ep)
+{
+    if (ep->peer != NULL && ep->status == UCS_OK && !ep->peer->greeted &&
+        ucp_ep_handles_failure(ep)) {
+        uct_task_schedule(ep->worker->uct, &ep->peer->greet_task);
+    }
+}
+
+void ucp_ep_modify(ucp_ep_t *ep, const ucp_ep_params_t *params)
 {
     uint64_t mask = params->field_mask;
 
@@ -74,15 +94,7 @@ static void ep_apply_params(ucp_ep_t *ep, const ucp_ep_params_t *params)
     if ((mask & UCP_EP_PARAM_FIELD_NAME) && params->name != NULL) {
         snprintf(ep->name, sizeof(ep->name), "%s", params->name);
     }
-}
-
-/* Only a connection tells of the peer's death, so one who asks to be told connects unprompted. */
-static void ep_watch_peer(ucp_ep_t *ep)
-{
-    if (ep->peer != NULL && ep->status == UCS_OK && !ep->peer->greeted &&
-        ucp_ep_handles_failure(ep)) {
-        uct_task_schedule(ep->worker->uct, &ep->peer->greet_task);
-    }
+    ep_watch_peer(ep);
 }
 
 ucs_status_t ucp_ep_new(ucp_worker_t *worker, const ucp_ep_params_t *params, ucp_ep_t **ep_p)
@@ -92,18 +104,20 @@ ucs_status_t ucp_ep_new(ucp_worker_t *worker, const ucp_ep_params_t *params, ucp
         return status;
     }
 
-    ucp_ep_t *ep = calloc(1, sizeof(*ep));
+    ucp_ep_t *ep = calloc(1, worker->context->sizes.ep);
     if (ep == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
 
     ep->worker = worker;
     snprintf(ep->name, sizeof(ep->name), "%p", (void *)ep);
-    ep_apply_params(ep, params);
+    ucp_ep_modify(ep, params);
     uct_task_init(&ep->error_task, ep_run_task);
     ucs_list_init(&ep->held);
     ucs_list_append(&worker->eps, &ep->worker_link);
-    ucp_stream_ep_init(ep);
+    ucp_for_each_module (module, worker->context, ep_init) {
+        (*module)->ep_init(ep);
+    }
     *ep_p = ep;
     return UCS_OK;
 }
@@ -144,7 +158,7 @@ void ucp_ep_resume(ucp_ep_t *ep)
         ucp_request_start_held(ucs_container_of(ucs_list_pop(&ep->held), ucp_request_t, link));
     }
     if (ep->ready != NULL && ep->status == UCS_OK && ep->peer->greeted) {
-        ep->short_limit = ep->peer->plan->short_limit;
+        ep->short_limit = ep->peer->short_limit;
     }
 }
 
@@ -163,21 +177,36 @@ void ucp_ep_fail(ucp_ep_t *ep, ucs_status_t status)
     uct_task_schedule(ep->worker->uct, &ep->error_task);
 }
 
+void ucp_ep_keep_failure(ucp_ep_t *ep, ucs_status_t status)
+{
+    if (ep->failure == UCS_OK) {
+        ep->failure = status;
+        ep->worker->has_failures = true;
+    }
+}
+
+bool ucp_ep_abort_receives(ucp_ep_t *ep, ucs_status_t status)
+{
+    bool any = false;
+
+    ucp_for_each_module (module, ep->worker->context, ep_abort) {
+        any |= (*module)->ep_abort(ep, status);
+    }
+    return any;
+}
+
 bool ucp_ep_abort_requests(ucp_ep_t *ep, ucs_status_t status)
 {
     bool any = !ucs_list_is_empty(&ep->held);
 
     while (!ucs_list_is_empty(&ep->held)) {
-        ucp_request_t *request = ucs_list_first(&ep->held, ucp_request_t, link);
-        ucs_list_remove(&request->link);
-        free(request->staging);
-        ucp_rma_note_abort(request, status);
-        ucp_request_complete_later(request, status);
+        ucp_request_end_later(ucs_container_of(ucs_list_pop(&ep->held), ucp_request_t, link),
+                              status);
     }
     if (ep->peer != NULL) {
         any |= ucp_peer_abort_requests(ep->peer, ep, status);
     }
-    return ucp_stream_ep_abort(ep, status) || any;
+    return ucp_ep_abort_receives(ep, status) || any;
 }
 
 static void ep_detach(ucp_ep_t *ep)
@@ -199,11 +228,9 @@ static void ep_detach(ucp_ep_t *ep)
 
 void ucp_ep_free(ucp_ep_t *ep)
 {
-    ucp_counters_collect(ep);
-    if (ep->cm != NULL) {
-        ucp_cm_ep_cleanup(ep);
+    ucp_for_each_module (module, ep->worker->context, ep_cleanup) {
+        (*module)->ep_cleanup(ep);
     }
-    ucp_stream_ep_cleanup(ep);
     if (ep->peer != NULL) {
         ep_detach(ep);
     }
@@ -229,10 +256,13 @@ static ucp_ep_t *ep_new_unasked(ucp_peer_t *peer)
         return NULL;
     }
     if (ucp_ep_new(peer->worker, &(ucp_ep_params_t){0}, &ep) != UCS_OK) {
-        uctx_chan_fail(peer->chan, UCS_ERR_NO_MEMORY, "no memory for an endpoint");
+        ucp_peer_lack_memory(peer, "an endpoint");
         return NULL;
     }
     ucp_ep_attach(ep, peer);
+    if (peer->chan == NULL) {
+        ucp_ep_fail(ep, peer->status);
+    }
     return ep;
 }
 
@@ -261,100 +291,4 @@ ucp_ep_t *ucp_ep_for_reply(ucp_peer_t *peer, uint64_t key)
         peer->reply_ep = ep_new_unasked(peer);
     }
     return peer->reply_ep;
-}
-
-/* Numbers a new endpoint among those to its peer, and tells its partner's number. */
-static uint32_t ep_next_serial(ucp_peer_t *peer, const ucp_ep_params_t *params, uint32_t *partner_p)
-{
-    bool in_pairs = peer->id == peer->worker->id &&
-                    (params->field_mask & UCP_EP_PARAM_FIELD_FLAGS) &&
-                    (params->flags & UCP_EP_PARAMS_FLAGS_NO_LOOPBACK);
-
-    if (in_pairs && peer->reserved_serial != 0) {
-        uint32_t serial = peer->reserved_serial;
-        peer->reserved_serial = 0;
-        *partner_p = serial - 1;
-        return serial;
-    }
-
-    uint32_t serial = ++peer->eps_created;
-    *partner_p = in_pairs ? peer->reserved_serial = ++peer->eps_created : serial;
-    return serial;
-}
-
-static void ep_claim(ucp_ep_t *ep, const ucp_ep_params_t *params)
-{
-    ep->unclaimed = false;
-    ep_apply_params(ep, params);
-    ep_watch_peer(ep);
-    ucp_stream_ep_claimed(ep);
-    if (ep->status != UCS_OK) {
-        uct_task_schedule(ep->worker->uct, &ep->error_task);
-    }
-}
-
-static ucs_status_t ep_create_by_address(ucp_worker_t *worker, const ucp_ep_params_t *params,
-                                         ucp_ep_t **ep_p)
-{
-    ucp_peer_t *peer;
-    ucp_ep_t *ep;
-    ucs_status_t status = ucp_ep_new(worker, params, &ep);
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    status = ucp_peer_get(worker, params->address, UCP_ADDRESS_MAX, &peer);
-    if (status != UCS_OK) {
-        ucp_ep_free(ep);
-        return status;
-    }
-
-    uint32_t partner;
-    uint64_t key = peer->id + ep_next_serial(peer, params, &partner);
-    ucp_ep_t *early = ucp_ep_find(worker, key);
-    if (early != NULL && early->unclaimed) {
-        ucp_ep_free(ep);
-        ep = early;
-        ep_claim(ep, params);
-    } else {
-        ucp_ep_attach(ep, peer);
-    }
-    ucp_ep_set_keys(ep, key, worker->id + partner);
-    *ep_p = ep;
-    return UCS_OK;
-}
-
-ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p)
-{
-    uint64_t mask = params->field_mask;
-    ucs_status_t status = UCS_ERR_INVALID_PARAM;
-
-    ucp_worker_lock(worker);
-    if (mask & (UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_CONN_REQUEST)) {
-        status = ucp_cm_ep_create(worker, params, ep_p);
-    } else if (mask & UCP_EP_PARAM_FIELD_REMOTE_ADDRESS) {
-        status = ep_create_by_address(worker, params, ep_p);
-    } else {
-        ucs_error("ucp_ep_create needs a worker address, a socket address or a connection request");
-    }
-    ucp_worker_unlock(worker);
-    return status;
-}
-
-ucs_status_ptr_t ucp_ep_modify_nb(ucp_ep_h ep, const ucp_ep_params_t *params)
-{
-    uint64_t mask = params->field_mask;
-
-    if ((mask & (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_SOCK_ADDR |
-                 UCP_EP_PARAM_FIELD_CONN_REQUEST)) ||
-        ((mask & UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE) && params->err_mode != ep->err_mode)) {
-        ucs_error("ucp_ep_modify_nb cannot change an endpoint's peer or error handling mode");
-        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
-    }
-
-    ucp_worker_lock(ep->worker);
-    ep_apply_params(ep, params);
-    ep_watch_peer(ep);
-    ucp_worker_unlock(ep->worker);
-    return NULL;
 }

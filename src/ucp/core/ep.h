@@ -22,9 +22,10 @@ struct ucp_ep {
     ucp_peer_t *peer;  /* NULL while a connection by socket address is under way */
     ucp_peer_t *ready; /* `peer`, or NULL while new operations are held */
     ucp_ep_counters_t counters;
-    ucs_status_t status; /* UCS_OK until it fails */
-    bool unclaimed;      /* its partner has written first, and the application has yet to ask */
-    bool tells_close;    /* its partner fails when it closes */
+    ucs_status_t status;  /* UCS_OK until it fails */
+    ucs_status_t failure; /* of an operation that no request reports; the next flush takes it */
+    bool unclaimed;       /* its partner has written first, and the application has yet to ask */
+    bool tells_close;     /* its partner fails when it closes */
     bool closing;
     bool draining; /* `error_task` has let requests complete, and runs once more */
     ucp_err_handling_mode_t err_mode;
@@ -36,14 +37,14 @@ struct ucp_ep {
     uint64_t remote_key;
     ucs_list_t peer_link;
     ucs_list_t worker_link;
-    ucp_rma_ep_t rma;
-    ucp_stream_ep_t stream;
-    struct ucp_cm_ep *cm; /* NULL unless it was made by socket address */
     char name[UCP_ENTITY_NAME_MAX];
 };
 
 /* Makes an endpoint with no peer and no key, and applies the parameters that all endpoints have. */
 ucs_status_t ucp_ep_new(ucp_worker_t *worker, const ucp_ep_params_t *params, ucp_ep_t **ep_p);
+
+/* Applies more of them, and connects if the application now wants to hear of a failure. */
+void ucp_ep_modify(ucp_ep_t *ep, const ucp_ep_params_t *params);
 
 /* Pairs the endpoint. A `key` that is not made from a worker's id has to be random. */
 void ucp_ep_set_keys(ucp_ep_t *ep, uint64_t key, uint64_t remote_key);
@@ -97,7 +98,11 @@ ucp_ep_t *ucp_ep_for_reply(ucp_peer_t *peer, uint64_t key);
 /* Ends the endpoint's requests with `status`, at the next progress. Returns whether it had any. */
 bool ucp_ep_abort_requests(ucp_ep_t *ep, ucs_status_t status);
 
-void ucp_ep_on_closed(void *owner, const uct_arrival_t *arrival);
+/* The same for its posted receives alone. Data that has arrived stays readable. */
+bool ucp_ep_abort_receives(ucp_ep_t *ep, ucs_status_t status);
+
+/* Keeps the first such failure for the next flush. */
+void ucp_ep_keep_failure(ucp_ep_t *ep, ucs_status_t status);
 
 END_C_DECLS
 

@@ -6,13 +6,11 @@
  * UCP_MSG_HELLO, with the sender's worker address as its header, precedes a worker's first
  * operation on a peer. UCP_MSG_GOODBYE says that the worker is being destroyed.
  */
-#include <ucp/proto/land.h>
-#include <ucp/proto/rndv.h>
-#include <ucp/rma/rma.h>
-#include <ucp/wireup/wireup.h>
+#include <ucp/core/body.h>
 
 #include <ucs/log/log.h>
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -24,7 +22,8 @@ static unsigned peer_run_greeting(uct_task_t *task)
 
 void *ucp_peer_adopt(void *worker, uct_chan_t *chan)
 {
-    ucp_peer_t *peer = calloc(1, sizeof(*peer));
+    const ucp_context_t *context = ((ucp_worker_t *)worker)->context;
+    ucp_peer_t *peer = calloc(1, context->sizes.peer);
     if (peer == NULL) {
         return NULL;
     }
@@ -38,16 +37,19 @@ void *ucp_peer_adopt(void *worker, uct_chan_t *chan)
     ucs_list_init(&peer->eps);
     ucs_hash_init(&peer->awaiting);
     uct_task_init(&peer->greet_task, peer_run_greeting);
-    ucp_am_peer_init(peer);
-    ucp_feed_init(peer);
-    ucp_rma_peer_init(peer);
+    ucs_list_init(&peer->busy_link);
+    ucp_for_each_module (module, context, peer_init) {
+        (*module)->peer_init(peer);
+    }
     ucs_list_append(&peer->worker->peers, &peer->link);
     return peer;
 }
 
 void ucp_peer_release(ucp_peer_t *peer)
 {
+    assert(peer->refs > 0);
     if (--peer->refs == 0) {
+        assert(ucs_list_is_empty(&peer->requests) && peer->awaiting.count == 0);
         ucs_hash_cleanup(&peer->awaiting);
         free(peer->address);
         free(peer->reason);
@@ -55,55 +57,40 @@ void ucp_peer_release(ucp_peer_t *peer)
     }
 }
 
-static void peer_free_hello(uct_msg_t *msg, ucs_status_t status)
+static void peer_send(ucp_peer_t *peer, ucp_msg_id_t id, const void *header, size_t length,
+                      bool owed)
 {
-    free(msg);
+    uct_msg_t msg = {.id = (uint8_t)id, .header = header, .header_length = (uint16_t)length};
+
+    if (ucs_likely(ucp_peer_status(peer) == UCS_OK) && ucp_peer_post(peer, &msg) != UCS_OK) {
+        if (owed) {
+            uct_chan_owe(peer->chan, &msg);
+        }
+        uctx_chan_detach(peer->chan, &msg);
+    }
+}
+
+void ucp_peer_notify(ucp_peer_t *peer, ucp_msg_id_t id, const void *header, size_t length)
+{
+    peer_send(peer, id, header, length, false);
+}
+
+void ucp_peer_reply(ucp_peer_t *peer, ucp_msg_id_t id, const void *header, size_t length)
+{
+    peer_send(peer, id, header, length, true);
 }
 
 void ucp_peer_greet(ucp_peer_t *peer)
 {
-    char address[UCP_ADDRESS_MAX];
-
     if (peer->greeted || ucp_peer_status(peer) != UCS_OK) {
         return;
     }
 
-    size_t length = ucp_worker_pack_address(peer->worker, false, address);
-    uct_msg_t *msg = malloc(sizeof(*msg) + length);
-    if (msg == NULL) {
-        uctx_chan_fail(peer->chan, UCS_ERR_NO_MEMORY, "no memory to greet it");
-        return;
-    }
-
-    *msg = (uct_msg_t){.id = UCP_MSG_HELLO,
-                       .header = memcpy(msg + 1, address, length),
-                       .header_length = (uint16_t)length,
-                       .done = peer_free_hello};
-    if (uct_chan_post(peer->chan, msg) == UCS_OK) {
-        free(msg);
-    }
-
+    ucp_peer_notify(peer, UCP_MSG_HELLO, peer->worker->address, peer->worker->address_length);
     peer->greeted = true;
     ucs_list_for_each (link, &peer->eps) {
         ucp_ep_t *ep = ucs_container_of(link, ucp_ep_t, peer_link);
-        ep->short_limit = ep->status == UCS_OK ? peer->plan->short_limit : 0;
-    }
-}
-
-void ucp_peer_on_hello(void *owner, const uct_arrival_t *arrival)
-{
-    ucp_peer_t *peer = owner;
-    ucp_unpacked_address_t address;
-    const char *fault = ucp_address_unpack(arrival->header, arrival->header_length, &address);
-
-    peer->heard = true;
-    if (fault != NULL) {
-        ucs_error("cannot talk to worker %s: its address %s", peer->name, fault);
-        ucp_peer_reject(peer, "an unusable address");
-    } else if (address.worker_id != peer->id) {
-        ucp_peer_reject(peer, "the address of another worker");
-    } else if (ucp_wireup_learn_address(peer, arrival->header, &address) != UCS_OK) {
-        uctx_chan_fail(peer->chan, UCS_ERR_NO_MEMORY, "no memory for its address");
+        ep->short_limit = ep->status == UCS_OK ? peer->short_limit : 0;
     }
 }
 
@@ -130,6 +117,13 @@ void ucp_peer_reject(ucp_peer_t *peer, const char *what)
 {
     if (peer->chan != NULL) {
         uctx_chan_fail(peer->chan, UCS_ERR_IO_ERROR, "it sent %s", what);
+    }
+}
+
+void ucp_peer_lack_memory(ucp_peer_t *peer, const char *what)
+{
+    if (peer->chan != NULL) {
+        uctx_chan_fail(peer->chan, UCS_ERR_NO_MEMORY, "no memory for %s", what);
     }
 }
 
@@ -169,8 +163,8 @@ void ucp_peer_report_loss(ucp_peer_t *peer)
     }
 }
 
-/* Whether the application would be left wondering: it has business with the peer and no handler. */
-static bool peer_loss_is_news(const ucp_peer_t *peer)
+/* Whether to log the loss as an error: the peer is in use, and no error handler will report it. */
+static bool peer_loss_is_error(const ucp_peer_t *peer)
 {
     bool open = false;
 
@@ -184,27 +178,36 @@ static bool peer_loss_is_news(const ucp_peer_t *peer)
     return !ucs_list_is_empty(&peer->requests) || (open && !peer->said_goodbye);
 }
 
+void ucp_peer_drain(ucp_peer_t *peer)
+{
+    ucp_for_each_module (module, peer->worker->context, peer_drain) {
+        (*module)->peer_drain(peer);
+    }
+}
+
 void ucp_peer_on_closed(void *owner, ucs_status_t status, const char *reason)
 {
     ucp_peer_t *peer = owner;
-    bool news = peer_loss_is_news(peer);
+
+    ucp_peer_drain(peer);
+    bool is_error = peer_loss_is_error(peer);
 
     peer->status = status;
     peer->reason = strdup(reason);
-    ucp_land_cancel(peer);
+    ucp_body_discard(peer);
     ucp_peer_abort_requests(peer, NULL, status);
-    ucp_rndv_keyed_forget(peer, 0);
-    ucp_feed_cleanup(peer);
-    ucp_rma_peer_cleanup(peer);
+    ucp_for_each_module (module, peer->worker->context, peer_lost) {
+        (*module)->peer_lost(peer);
+    }
     ucs_list_for_each (link, &peer->eps) {
         ucp_ep_fail(ucs_container_of(link, ucp_ep_t, peer_link), status);
     }
 
-    ucp_wireup_forget(peer);
+    ucs_list_unlink(&peer->busy_link);
     uct_task_cancel(&peer->greet_task);
     ucs_list_remove(&peer->link);
     peer->chan = NULL;
-    if (news) {
+    if (is_error) {
         ucp_peer_report_loss(peer);
     } else if (!peer->said_goodbye && !peer->worker->destroying) {
         peer_log_loss(peer, UCS_LOG_LEVEL_DIAG);

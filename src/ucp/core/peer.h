@@ -8,36 +8,36 @@
 #ifndef UCP_CORE_PEER_H
 #define UCP_CORE_PEER_H
 
-#include <ucp/core/wire.h>
 #include <ucp/core/worker.h>
+
+#include <uct/base/lane.h>
 
 #include <string.h>
 
 BEGIN_C_DECLS
 
-/* Where the body that is arriving goes; see proto/land.h. */
+/* Where the body that is arriving goes; see body.h. */
 typedef struct {
-    void (*landed)(ucp_peer_t *peer); /* NULL: nowhere */
+    void (*step)(ucp_peer_t *peer); /* NULL: nowhere */
     ucp_request_t *request;
     ucp_desc_t *desc;
-    size_t staged; /* how many bytes go to the request's staging */
     void (*request_done)(ucp_request_t *request);
     void (*desc_done)(ucp_peer_t *peer, ucp_desc_t *desc);
-    void (*memory_done)(ucp_peer_t *peer, bool intact);
-} ucp_landing_t;
+    bool flattened; /* the request's data, for this body alone */
+} ucp_body_t;
 
 struct ucp_peer {
     ucp_worker_t *worker;
     uct_chan_t *chan;       /* NULL once it has closed */
     const ucp_plan_t *plan; /* NULL until the address is known; never so for an endpoint's peer */
+    bool fenced;            /* loads and stores could overtake an earlier access */
+    size_t short_limit;     /* the plan's */
     ucs_list_t requests;    /* under way, oldest first */
     ucs_hash_t awaiting;    /* requests that the peer will name in a message, by id */
     uint64_t last_id;
-    size_t unmatched; /* see tag/meter.h */
-    ucp_landing_t landing;
-    ucp_am_peer_t am;
-    ucp_rma_peer_t rma;
-    ucp_rndv_peer_t rndv;
+    ucp_body_t body;
+    ucs_list_t busy_link; /* in worker->busy_peers, or empty */
+
     ucs_status_t status; /* why the channel closed */
     bool greeted;        /* the peer has this worker's address, or is about to */
     bool heard;          /* it has greeted this worker */
@@ -52,18 +52,12 @@ struct ucp_peer {
     ucp_ep_t *reply_ep; /* made for handlers when the application has no endpoint of its own */
     ucs_list_t link;    /* in worker->peers */
     uct_task_t greet_task;
-    uct_ep_h access_eps[UCP_MAX_TLS];
-    uint8_t refused_lanes; /* a bit for each tl that the kernel has refused */
-    void *address;         /* packed; NULL until it is known */
+    uct_lane_t *lanes[UCP_MAX_TLS]; /* by tl; each is opened on first use */
+    uint8_t refused_lanes;          /* a bit for each tl that the kernel has refused */
+    void *address;                  /* packed; NULL until it is known */
     char name[UCP_ENTITY_NAME_MAX];
     char *reason; /* why the channel closed; may be NULL */
 };
-
-extern const uct_chan_consumer_t ucp_peer_consumer;
-
-/* Finds or makes the peer at an address of at most `limit` bytes. Logs its errors. */
-ucs_status_t ucp_peer_get(ucp_worker_t *worker, const void *packed, size_t limit,
-                          ucp_peer_t **peer_p);
 
 static inline ucp_peer_t *ucp_peer_hold(ucp_peer_t *peer)
 {
@@ -96,20 +90,42 @@ bool ucp_peer_has_backlog(const ucp_peer_t *peer);
 /* Ends the requests of `ep`, or all if that is NULL, at the next progress. False if it had none. */
 bool ucp_peer_abort_requests(ucp_peer_t *peer, const ucp_ep_t *ep, ucs_status_t status);
 
-enum {
-    UCP_NOTE_MAX = 48
-};
+/* Has the next flush of the worker look at the peer. */
+static inline void ucp_peer_mark_busy(ucp_peer_t *peer)
+{
+    if (ucs_list_is_empty(&peer->busy_link)) {
+        ucs_list_append(&peer->worker->busy_peers, &peer->busy_link);
+    }
+}
+
+/* As uct_chan_post(). The channel has not closed. */
+static inline ucs_status_t ucp_peer_post(ucp_peer_t *peer, uct_msg_t *msg)
+{
+    ucs_status_t status = uct_chan_post(peer->chan, msg);
+
+    if (status == UCS_INPROGRESS) {
+        ucp_peer_mark_busy(peer);
+    }
+    return status;
+}
 
 /*
- * Sends a message that is only a header, of up to UCP_NOTE_MAX bytes, which it copies. It cannot
- * fail: if the peer is lost the message is dropped, and with no memory the peer is failed.
+ * Sends a message that is only a header, which it copies. It cannot fail: if the peer is lost the
+ * message is dropped, and with no memory the peer is failed.
  */
 void ucp_peer_notify(ucp_peer_t *peer, ucp_msg_id_t id, const void *header, size_t length);
 
-void ucp_notes_init(ucp_worker_t *worker);
+/* The same, for a message that ends an operation of the peer's; see uct_chan_owe(). */
+void ucp_peer_reply(ucp_peer_t *peer, ucp_msg_id_t id, const void *header, size_t length);
+
+/* Has the modules deliver what they have held back. */
+void ucp_peer_drain(ucp_peer_t *peer);
 
 /* Fails the peer for sending something that the protocol does not allow. */
 void ucp_peer_reject(ucp_peer_t *peer, const char *what);
+
+/* Fails the peer, since there is no memory for `what`. */
+void ucp_peer_lack_memory(ucp_peer_t *peer, const char *what);
 
 /* Copies out a header that must have exactly this length, or else rejects the peer. */
 static UCS_F_ALWAYS_INLINE bool ucp_peer_read_header(ucp_peer_t *peer, const uct_arrival_t *arrival,
@@ -126,19 +142,9 @@ static UCS_F_ALWAYS_INLINE bool ucp_peer_read_header(ucp_peer_t *peer, const uct
 /* Logs the loss of the peer, once. */
 void ucp_peer_report_loss(ucp_peer_t *peer);
 
-/* The endpoint of an access lane, made on first use. NULL if the lane is refused or unusable. */
-uct_ep_h ucp_peer_access_ep(ucp_peer_t *peer, unsigned tl);
-
-/* Stops using an access lane that has answered UCS_ERR_UNSUPPORTED; messages take over. */
-static inline void ucp_peer_refuse_lane(ucp_peer_t *peer, unsigned tl)
-{
-    peer->refused_lanes |= (uint8_t)UCS_BIT(tl);
-}
-
 /* The channel's events, and the handlers of the peer's own messages; `owner` is the peer. */
 void *ucp_peer_adopt(void *worker, uct_chan_t *chan);
 void ucp_peer_on_closed(void *owner, ucs_status_t status, const char *reason);
-void ucp_peer_on_hello(void *owner, const uct_arrival_t *arrival);
 void ucp_peer_on_goodbye(void *owner, const uct_arrival_t *arrival);
 
 END_C_DECLS

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* A request's way from its start, through its time at a peer, to its completion. */
+#include <ucp/core/body.h>
 #include <ucp/dt/stage.h>
-#include <ucp/proto/land.h>
-#include <ucp/rma/rma.h>
 
 #include <ucs/log/log.h>
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* What the callback needs, since an external request is no longer ours once it has its status. */
@@ -36,22 +36,50 @@ static UCS_F_ALWAYS_INLINE void request_call_back(ucp_request_t *request, ucs_st
     }
 }
 
-/* Returns the status that the request now ends with; see ucp_stage_end(). */
-static UCS_F_NOINLINE ucs_status_t request_close_data(ucp_request_t *request, ucs_status_t status,
-                                                      bool may_defer)
+static UCS_F_ALWAYS_INLINE bool request_has_resources(const ucp_request_t *request)
 {
-    if (request->data.kind == UCP_DATA_STAGED) {
-        /* A flush must not end before a get, so only receives are deferred. */
-        return ucp_stage_end(request, status, may_defer && request->kind != UCP_REQUEST_SEND);
+    return ucp_data_has_state(&request->data) ||
+           ucs_unlikely(request->flags & UCP_REQUEST_LONG_HEADER);
+}
+
+static void request_on_data_synced(ucp_data_t *data)
+{
+    ucp_request_t *request = ucs_container_of(data, ucp_request_t, data);
+
+    ucp_request_complete(request, request->outcome);
+}
+
+/*
+ * Returns the status that the request now ends with. If it `may_defer`, that is UCS_INPROGRESS for
+ * a receive whose last bytes are on their way to a device.
+ */
+static UCS_F_NOINLINE ucs_status_t request_free_resources(ucp_request_t *request,
+                                                          ucs_status_t status, bool may_defer)
+{
+    ucp_data_t *data = &request->data;
+
+    if (data->kind == UCP_DATA_STAGED && request->kind != UCP_REQUEST_SEND &&
+        (status == UCS_OK || status == UCS_ERR_MESSAGE_TRUNCATED)) {
+        request->outcome = status;
+        if (may_defer && !ucp_stage_await_sync(data, request_on_data_synced)) {
+            return UCS_INPROGRESS;
+        }
+        status = ucp_stage_sync(data) != UCS_OK ? data->status : status;
     }
-    ucp_data_close(&request->data);
+    ucp_data_close(data);
+    if (request->flags & UCP_REQUEST_LONG_HEADER) {
+        request->flags &= ~(uint32_t)UCP_REQUEST_LONG_HEADER;
+        free(request->send.long_header);
+    }
     return status;
 }
 
 void ucp_request_complete(ucp_request_t *request, ucs_status_t status)
 {
-    if (ucp_data_has_state(&request->data) &&
-        (status = request_close_data(request, status, true)) == UCS_INPROGRESS) {
+    assert(request->status == UCS_INPROGRESS && status != UCS_INPROGRESS);
+    assert(!(request->flags & (UCP_REQUEST_POOLED | UCP_REQUEST_QUEUED | UCP_REQUEST_POSTED)));
+    if (request_has_resources(request) &&
+        (status = request_free_resources(request, status, true)) == UCS_INPROGRESS) {
         return;
     }
 
@@ -59,6 +87,9 @@ void ucp_request_complete(ucp_request_t *request, ucs_status_t status)
     if (!(request->flags & UCP_REQUEST_CALLBACK) || ucs_unlikely(request->worker->destroying)) {
         /* Release; pairs with ucp_request_check_status(). */
         __atomic_store_n(&request->status, status, __ATOMIC_RELEASE);
+    } else if (ucs_unlikely(request->worker->muted)) {
+        ucp_request_complete_later(request, status);
+        return;
     } else {
         request->flags |= UCP_REQUEST_IN_CALLBACK;
         request_call_back(request, status);
@@ -105,8 +136,8 @@ ucs_status_ptr_t ucp_request_ended_in_call(ucp_request_t *request, ucs_status_t 
         return ucp_request_handle(request);
     }
 
-    if (ucp_data_has_state(&request->data)) {
-        status = request_close_data(request, status, false);
+    if (request_has_resources(request)) {
+        status = request_free_resources(request, status, false);
     }
     request->status = status;
     ucp_request_put(request);
@@ -125,12 +156,17 @@ void ucp_request_untrack(ucp_request_t *request)
         request->flags &= ~(uint32_t)UCP_REQUEST_QUEUED;
         uct_chan_withdraw(peer->chan, &request->send.msg);
     }
-    if (ucs_unlikely(peer->landing.request == request)) {
-        ucp_land_cancel(peer);
+    if (ucs_unlikely(peer->body.request == request)) {
+        ucp_body_discard(peer);
     }
-    if (request->staging != NULL) {
-        free(request->staging);
+}
+
+void ucp_request_end_later(ucp_request_t *request, ucs_status_t status)
+{
+    if (status != UCS_OK && (request->flags & UCP_REQUEST_FLUSHED)) {
+        ucp_request_keep_failure(request, status);
     }
+    ucp_request_complete_later(request, status);
 }
 
 void ucp_request_abort(ucp_request_t *request, ucs_status_t status)
@@ -138,14 +174,14 @@ void ucp_request_abort(ucp_request_t *request, ucs_status_t status)
     if (request->stop != NULL) {
         request->stop(request);
     }
-    ucp_rma_note_abort(request, status);
+    ucp_data_stop_waiting(&request->data);
     ucp_request_untrack(request);
-    ucp_request_complete_later(request, status);
+    ucp_request_end_later(request, status);
 }
 
 /* Leaves the request tracked only if it answers UCS_INPROGRESS. */
 static UCS_F_ALWAYS_INLINE ucs_status_t request_begin(ucp_request_t *request, ucp_ep_t *ep,
-                                                      ucp_request_begin_t begin, void *staging)
+                                                      ucp_request_begin_t begin)
 {
     ucp_peer_t *peer = ep->peer;
     ucs_status_t status = ep->status;
@@ -160,13 +196,11 @@ static UCS_F_ALWAYS_INLINE ucs_status_t request_begin(ucp_request_t *request, uc
         if (peer != NULL && !ucp_ep_handles_failure(ep)) {
             ucp_peer_report_loss(peer);
         }
-        free(staging);
         return status;
     }
 
     ucp_request_track(request, peer);
     request->ep = ep;
-    request->staging = staging;
     status = begin(request);
     if (status != UCS_INPROGRESS) {
         ucp_request_untrack(request);
@@ -175,18 +209,16 @@ static UCS_F_ALWAYS_INLINE ucs_status_t request_begin(ucp_request_t *request, uc
 }
 
 ucs_status_ptr_t ucp_request_start(ucp_request_t *request, ucp_ep_t *ep, ucp_request_begin_t begin,
-                                   void *staging, const ucp_request_param_t *param)
+                                   const ucp_request_param_t *param)
 {
     ucs_status_t status = UCS_INPROGRESS;
 
     if (ucs_likely(ep->ready != NULL) || ep->status != UCS_OK) {
-        status = request_begin(request, ep, begin, staging);
+        status = request_begin(request, ep, begin);
     } else if (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) {
-        free(staging);
         status = UCS_ERR_NO_RESOURCE;
     } else {
         request->ep = ep;
-        request->staging = staging;
         request->send.begin = begin;
         ucs_list_append(&ep->held, &request->link);
         ep->worker->has_held = true;
@@ -197,14 +229,10 @@ ucs_status_ptr_t ucp_request_start(ucp_request_t *request, ucp_ep_t *ep, ucp_req
 
 void ucp_request_start_held(ucp_request_t *request)
 {
-    ucs_status_t status =
-        request_begin(request, request->ep, request->send.begin, request->staging);
+    ucs_status_t status = request_begin(request, request->ep, request->send.begin);
 
-    if (UCS_STATUS_IS_ERR(status)) {
-        ucp_rma_note_abort(request, status);
-    }
     if (status != UCS_INPROGRESS) {
-        ucp_request_complete_later(request, status);
+        ucp_request_end_later(request, status);
     }
 }
 
@@ -241,14 +269,36 @@ static void request_on_msg_done(uct_msg_t *msg, ucs_status_t status)
 
 ucs_status_t ucp_request_post(ucp_request_t *request, void (*sent)(ucp_request_t *request))
 {
+    assert(!(request->flags & UCP_REQUEST_QUEUED));
     request->send.sent = sent;
     request->send.msg.done = request_on_msg_done;
 
-    ucs_status_t status = uct_chan_post(request->peer->chan, &request->send.msg);
+    ucs_status_t status = ucp_peer_post(request->peer, &request->send.msg);
     if (status == UCS_INPROGRESS) {
         request->flags |= UCP_REQUEST_QUEUED;
     }
     return status;
+}
+
+char *ucp_request_extend_header(ucp_request_t *request, size_t length)
+{
+    uct_msg_t *msg = &request->send.msg;
+    size_t total = msg->header_length + length;
+
+    if (total > sizeof(request->send.header)) {
+        char *header = total <= UCT_CHAN_MAX_HEADER ? malloc(total) : NULL;
+        if (header == NULL) {
+            return NULL;
+        }
+        memcpy(header, msg->header, msg->header_length);
+        if (request->flags & UCP_REQUEST_LONG_HEADER) {
+            free(request->send.long_header);
+        }
+        request->flags |= UCP_REQUEST_LONG_HEADER;
+        msg->header = request->send.long_header = header;
+    }
+    msg->header_length = (uint16_t)total;
+    return (char *)msg->header + total - length;
 }
 
 void ucp_request_finish_ok(ucp_request_t *request)
@@ -258,7 +308,9 @@ void ucp_request_finish_ok(ucp_request_t *request)
 
 static unsigned requests_run_finish(uct_task_t *task)
 {
-    return ucp_requests_finish(ucs_container_of(task, ucp_worker_t, finish_task));
+    ucp_worker_t *worker = ucs_container_of(task, ucp_worker_t, finish_task);
+
+    return ucp_worker_postpones(worker, task) ? 0 : ucp_requests_finish(worker);
 }
 
 void ucp_requests_init(ucp_worker_t *worker)

@@ -35,26 +35,34 @@ enum {
     UCP_REQUEST_IN_CALLBACK = 1 << 4, /* so a release has to wait */
     UCP_REQUEST_POOLED = 1 << 5,      /* free; a second release does nothing */
     UCP_REQUEST_QUEUED = 1 << 6,      /* the channel has `msg` */
-    UCP_REQUEST_POSTED = 1 << 7,      /* in the tag match queue */
-    UCP_REQUEST_STREAM_POSTED = 1 << 8,
-    UCP_REQUEST_ACCESS = 1 << 9, /* a put, a get or an atomic, by message or by an adapter */
-    UCP_REQUEST_SWEEP = 1 << 24  /* the bits from here up are a count; see stats/stuck.c */
+    UCP_REQUEST_POSTED = 1 << 7,      /* it waits in a module's queue, and has `posted` */
+    UCP_REQUEST_LONG_HEADER = 1 << 8, /* it owns send.long_header */
+    UCP_REQUEST_FLUSHED = 1 << 9,     /* once it is released, its failure goes to the next flush */
+    UCP_REQUEST_SWEEP = 1 << 24       /* the bits from here up are a count; see stats/stuck.c */
 };
 
 /* What the peer may name a request for. An id that is used for anything else finds nothing. */
 typedef enum {
     UCP_AWAIT_NOTHING,
-    UCP_AWAIT_MATCH,      /* a synchronous eager send */
-    UCP_AWAIT_RNDV_TAKER, /* the sender of an offer */
+    UCP_AWAIT_MATCH,         /* a synchronous eager send */
+    UCP_AWAIT_RNDV_RECEIVER, /* the sender of an RTS */
     UCP_AWAIT_RNDV_DATA,
     UCP_AWAIT_RMA_REPLY
 } ucp_await_t;
 
 enum {
-    UCP_REQUEST_HEADER_MAX = 128
+    UCP_REQUEST_HEADER_MAX = 128,
+    UCP_REQUEST_STATE_MAX = 112
 };
 
 typedef ucs_status_t (*ucp_request_begin_t)(ucp_request_t *request);
+
+/* What the core may ask of a request that waits in a module's queue. */
+typedef struct {
+    void (*cancel)(ucp_request_t *request);
+    /* Completes the sentence "it waits for ...". */
+    void (*describe)(const ucp_request_t *request, char *text, size_t size);
+} ucp_posted_ops_t;
 
 struct ucp_request {
     /* The pool keeps these, up to and including `worker`. */
@@ -65,7 +73,7 @@ struct ucp_request {
     ucs_status_t outcome; /* while it is in worker->finished */
     ucp_worker_t *worker;
 
-    ucs_list_t link; /* in one of: the match queue, peer->requests, ep->held, worker->finished */
+    ucs_list_t link; /* in one of: a module's queue, peer->requests, ep->held, worker->finished */
     void (*callback)(void);
     void *user_data;
     ucp_tag_recv_info_t info;
@@ -76,26 +84,20 @@ struct ucp_request {
     ucp_ep_t *ep; /* NULL for a receive, and once the endpoint has closed */
     /* Undoes the operation's own state when it is aborted; no callback may run. May be NULL. */
     void (*stop)(ucp_request_t *request);
-    void *staging; /* malloc'ed or NULL; freed when the request leaves the peer */
     ucs_hash_node_t id;
 
-    union {
-        ucp_posted_entry_t posted;
-        ucp_rndv_recv_t rndv_recv;
-        ucp_stream_recv_t stream;
-        uct_copy_job_t copy_job; /* of a call in ucpx_memory.h */
-        uint64_t sync_id;        /* of the synchronous send that is landing */
-        struct {
-            uct_msg_t msg; /* its id tells the operation, even if none is sent */
-            ucp_request_begin_t begin;
-            void (*sent)(ucp_request_t *request);
-            uint64_t header[UCP_REQUEST_HEADER_MAX / sizeof(uint64_t)];
-            union {
-                ucp_rndv_send_t rndv;
-                ucp_rma_request_t rma;
-            };
-        } send;
-    };
+    const ucp_posted_ops_t *posted;
+    /* For the module that has the request now. It starts undefined. */
+    uint64_t state[UCP_REQUEST_STATE_MAX / sizeof(uint64_t)];
+
+    struct {
+        uct_msg_t msg; /* its id tells the operation, even if none is sent */
+        ucp_request_begin_t begin;
+        void (*sent)(ucp_request_t *request);
+        uint64_t header[UCP_REQUEST_HEADER_MAX / sizeof(uint64_t)];
+        char *long_header;
+        size_t end; /* of the bytes that proto/pump.h is to send */
+    } send;
 } UCS_V_ALIGNED(16);
 
 static inline void *ucp_request_handle(ucp_request_t *request)
@@ -106,6 +108,11 @@ static inline void *ucp_request_handle(ucp_request_t *request)
 static inline ucp_request_t *ucp_request_of(void *handle)
 {
     return (ucp_request_t *)handle - 1;
+}
+
+static inline ucp_request_t *ucp_request_of_state(const void *state)
+{
+    return ucs_container_of(state, ucp_request_t, state);
 }
 
 static inline uint32_t ucp_param_flags(const ucp_request_param_t *param)
@@ -174,7 +181,7 @@ ucp_request_get_with_data(ucp_worker_t *worker, const ucp_request_param_t *param
         return NULL;
     }
 
-    *status_p = ucp_data_open(&request->data, worker, buffer, count, param, direction);
+    *status_p = ucp_data_open(&request->data, &worker->stager, buffer, count, param, direction);
     if (ucs_unlikely(*status_p != UCS_OK)) {
         request->status = *status_p;
         ucp_request_put(request);
@@ -206,28 +213,26 @@ void ucp_request_complete_later(ucp_request_t *request, ucs_status_t status);
 ucs_status_ptr_t ucp_request_ended_in_call(ucp_request_t *request, ucs_status_t status,
                                            const ucp_request_param_t *param);
 
-/* Puts the request under way at a live peer, with no endpoint, stop function or staging. */
+/* Puts the request under way at a live peer, with no endpoint or stop function. */
 static inline void ucp_request_track(ucp_request_t *request, ucp_peer_t *peer)
 {
     request->peer = peer;
     request->ep = NULL;
     request->stop = NULL;
-    request->staging = NULL;
     request->awaits = UCP_AWAIT_NOTHING;
     ucs_list_append(&peer->requests, &request->link);
 }
 
-/* Takes it away from its peer again: forgets its id, its message and its staging. */
+/* Takes it away from its peer again: forgets its id and its message. */
 void ucp_request_untrack(ucp_request_t *request);
 
 /*
  * Starts an operation, and returns what its public call returns. `begin` runs with the request
  * tracked and the peer alive and greeted: at once, or when the endpoint is ready. It answers
- * UCS_INPROGRESS or the final status, and completes nothing itself. The request takes over
- * `staging`, which may be NULL.
+ * UCS_INPROGRESS or the final status, and completes nothing itself.
  */
 ucs_status_ptr_t ucp_request_start(ucp_request_t *request, ucp_ep_t *ep, ucp_request_begin_t begin,
-                                   void *staging, const ucp_request_param_t *param);
+                                   const ucp_request_param_t *param);
 
 /* Starts a request that `ep` held while it was not ready. */
 void ucp_request_start_held(ucp_request_t *request);
@@ -239,8 +244,30 @@ static inline void ucp_request_finish(ucp_request_t *request, ucs_status_t statu
     ucp_request_complete(request, status);
 }
 
+/* Lets the next flush report the failure, if the request has been released. */
+static inline void ucp_request_keep_failure(const ucp_request_t *request, ucs_status_t status)
+{
+    if ((request->flags & UCP_REQUEST_RELEASED) && request->ep != NULL) {
+        ucp_ep_keep_failure(request->ep, status);
+    }
+}
+
+/* ucp_request_complete_later() for a request that was started, and may have failed. */
+void ucp_request_end_later(ucp_request_t *request, ucs_status_t status);
+
 /* Stops and untracks a request that is under way, and completes it at the next progress. */
 void ucp_request_abort(ucp_request_t *request, ucs_status_t status);
+
+/* Acts on what a step of the operation has answered: nothing, finish or abort. Only from progress.
+ */
+static inline void ucp_request_conclude(ucp_request_t *request, ucs_status_t status)
+{
+    if (status == UCS_OK) {
+        ucp_request_finish(request, status);
+    } else if (status != UCS_INPROGRESS) {
+        ucp_request_abort(request, status);
+    }
+}
 
 /* Gives a tracked request an id, never used before, by which the peer can name it. */
 uint64_t ucp_request_await(ucp_request_t *request, ucp_await_t what);
@@ -267,6 +294,9 @@ static inline void ucp_request_set_msg(ucp_request_t *request, ucp_msg_id_t id,
     msg->body = NULL;
     msg->length = 0;
 }
+
+/* Lengthens the header of send.msg, and returns the new part. NULL if it cannot be that long. */
+char *ucp_request_extend_header(ucp_request_t *request, size_t length);
 
 /* A `sent` function: finishes with UCS_OK. */
 void ucp_request_finish_ok(ucp_request_t *request);

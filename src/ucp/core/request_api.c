@@ -2,12 +2,8 @@
 
 /* What the application does with a request: test it, cancel it, wait for it and give it up. */
 #include <ucp/core/request.h>
-#include <ucp/dt/stage.h>
-#include <ucp/stream/stream.h>
 
 #include <ucs/log/log.h>
-
-#include <inttypes.h>
 
 ucs_status_t ucp_request_check_status(void *request)
 {
@@ -67,13 +63,7 @@ void ucp_request_cancel(ucp_worker_h worker, void *request)
 
     ucp_worker_lock(worker);
     if (self->flags & UCP_REQUEST_POSTED) {
-        ucp_posted_remove(self);
-        self->info = (ucp_tag_recv_info_t){0};
-        ucp_request_complete(self, UCS_ERR_CANCELED);
-    } else if (self->flags & UCP_REQUEST_STREAM_POSTED) {
-        ucp_stream_cancel(self);
-    } else {
-        ucp_mcast_cancel(worker, self);
+        self->posted->cancel(self);
     }
     ucp_worker_unlock(worker);
 }
@@ -95,14 +85,14 @@ static void request_describe(const ucp_request_t *request, char *text, size_t si
                                         [UCP_REQUEST_TAG_RECV] = "tagged receive",
                                         [UCP_REQUEST_LENGTH_RECV] = "receive"};
 
-    if (request->flags & UCP_REQUEST_POSTED) {
-        snprintf(text, size, "%s of %zu bytes: waits for tag 0x%" PRIx64 " under mask 0x%" PRIx64,
-                 kinds[request->kind], request->data.length, request->posted.tag,
-                 request->posted.mask);
-    } else {
-        snprintf(text, size, "%s of %zu bytes: %s", kinds[request->kind], request->data.length,
-                 ucs_status_string(request->status));
+    bool posted = request->flags & UCP_REQUEST_POSTED;
+    char awaited[256] = "";
+
+    if (posted) {
+        request->posted->describe(request, awaited, sizeof(awaited));
     }
+    snprintf(text, size, "%s of %zu bytes: %s%s", kinds[request->kind], request->data.length,
+             posted ? "waits for " : ucs_status_string(request->status), awaited);
 }
 
 ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)

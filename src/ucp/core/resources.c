@@ -4,6 +4,7 @@
 #include <ucp/core/context.h>
 #include <ucp/core/tls.h>
 
+#include <ucs/datastruct/hash.h>
 #include <ucs/log/log.h>
 #include <ucs/type/text.h>
 
@@ -192,13 +193,34 @@ static ucs_status_t resources_check_for_messages(const ucp_context_t *context)
     return UCS_ERR_NO_DEVICE;
 }
 
+static void resources_find_memory_types(ucp_context_t *context)
+{
+    const ucp_settings_t *settings = context->config->settings;
+    ucp_memtypes_t *memtypes = &context->memtypes;
+
+    memtypes->types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
+    memtypes->absent = "there is no CUDA driver here, or Laneway was built without CUDA";
+    memtypes->frag_size = settings->frag_size;
+    memtypes->staging_memory = settings->staging_memory;
+    for (unsigned tl = 0; tl < context->tl_count; tl++) {
+        const ucp_resource_t *resource = &context->resources[tl];
+        if (resource->component->device_ops != NULL &&
+            (memtypes->absent = resource->absent) == NULL) {
+            memtypes->device = resource->component->device_ops;
+            memtypes->config = context->config->tl[tl];
+            memtypes->types |= resource->component->access_mem_types;
+        }
+    }
+}
+
 ucs_status_t ucp_resources_open(ucp_context_t *context)
 {
     const ucp_settings_t *settings = context->config->settings;
     ucs_status_t status = ucp_tls_check(&settings->tls);
 
     for (const uct_component_t *const *component = uctx_components(); *component; component++) {
-        context->resources[context->tl_count++].component = *component;
+        context->resources[context->tl_count++] =
+            (ucp_resource_t){.component = *component, .domain = ucp_domain_id(*component)};
     }
     for (unsigned tl = 0; status == UCS_OK && tl < context->tl_count; tl++) {
         status = resource_open(&context->resources[tl], settings, context->config->tl[tl]);
@@ -209,6 +231,7 @@ ucs_status_t ucp_resources_open(ucp_context_t *context)
 
     if (status == UCS_OK) {
         resources_warn_of_missing_devices(context);
+        resources_find_memory_types(context);
     } else {
         ucp_resources_close(context);
     }
@@ -223,4 +246,19 @@ void ucp_resources_close(ucp_context_t *context)
         }
         free(context->resources[tl].devices);
     }
+}
+
+uint32_t ucp_domain_id(const uct_component_t *component)
+{
+    return (uint32_t)ucs_hash_bytes(component->name, strlen(component->name));
+}
+
+ucs_status_t ucp_context_missing_feature(const char *call, uint64_t features)
+{
+    static const char *const feature_names[] = {"TAG",    "RMA",    "AMO32", "AMO64",
+                                                "WAKEUP", "STREAM", "AM",    "EXPORTED_MEMH"};
+
+    ucs_error("%s needs UCP_FEATURE_%s in the features given to ucp_init", call,
+              feature_names[__builtin_ctzll(features)]);
+    return UCS_ERR_INVALID_PARAM;
 }

@@ -20,7 +20,7 @@ enum {
 };
 
 typedef enum {
-    /* core/peer.c and core/ep_close.c */
+    /* core/peer.c and assembly/ep_close.c */
     UCP_MSG_HELLO,
     UCP_MSG_GOODBYE,
     UCP_MSG_MARKER,
@@ -28,22 +28,23 @@ typedef enum {
     /* tag/tag.h */
     UCP_MSG_TAG_EAGER,
     UCP_MSG_TAG_SYNC,
-    UCP_MSG_TAG_OFFER,
+    UCP_MSG_TAG_RTS,
+    UCP_MSG_TAG_ACK,
     /* am/am.h */
     UCP_MSG_AM,
     UCP_MSG_AM_REFUSED,
     /* proto/rndv.h */
-    UCP_MSG_RNDV_ASK,
-    UCP_MSG_RNDV_FEED,
+    UCP_MSG_RNDV_CTS,
+    UCP_MSG_RNDV_PIPELINE,
     UCP_MSG_RNDV_DATA,
-    UCP_MSG_RNDV_SHARE,
-    UCP_MSG_RNDV_GONE,
-    UCP_MSG_RNDV_INVITE,
-    UCP_MSG_RNDV_WRITTEN,
-    UCP_MSG_DONE,
+    UCP_MSG_RNDV_COOP,
+    UCP_MSG_RNDV_ABORT,
+    UCP_MSG_RNDV_RTR,
+    UCP_MSG_RNDV_FIN,
+    UCP_MSG_RNDV_ACK,
     /* stream/stream.h */
     UCP_MSG_STREAM,
-    /* rma/rma.h */
+    /* rma/wire.h */
     UCP_MSG_PUT,
     UCP_MSG_GET,
     UCP_MSG_ATOMIC,

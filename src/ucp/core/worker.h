@@ -1,18 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The worker: interfaces, peers, match queues, pools and deferred work. */
+/* The worker: interfaces, peers, endpoints, requests and deferred work. */
 #ifndef UCP_CORE_WORKER_H
 #define UCP_CORE_WORKER_H
 
-#include <ucp/am/am.h>
-#include <ucp/cm/state.h>
 #include <ucp/core/context.h>
-#include <ucp/mcast/state.h>
-#include <ucp/proto/plan.h>
-#include <ucp/proto/rndv_state.h>
-#include <ucp/stats/counters.h>
-#include <ucp/stream/state.h>
-#include <ucp/tag/match.h>
+#include <ucp/core/counters.h>
 
 #include <ucs/datastruct/pool.h>
 
@@ -20,42 +13,53 @@
 
 BEGIN_C_DECLS
 
+/* A transport as lane and protocol choice see it. */
+typedef struct {
+    const uct_component_t *component;
+    const char *absent; /* why the worker lacks it, and then the rest is unset; or NULL */
+    const uct_iface_attr_t *attr;
+    const void *address;
+    size_t max_short;
+    bool exclusive_atomics; /* its atomics are not atomic with the CPU's */
+} ucp_tl_info_t;
+
 struct ucp_worker {
-    bool threaded;    /* UCS_THREAD_MODE_MULTI: every public call takes `lock` */
-    bool progressing; /* progress does not nest */
-    bool destroying;  /* no callback of the application runs any more */
+    bool threaded;        /* UCS_THREAD_MODE_MULTI: every public call takes `lock` */
+    bool progressing;     /* progress does not nest */
+    bool destroying;      /* no callback of the application runs any more */
+    bool muted;           /* callbacks wait for a later progress; see ucp_worker_progress_muted() */
+    unsigned clock_users; /* see ucp_worker_clock() */
+    uint64_t left_at;     /* the rough time at which that clock was stopped, or 0 */
     ucp_context_t *context;
     uct_base_worker_t *uct;
     uint64_t yield_after; /* rough nanoseconds */
     ucs_pool_t requests;
-    ucp_posted_t posted;
-    ucp_unexpected_t unexpected;
     ucs_list_t finished; /* requests that the next progress completes */
     uct_task_t finish_task;
-    ucp_rndv_worker_t rndv;
-    ucp_am_worker_t am;
-    ucp_rma_worker_t rma;
-    ucp_memtype_worker_t memtype;
-    ucp_stream_worker_t stream;
-    ucp_cm_worker_t cm;
-    ucp_mcast_worker_t mcast;
-    ucs_pool_t notes; /* for ucp_peer_notify() */
+    ucp_stager_t stager;
+    uint64_t away_ns; /* for which the clock has been stopped */
     ucs_list_t lent;  /* descriptors that the application holds */
-    ucs_list_t peers; /* those whose channel is open */
+
+    ucs_list_t peers;      /* those whose channel is open */
+    ucs_list_t busy_peers; /* of those, all that a flush may have to wait for */
     ucs_hash_t peers_by_id;
     ucs_list_t eps; /* all */
     ucs_hash_t eps_by_key;
     ucs_list_t plans;
     ucp_counters_t counters;
-    uct_timer_t stuck_timer;
+
     uint64_t id;
     uint64_t client_id;
     ucs_thread_mode_t thread_mode;
     bool ignore_leaks;
-    bool has_held; /* some endpoint may be paused, or hold operations until it is connected */
+    bool has_held;     /* some endpoint may be paused, or hold operations until it is connected */
+    bool has_failures; /* some endpoint may have a `failure` */
     char name[UCP_ENTITY_NAME_MAX];
+    void *address; /* packed */
+    size_t address_length;
     uct_base_iface_t *ifaces[UCP_MAX_TLS]; /* by tl; NULL where it is absent */
     ucp_tl_info_t tls[UCP_MAX_TLS];
+
     struct {
         int epoll_fd; /* -1 without UCP_FEATURE_WAKEUP */
         int signal_fd;
@@ -64,6 +68,11 @@ struct ucp_worker {
     } wakeup;
     pthread_mutex_t lock; /* recursive, since callbacks call back in */
 };
+
+static inline const ucp_settings_t *ucp_worker_settings(const ucp_worker_t *worker)
+{
+    return worker->context->config->settings;
+}
 
 static inline void ucp_worker_lock(ucp_worker_t *worker)
 {
@@ -85,11 +94,25 @@ static inline void ucp_worker_unlock(ucp_worker_t *worker)
     }
 }
 
-/* Packs the address into UCP_ADDRESS_MAX bytes, and returns its length. */
-size_t ucp_worker_pack_address(const ucp_worker_t *worker, bool net_only, void *buffer);
+/* Progress for a call that may not run the application's callbacks. The caller holds the lock. */
+void ucp_worker_progress_muted(ucp_worker_t *worker);
+
+/* For a task that calls the application: true, with the task scheduled again, if it has to wait. */
+static inline bool ucp_worker_postpones(ucp_worker_t *worker, uct_task_t *task)
+{
+    if (worker->muted) {
+        uct_task_schedule(worker->uct, task);
+    }
+    return worker->muted;
+}
+
+/*
+ * Rough nanoseconds that leave out the application's time between calls of progress. That costs
+ * each progress two looks at the clock, so it is done only while `clock_users` is above 0.
+ */
+uint64_t ucp_worker_clock(ucp_worker_t *worker);
 
 ucs_status_t ucp_wakeup_init(ucp_worker_t *worker, const ucp_worker_params_t *params);
-
 void ucp_wakeup_cleanup(ucp_worker_t *worker);
 
 END_C_DECLS

@@ -37,7 +37,7 @@ static ucp_bounce_t *bounce_take_idle(ucs_list_t *idle, size_t capacity)
     return NULL;
 }
 
-static ucs_status_t bounce_new(ucp_worker_t *worker, const void *anchor, size_t capacity,
+static ucs_status_t bounce_new(ucp_stager_t *stager, const void *anchor, size_t capacity,
                                ucp_bounce_t **bounce_p)
 {
     size_t extra = anchor == NULL ? capacity : 0;
@@ -48,64 +48,62 @@ static ucs_status_t bounce_new(ucp_worker_t *worker, const void *anchor, size_t 
     }
 
     void *bytes = bounce + 1;
-    ucs_status_t status =
-        anchor != NULL
-            ? worker->context->memtype.device->alloc(UCS_MEMORY_TYPE_HOST, capacity, anchor, &bytes)
-            : UCS_OK;
+    ucs_status_t status = anchor != NULL ? stager->memtypes->device->alloc(UCS_MEMORY_TYPE_HOST,
+                                                                           capacity, anchor, &bytes)
+                                         : UCS_OK;
     if (status != UCS_OK) {
         free(bounce);
         return status;
     }
 
     *bounce = (ucp_bounce_t){.bytes = bytes, .capacity = capacity, .pinned = anchor != NULL};
-    worker->memtype.pinned += capacity - extra;
+    stager->pinned += capacity - extra;
     *bounce_p = bounce;
     return UCS_OK;
 }
 
-ucs_status_t ucp_bounce_get(ucp_worker_t *worker, ucp_place_t place, bool can_wait,
+ucs_status_t ucp_bounce_get(ucp_stager_t *stager, ucp_place_t place, bool can_wait,
                             size_t *length_p, ucp_bounce_t **bounce_p)
 {
-    size_t budget = worker->context->config->settings->staging_memory;
+    size_t budget = stager->memtypes->staging_memory;
     size_t capacity = bounce_capacity(*length_p);
 
     if (place.anchor == NULL) {
-        return bounce_new(worker, NULL, *length_p, bounce_p);
+        return bounce_new(stager, NULL, *length_p, bounce_p);
     }
-    if ((*bounce_p = bounce_take_idle(&worker->memtype.idle, capacity)) != NULL) {
+    if ((*bounce_p = bounce_take_idle(&stager->idle, capacity)) != NULL) {
         return UCS_OK;
     }
 
     /* A chunk above the budget can be had alone. */
     size_t others = budget - ucs_min(budget, capacity);
-    ucp_bounce_trim(worker, others);
-    if (worker->memtype.pinned <= others) {
-        return bounce_new(worker, place.anchor, capacity, bounce_p);
+    ucp_bounce_trim(stager, others);
+    if (stager->pinned <= others) {
+        return bounce_new(stager, place.anchor, capacity, bounce_p);
     }
     if (can_wait) {
         return UCS_ERR_NO_RESOURCE;
     }
     *length_p = ucs_min(*length_p, BOUNCE_MAX_PAGEABLE);
-    return bounce_new(worker, NULL, *length_p, bounce_p);
+    return bounce_new(stager, NULL, *length_p, bounce_p);
 }
 
-void ucp_bounce_put(ucp_worker_t *worker, ucp_bounce_t *bounce)
+void ucp_bounce_put(ucp_stager_t *stager, ucp_bounce_t *bounce)
 {
     if (bounce != NULL && bounce->pinned) {
-        ucs_list_append(&worker->memtype.idle, &bounce->link);
+        ucs_list_append(&stager->idle, &bounce->link);
     } else {
         free(bounce);
     }
 }
 
-void ucp_bounce_trim(ucp_worker_t *worker, size_t limit)
+void ucp_bounce_trim(ucp_stager_t *stager, size_t limit)
 {
-    ucp_memtype_worker_t *memtype = &worker->memtype;
 
-    while (memtype->pinned > limit && !ucs_list_is_empty(&memtype->idle)) {
-        ucp_bounce_t *bounce = ucs_container_of(ucs_list_pop(&memtype->idle), ucp_bounce_t, link);
-        memtype->pinned -= bounce->capacity;
-        worker->context->memtype.device->free(UCS_MEMORY_TYPE_HOST, bounce->bytes);
+    while (stager->pinned > limit && !ucs_list_is_empty(&stager->idle)) {
+        ucp_bounce_t *bounce = ucs_container_of(ucs_list_pop(&stager->idle), ucp_bounce_t, link);
+        stager->pinned -= bounce->capacity;
+        stager->memtypes->device->free(UCS_MEMORY_TYPE_HOST, bounce->bytes);
         free(bounce);
     }
 }

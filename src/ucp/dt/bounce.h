@@ -20,14 +20,14 @@ typedef struct ucp_bounce {
  * it answers UCS_ERR_NO_RESOURCE if the caller `can_wait`, and else gives a pageable one, for which
  * it may lower the length. So no transfer ever waits for another. Logs other errors.
  */
-ucs_status_t ucp_bounce_get(ucp_worker_t *worker, ucp_place_t place, bool can_wait,
+ucs_status_t ucp_bounce_get(ucp_stager_t *stager, ucp_place_t place, bool can_wait,
                             size_t *length_p, ucp_bounce_t **bounce_p);
 
 /* Accepts NULL. */
-void ucp_bounce_put(ucp_worker_t *worker, ucp_bounce_t *bounce);
+void ucp_bounce_put(ucp_stager_t *stager, ucp_bounce_t *bounce);
 
 /* Frees idle buffers until at most `limit` bytes are pinned, or none is left. */
-void ucp_bounce_trim(ucp_worker_t *worker, size_t limit);
+void ucp_bounce_trim(ucp_stager_t *stager, size_t limit);
 
 END_C_DECLS
 

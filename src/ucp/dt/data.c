@@ -1,18 +1,89 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The cursor over IOV lists and generic datatypes. */
+/* The cursor over IOV lists and generic datatypes, and flattening. */
 #include <ucp/dt/stage.h>
 
 #include <ucs/log/log.h>
 
+#include <assert.h>
+#include <stdlib.h>
+
+typedef struct ucp_flat {
+    ucp_data_t original;
+    bool unpacks;
+    _Alignas(max_align_t) char bytes[];
+} ucp_flat_t;
+
+ucs_status_t ucp_data_flatten(ucp_data_t *data, size_t length, ucp_data_direction_t direction)
+{
+    size_t offset = data->offset;
+    bool whole = length >= ucp_data_remaining(data);
+
+    assert(!ucp_data_is_contig(data));
+    length = ucs_min(length, ucp_data_remaining(data));
+    ucp_flat_t *flat = length < PTRDIFF_MAX ? malloc(sizeof(*flat) + length) : NULL;
+    if (flat == NULL) {
+        ucs_error("no memory to stage %zu bytes", length);
+        return data->status = UCS_ERR_NO_MEMORY;
+    }
+
+    flat->unpacks = direction == UCP_DATA_UNPACK;
+    if (!flat->unpacks && whole) {
+        ucp_data_pack_all(data, flat->bytes);
+    } else if (!flat->unpacks) {
+        length = ucp_data_pack(data, flat->bytes, length);
+    }
+    flat->original = *data;
+    data->buffer = UCS_PTR_BYTE_OFFSET(flat->bytes, -offset);
+    data->offset = offset;
+    data->length = offset + length;
+    data->kind = UCP_DATA_FLAT;
+    data->flat = flat;
+    return data->status;
+}
+
+static void data_restore(ucp_data_t *data, bool unpack)
+{
+    ucp_flat_t *flat = data->flat;
+    size_t end = data->offset;
+
+    *data = flat->original;
+    if (unpack && flat->unpacks) {
+        ucp_data_unpack(data, flat->bytes, end - data->offset);
+    }
+    free(flat);
+}
+
+void ucp_data_unflatten(ucp_data_t *data)
+{
+    if (data->kind == UCP_DATA_FLAT) {
+        data_restore(data, true);
+    }
+}
+
+ucs_status_t ucp_data_sync_state(ucp_data_t *data)
+{
+    ucp_data_unflatten(data);
+    return data->kind == UCP_DATA_STAGED ? ucp_stage_sync(data) : data->status;
+}
+
 void ucp_data_close_state(ucp_data_t *data)
 {
+    if (data->kind == UCP_DATA_FLAT) {
+        data_restore(data, false);
+    }
     if (data->kind == UCP_DATA_STAGED) {
         ucp_stage_close(data);
-    } else {
+    } else if (data->kind == UCP_DATATYPE_GENERIC) {
         data->kind = UCP_DATATYPE_CONTIG;
         data->generic.type->ops.finish(data->generic.state);
     }
+}
+
+ucs_memory_type_t ucp_data_type(const ucp_data_t *data)
+{
+    data = data->kind == UCP_DATA_FLAT ? &data->flat->original : data;
+    return data->kind == UCP_DATA_UNSTAGED ? data->unstaged_type : ucp_data_place(data).type;
 }
 
 size_t ucp_data_next_run(ucp_data_t *data, size_t limit, char **run_p)
@@ -25,7 +96,7 @@ size_t ucp_data_next_run(ucp_data_t *data, size_t limit, char **run_p)
 
     *run_p = NULL;
     if (length > 0 && ucp_data_is_contig(data)) {
-        *run_p = data->buffer + data->offset;
+        *run_p = UCS_PTR_BYTE_OFFSET(data->buffer, data->offset);
     } else if (length > 0) {
         const ucp_dt_iov_t *iov = (const ucp_dt_iov_t *)data->buffer;
         while (data->iov.offset == iov[data->iov.index].length) {
@@ -74,6 +145,14 @@ size_t ucp_data_pack(ucp_data_t *data, void *dest, size_t room)
         done += length;
     }
     return room;
+}
+
+ucs_status_t ucp_data_pack_all(ucp_data_t *data, char *dest)
+{
+    while (ucp_data_remaining(data) != 0 && data->status == UCS_OK) {
+        dest += ucp_data_pack(data, dest, SIZE_MAX);
+    }
+    return data->status;
 }
 
 void ucp_data_unpack_noncontig(ucp_data_t *data, const void *src, size_t length)

@@ -4,8 +4,8 @@
 #ifndef UCP_DT_DATA_H
 #define UCP_DT_DATA_H
 
-#include <ucp/core/worker.h>
 #include <ucp/dt/datatype.h>
+#include <ucp/dt/memtype.h>
 
 #include <ucs/sys/copy.h>
 #include <ucs/sys/math.h>
@@ -21,7 +21,9 @@ enum {
     /* A kind beside the datatypes' classes: on a device, or strided; see stage.h. */
     UCP_DATA_STAGED = UCP_DATATYPE_GENERIC - 1,
     /* Staged data that has been closed. It has no state. */
-    UCP_DATA_UNSTAGED = UCP_DATA_STAGED - 1
+    UCP_DATA_UNSTAGED = UCP_DATA_STAGED - 1,
+    /* Contiguous bytes that stand in for other data; see ucp_data_flatten(). */
+    UCP_DATA_FLAT = 0x80 | UCP_DATATYPE_CONTIG
 };
 
 typedef struct ucp_stage ucp_stage_t;
@@ -42,9 +44,16 @@ typedef struct {
             void *state;
         } generic;
         ucp_stage_t *stage;
+        struct ucp_flat *flat;
         ucs_memory_type_t unstaged_type;
     };
 } ucp_data_t;
+
+/* What a ucp_mem_h begins with. `open` is set if the memory is another process's. */
+typedef struct {
+    ucs_status_t (*open)(ucp_data_t *data, ucp_mem_h memh, const void *buffer, size_t length,
+                         ucp_data_direction_t direction);
+} ucp_mem_head_t;
 
 static inline ucp_datatype_t ucp_param_datatype(const ucp_request_param_t *param)
 {
@@ -62,14 +71,14 @@ static inline ucs_memory_type_t ucp_param_type(const ucp_request_param_t *param)
 static inline bool ucp_param_is_imported(const ucp_request_param_t *param)
 {
     return ucs_unlikely((param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMH) && param->memh != NULL &&
-                        param->memh->import != NULL);
+                        ((const ucp_mem_head_t *)param->memh)->open != NULL);
 }
 
 /* Whether the buffer is in this process's host memory, as far as can be told with no call. */
-static UCS_F_ALWAYS_INLINE bool ucp_param_is_host(const ucp_worker_t *worker,
+static UCS_F_ALWAYS_INLINE bool ucp_param_is_host(const ucp_stager_t *stager,
                                                   const ucp_request_param_t *param)
 {
-    if (ucs_likely(!((param->op_attr_mask | worker->memtype.detects) &
+    if (ucs_likely(!((param->op_attr_mask | stager->detects) &
                      (UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FIELD_MEMH)))) {
         return true;
     }
@@ -78,17 +87,17 @@ static UCS_F_ALWAYS_INLINE bool ucp_param_is_host(const ucp_worker_t *worker,
     }
     return ucp_param_type(param) != UCS_MEMORY_TYPE_UNKNOWN
                ? param->memory_type == UCS_MEMORY_TYPE_HOST
-               : !worker->memtype.detects || !uct_device_may_exist(worker->memtype.watch);
+               : !stager->detects || !uct_device_may_exist(stager->watch);
 }
 
 /* Whether the parameters describe plain bytes in host memory, and if so how many. */
-static UCS_F_ALWAYS_INLINE bool ucp_param_is_contig(const ucp_worker_t *worker,
+static UCS_F_ALWAYS_INLINE bool ucp_param_is_contig(const ucp_stager_t *stager,
                                                     const ucp_request_param_t *param, size_t count,
                                                     size_t *length_p)
 {
     ucp_datatype_t datatype = ucp_param_datatype(param);
 
-    return ucp_param_is_host(worker, param) && ucp_dt_class(datatype) == UCP_DATATYPE_CONTIG &&
+    return ucp_param_is_host(stager, param) && ucp_dt_class(datatype) == UCP_DATATYPE_CONTIG &&
            !__builtin_mul_overflow(count, datatype >> UCP_DATATYPE_SHIFT, length_p);
 }
 
@@ -103,7 +112,7 @@ static inline void ucp_data_init_contig(ucp_data_t *data, const void *buffer, si
 
 static inline bool ucp_data_is_contig(const ucp_data_t *data)
 {
-    return data->kind == UCP_DATATYPE_CONTIG;
+    return (data->kind & ~UCP_DATA_FLAT) == UCP_DATATYPE_CONTIG;
 }
 
 static inline size_t ucp_data_remaining(const ucp_data_t *data)
@@ -112,26 +121,26 @@ static inline size_t ucp_data_remaining(const ucp_data_t *data)
 }
 
 /* The out-of-line parts of the calls below. */
-ucs_status_t ucp_data_open_slowly(ucp_data_t *data, ucp_worker_t *worker, const void *buffer,
+ucs_status_t ucp_data_open_slowly(ucp_data_t *data, ucp_stager_t *stager, const void *buffer,
                                   size_t count, const ucp_request_param_t *param,
                                   ucp_data_direction_t direction);
 void ucp_data_unpack_noncontig(ucp_data_t *data, const void *src, size_t length);
 void ucp_data_close_state(ucp_data_t *data);
-ucs_status_t ucp_stage_settle(ucp_data_t *data);
+ucs_status_t ucp_data_sync_state(ucp_data_t *data);
 
 /* Logs its errors, and leaves the cursor empty after one. */
-static UCS_F_ALWAYS_INLINE ucs_status_t ucp_data_open(ucp_data_t *data, ucp_worker_t *worker,
+static UCS_F_ALWAYS_INLINE ucs_status_t ucp_data_open(ucp_data_t *data, ucp_stager_t *stager,
                                                       const void *buffer, size_t count,
                                                       const ucp_request_param_t *param,
                                                       ucp_data_direction_t direction)
 {
     size_t length;
 
-    if (ucs_likely(ucp_param_is_contig(worker, param, count, &length))) {
+    if (ucs_likely(ucp_param_is_contig(stager, param, count, &length))) {
         ucp_data_init_contig(data, buffer, length);
         return UCS_OK;
     }
-    return ucp_data_open_slowly(data, worker, buffer, count, param, direction);
+    return ucp_data_open_slowly(data, stager, buffer, count, param, direction);
 }
 
 static inline bool ucp_data_has_state(const ucp_data_t *data)
@@ -139,13 +148,24 @@ static inline bool ucp_data_has_state(const ucp_data_t *data)
     return ucs_unlikely(data->kind >= UCP_DATA_STAGED);
 }
 
-/* Waits until all that has been unpacked is in its place. Returns data->status. */
-static inline ucs_status_t ucp_data_settle(ucp_data_t *data)
+/*
+ * Makes the next `length` bytes, or all that are left, contiguous in host memory. Offsets stay as
+ * they are, and the data ends there until it is unflattened. What is to be packed is packed now; a
+ * generic datatype that does not fit whole may stop short. Returns data->status, and logs errors.
+ */
+ucs_status_t ucp_data_flatten(ucp_data_t *data, size_t length, ucp_data_direction_t direction);
+
+/* Unpacks what lies before the cursor, in one call of a generic datatype. Other data is left alone.
+ */
+void ucp_data_unflatten(ucp_data_t *data);
+
+/* Unflattens, and waits until all that has been unpacked is in its place. Returns data->status. */
+static inline ucs_status_t ucp_data_sync(ucp_data_t *data)
 {
-    return ucs_unlikely(data->kind == UCP_DATA_STAGED) ? ucp_stage_settle(data) : data->status;
+    return ucp_data_has_state(data) ? ucp_data_sync_state(data) : data->status;
 }
 
-/* Finishes the state of generic or staged data. Closing again does nothing. */
+/* Finishes the state of generic, staged or flat data. Closing again does nothing. */
 static inline void ucp_data_close(ucp_data_t *data)
 {
     if (ucp_data_has_state(data)) {
@@ -158,6 +178,12 @@ static inline void ucp_data_close(ucp_data_t *data)
  * an element. If it packs nothing at all, data->status says so.
  */
 size_t ucp_data_pack(ucp_data_t *data, void *dest, size_t room);
+
+/* Packs all that is left. Returns data->status. */
+ucs_status_t ucp_data_pack_all(ucp_data_t *data, char *dest);
+
+/* It holds after the close too. */
+ucs_memory_type_t ucp_data_type(const ucp_data_t *data);
 
 /* Steps over the next unbroken run of data that is not generic, of at most `limit` bytes. */
 size_t ucp_data_next_run(ucp_data_t *data, size_t limit, char **run_p);

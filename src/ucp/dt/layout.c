@@ -67,45 +67,43 @@ static uct_copy_t layout_pair(ucp_layout_t *dest, ucp_layout_t *src, size_t limi
 }
 
 /* With no memory, the list stays as it is, and more copies do the work. */
-static bool layout_grow_list(ucp_memtype_worker_t *memtype)
+static bool layout_grow_list(ucp_stager_t *stager)
 {
-    size_t capacity = ucs_max(2 * memtype->list_capacity, LAYOUT_FIRST_LIST);
+    size_t capacity = ucs_max(2 * stager->list_capacity, LAYOUT_FIRST_LIST);
     uct_copy_t *list =
-        capacity <= LAYOUT_MAX_LIST ? realloc(memtype->list, capacity * sizeof(*list)) : NULL;
+        capacity <= LAYOUT_MAX_LIST ? realloc(stager->list, capacity * sizeof(*list)) : NULL;
 
     if (list != NULL) {
-        memtype->list = list;
-        memtype->list_capacity = capacity;
+        stager->list = list;
+        stager->list_capacity = capacity;
     }
     return list != NULL;
 }
 
-ucs_status_t ucp_layout_copy(ucp_worker_t *worker, ucp_layout_t *dest, ucp_layout_t *src,
+ucs_status_t ucp_layout_copy(ucp_stager_t *stager, ucp_layout_t *dest, ucp_layout_t *src,
                              size_t length, uct_copy_job_t *job)
 {
-    ucp_memtype_worker_t *memtype = &worker->memtype;
     ucs_status_t status = UCS_OK;
 
     while (length > 0 && status == UCS_OK) {
         size_t count = 0;
-        for (; length > 0 && (count < memtype->list_capacity || layout_grow_list(memtype));
-             count++) {
-            memtype->list[count] = layout_pair(dest, src, length);
-            length -= memtype->list[count].length * memtype->list[count].count;
+        for (; length > 0 && (count < stager->list_capacity || layout_grow_list(stager)); count++) {
+            stager->list[count] = layout_pair(dest, src, length);
+            length -= stager->list[count].length * stager->list[count].count;
         }
         status = count == 0 ? UCS_ERR_NO_MEMORY
-                            : ucp_memtype_copy(worker, memtype->list, count, dest->place,
-                                               src->place, length == 0 ? job : NULL);
+                            : ucp_memtype_copy(stager, stager->list, count, dest->place, src->place,
+                                               length == 0 ? job : NULL);
     }
     return status;
 }
 
-ucs_status_t ucp_layout_copy_run(ucp_worker_t *worker, ucp_layout_t *layout, bool to_run, void *run,
+ucs_status_t ucp_layout_copy_run(ucp_stager_t *stager, ucp_layout_t *layout, bool to_run, void *run,
                                  ucp_place_t place, size_t length, uct_copy_job_t *job)
 {
     ucp_blocks_t block = {run, length, 1, length};
     ucp_layout_t other = {.entry = &block, .place = place};
 
-    return to_run ? ucp_layout_copy(worker, &other, layout, length, job)
-                  : ucp_layout_copy(worker, layout, &other, length, job);
+    return to_run ? ucp_layout_copy(stager, &other, layout, length, job)
+                  : ucp_layout_copy(stager, layout, &other, length, job);
 }

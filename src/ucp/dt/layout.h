@@ -22,15 +22,16 @@ typedef struct {
     ucp_place_t place;
 } ucp_layout_t;
 
-/* Shortens the next `length` bytes to end with a block, if that spares a copy of their own. */
+/* Shortens the next `length` bytes to end with a block, if that avoids a separate copy of a partial
+ * one. */
 size_t ucp_layout_trim(const ucp_layout_t *layout, size_t length);
 
 /* Copies with one vector copy, and advances both. Answers as ucp_memtype_copy() does. */
-ucs_status_t ucp_layout_copy(ucp_worker_t *worker, ucp_layout_t *dest, ucp_layout_t *src,
+ucs_status_t ucp_layout_copy(ucp_stager_t *stager, ucp_layout_t *dest, ucp_layout_t *src,
                              size_t length, uct_copy_job_t *job);
 
 /* The same, to or from an unbroken run. */
-ucs_status_t ucp_layout_copy_run(ucp_worker_t *worker, ucp_layout_t *layout, bool to_run, void *run,
+ucs_status_t ucp_layout_copy_run(ucp_stager_t *stager, ucp_layout_t *layout, bool to_run, void *run,
                                  ucp_place_t place, size_t length, uct_copy_job_t *job);
 
 END_C_DECLS

@@ -4,7 +4,8 @@
 #ifndef UCP_DT_MEMTYPE_H
 #define UCP_DT_MEMTYPE_H
 
-#include <ucp/core/worker.h>
+#include <ucp/api/ucp.h>
+#include <uct/base/device.h>
 
 BEGIN_C_DECLS
 
@@ -14,34 +15,55 @@ typedef struct {
     const void *anchor; /* an address in it, or NULL in host memory */
 } ucp_place_t;
 
-void ucp_memtype_context_init(ucp_context_t *context);
-void ucp_memtype_context_cleanup(ucp_context_t *context);
-void ucp_memtype_worker_init(ucp_worker_t *worker);
-/* Completes the requests that wait only for copies. */
-void ucp_memtype_worker_cleanup(ucp_worker_t *worker);
+/* The memory types of a context. */
+typedef struct {
+    const uct_device_ops_t *device; /* NULL if only host memory is usable */
+    const void *config;             /* the device component's */
+    uint64_t types;                 /* the usable ones */
+    const char *absent;             /* why there is no device */
+    const size_t *frag_size;        /* UCX_RNDV_FRAG_SIZE, by type */
+    size_t staging_memory;
+    uct_copy_hook_t hooks[UCS_MEMORY_TYPE_LAST];
+} ucp_memtypes_t;
+
+/* What a worker needs to stage data. */
+typedef struct {
+    /* UCP_OP_ATTR_FIELD_MEMORY_TYPE if there is a device, so that one test covers both. */
+    uint32_t detects;
+    const void *const *const *watch;
+    const ucp_memtypes_t *memtypes;
+    uct_base_worker_t *uct;
+    uct_copier_t *copier; /* NULL until the first copy */
+    uct_copy_t *list;     /* room to describe a vector copy */
+    size_t list_capacity;
+    ucs_list_t idle;     /* pinned buffers, the longest unused first */
+    unsigned staged_for; /* how many more transfers do not try to register device memory */
+    size_t pinned;       /* bytes, idle or not */
+} ucp_stager_t;
+
+void ucp_stager_init(ucp_stager_t *stager, const ucp_memtypes_t *memtypes, uct_base_worker_t *uct);
+
+/* Waits for the copies under way, and runs their `done`. */
+void ucp_stager_cleanup(ucp_stager_t *stager);
 
 /* UCS_OK if memory of this type is usable. */
-ucs_status_t ucp_memtype_check(const ucp_context_t *context, ucs_memory_type_t type);
+ucs_status_t ucp_memtype_check(const ucp_memtypes_t *memtypes, ucs_memory_type_t type);
 
 /* Believes a caller who declares host memory. Of any other type, the driver knows best. */
-ucs_status_t ucp_place_find(const ucp_context_t *context, const void *address,
+ucs_status_t ucp_place_find(const ucp_memtypes_t *memtypes, const void *address,
                             ucs_memory_type_t declared, ucp_place_t *place);
 
 /* NULL if there is no memory. The context has a device. */
-uct_copier_t *ucp_memtype_copier(ucp_worker_t *worker);
+uct_copier_t *ucp_memtype_copier(ucp_stager_t *stager);
 
 /* UCS_OK, an error, or UCS_INPROGRESS if the job is under way. With no job, it waits. */
-ucs_status_t ucp_memtype_copy(ucp_worker_t *worker, const uct_copy_t *list, size_t count,
+ucs_status_t ucp_memtype_copy(ucp_stager_t *stager, const uct_copy_t *list, size_t count,
                               ucp_place_t dest, ucp_place_t src, uct_copy_job_t *job);
 
-ucs_status_t ucp_memtype_wait(ucp_worker_t *worker, uct_copy_job_t *job);
-
-/* Copies between host and device, and waits. The caller holds context->memtype.lock. */
-ucs_status_t ucp_memtype_copy_locked(ucp_context_t *context, void *dest, const void *src,
-                                     size_t length, bool to_host);
+ucs_status_t ucp_memtype_wait(ucp_stager_t *stager, uct_copy_job_t *job);
 
 /* The size of the staging chunks for `length` bytes of this type. */
-size_t ucp_memtype_chunk(const ucp_context_t *context, ucs_memory_type_t type, size_t length);
+size_t ucp_memtype_chunk(const ucp_memtypes_t *memtypes, ucs_memory_type_t type, size_t length);
 
 END_C_DECLS
 

@@ -2,13 +2,12 @@
 
 /* Opening a cursor over whatever is not plain bytes in host memory. */
 #include <ucp/dt/stage.h>
-#include <ucp/rma/rma.h>
 
 #include <ucs/log/log.h>
 
 /* A buffer as the caller describes it. */
 typedef struct {
-    ucp_worker_t *worker;
+    ucp_stager_t *stager;
     const void *buffer;
     size_t count;
     ucp_datatype_t datatype;
@@ -35,7 +34,7 @@ static ucs_status_t open_blocks(ucp_data_t *data, const described_t *what, ucp_b
     ucp_place_t place;
 
     ucs_status_t status =
-        ucp_place_find(what->worker->context, blocks.address, what->declared, &place);
+        ucp_place_find(what->stager->memtypes, blocks.address, what->declared, &place);
     if (status != UCS_OK) {
         return status;
     }
@@ -47,7 +46,7 @@ static ucs_status_t open_blocks(ucp_data_t *data, const described_t *what, ucp_b
         return UCS_OK;
     }
 
-    ucp_blocks_t *entry = ucp_stage_open(data, what->worker, 1, length, place, what->direction);
+    ucp_blocks_t *entry = ucp_stage_open(data, what->stager, 1, length, place, what->direction);
     if (entry == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
@@ -58,21 +57,21 @@ static ucs_status_t open_blocks(ucp_data_t *data, const described_t *what, ucp_b
 /* The driver can copy host memory too, so one entry on a device decides for the list. */
 static ucs_status_t open_iov(ucp_data_t *data, const described_t *what, size_t length)
 {
-    const ucp_context_t *context = what->worker->context;
+    const ucp_memtypes_t *memtypes = what->stager->memtypes;
     const ucp_dt_iov_t *iov = what->buffer;
     ucp_place_t place = {UCS_MEMORY_TYPE_HOST, NULL};
-    bool may_detect = what->declared != UCS_MEMORY_TYPE_UNKNOWN || context->memtype.device != NULL;
+    bool may_detect = what->declared != UCS_MEMORY_TYPE_UNKNOWN || memtypes->device != NULL;
 
     for (size_t i = 0; may_detect && i < what->count && place.anchor == NULL; i++) {
         ucs_status_t status = iov[i].length != 0
-                                  ? ucp_place_find(context, iov[i].buffer, what->declared, &place)
+                                  ? ucp_place_find(memtypes, iov[i].buffer, what->declared, &place)
                                   : UCS_OK;
         if (status != UCS_OK) {
             return status;
         }
     }
 
-    if (place.anchor == NULL && context->memtype.hooks[UCS_MEMORY_TYPE_HOST].copy == NULL) {
+    if (place.anchor == NULL && memtypes->hooks[UCS_MEMORY_TYPE_HOST].copy == NULL) {
         ucp_data_init_contig(data, iov, length);
         data->kind = UCP_DATATYPE_IOV;
         data->iov.index = 0;
@@ -81,18 +80,18 @@ static ucs_status_t open_iov(ucp_data_t *data, const described_t *what, size_t l
     }
 
     ucp_blocks_t *entries =
-        ucp_stage_open(data, what->worker, what->count, length, place, what->direction);
+        ucp_stage_open(data, what->stager, what->count, length, place, what->direction);
     for (size_t i = 0; entries != NULL && i < what->count; i++) {
         entries[i] = (ucp_blocks_t){iov[i].buffer, iov[i].length, 1, iov[i].length};
     }
     return entries != NULL ? UCS_OK : UCS_ERR_NO_MEMORY;
 }
 
-ucs_status_t ucp_data_open_slowly(ucp_data_t *data, ucp_worker_t *worker, const void *buffer,
+ucs_status_t ucp_data_open_slowly(ucp_data_t *data, ucp_stager_t *stager, const void *buffer,
                                   size_t count, const ucp_request_param_t *param,
                                   ucp_data_direction_t direction)
 {
-    described_t what = {worker,   buffer, count, ucp_param_datatype(param), ucp_param_type(param),
+    described_t what = {stager,   buffer, count, ucp_param_datatype(param), ucp_param_type(param),
                         direction};
     unsigned class = ucp_dt_class(what.datatype);
     size_t length;
@@ -112,7 +111,8 @@ ucs_status_t ucp_data_open_slowly(ucp_data_t *data, ucp_worker_t *worker, const 
         return status;
     }
     if (ucp_param_is_imported(param)) {
-        return ucp_data_open_imported(data, buffer, length, param->memh, direction);
+        return ((const ucp_mem_head_t *)param->memh)
+            ->open(data, param->memh, buffer, length, direction);
     }
 
     if (class == UCP_DATATYPE_STRIDED) {

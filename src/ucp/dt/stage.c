@@ -7,6 +7,7 @@
 
 #include <ucs/log/log.h>
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum {
@@ -25,7 +26,7 @@ typedef struct {
 } chunk_t;
 
 struct ucp_stage {
-    ucp_worker_t *worker;
+    ucp_stager_t *stager;
     ucp_layout_t layout; /* at `copied` */
     size_t copied;       /* up to where copies have been started */
     size_t end;
@@ -33,12 +34,11 @@ struct ucp_stage {
     bool packs;
     bool filling; /* the last chunk is being unpacked into, and its copy has not started */
     ucs_status_t status;
-    ucs_status_t outcome; /* of a request whose end is deferred */
     unsigned first;
     unsigned count;
     chunk_t chunks[STAGE_DEPTH];
-    ucp_request_t *waiter;
-    void (*resume)(ucp_request_t *request);
+    ucp_data_t *waiter;
+    ucp_data_resume_t resume;
     char *mirror;
     ucp_blocks_t entries[];
 };
@@ -59,7 +59,7 @@ static void chunk_done(uct_copy_job_t *job, ucs_status_t status)
 {
     chunk_t *chunk = ucs_container_of(job, chunk_t, job);
     ucp_stage_t *stage = chunk->stage;
-    ucp_request_t *waiter = stage->waiter;
+    ucp_data_t *waiter = stage->waiter;
 
     chunk->busy = false;
     stage_note(stage, status);
@@ -73,7 +73,7 @@ static void chunk_copy(chunk_t *chunk, size_t length)
 {
     ucp_stage_t *stage = chunk->stage;
     ucs_status_t status =
-        ucp_layout_copy_run(stage->worker, &stage->layout, stage->packs, chunk->bounce->bytes,
+        ucp_layout_copy_run(stage->stager, &stage->layout, stage->packs, chunk->bounce->bytes,
                             stage_host, length, &chunk->job);
 
     stage->copied += length;
@@ -85,7 +85,7 @@ static void chunk_wait(chunk_t *chunk)
 {
     if (chunk->busy) {
         chunk->busy = false;
-        stage_note(chunk->stage, ucp_memtype_wait(chunk->stage->worker, &chunk->job));
+        stage_note(chunk->stage, ucp_memtype_wait(chunk->stage->stager, &chunk->job));
     }
 }
 
@@ -100,7 +100,7 @@ static chunk_t *stage_push(ucp_stage_t *stage)
     }
 
     ucs_status_t status =
-        ucp_bounce_get(stage->worker, stage->layout.place, stage->count > 0, &length, &bounce);
+        ucp_bounce_get(stage->stager, stage->layout.place, stage->count > 0, &length, &bounce);
     if (status != UCS_OK) {
         stage_note(stage, status != UCS_ERR_NO_RESOURCE ? status : UCS_OK);
         return NULL;
@@ -118,8 +118,9 @@ static void stage_pop(ucp_stage_t *stage)
 {
     chunk_t *chunk = stage_chunk(stage, 0);
 
+    assert(stage->count > 0 && stage->count <= STAGE_DEPTH);
     chunk_wait(chunk);
-    ucp_bounce_put(stage->worker, chunk->bounce);
+    ucp_bounce_put(stage->stager, chunk->bounce);
     stage->first = (stage->first + 1) % STAGE_DEPTH;
     stage->count--;
 }
@@ -156,27 +157,6 @@ static chunk_t *stage_chunk_to_read(ucp_stage_t *stage)
     return stage_chunk(stage, 0);
 }
 
-bool ucp_stage_await(ucp_request_t *request, void (*resume)(ucp_request_t *request))
-{
-    ucp_stage_t *stage = request->data.stage;
-
-    stage_read_ahead(stage);
-    request->data.status = stage->status;
-    if (stage->status != UCS_OK || stage->count == 0 || !stage_chunk(stage, 0)->busy) {
-        return true;
-    }
-    stage->waiter = request;
-    stage->resume = resume;
-    return false;
-}
-
-void ucp_stage_forget(ucp_request_t *request)
-{
-    if (request->data.kind == UCP_DATA_STAGED) {
-        request->data.stage->waiter = NULL;
-    }
-}
-
 /* ---- Unpacking ---- */
 
 static void stage_write_behind(ucp_stage_t *stage)
@@ -188,7 +168,8 @@ static void stage_write_behind(ucp_stage_t *stage)
     stage->filling = false;
 }
 
-static chunk_t *stage_chunk_to_fill(ucp_stage_t *stage)
+/* A chunk with room. NULL after a failure, or if all are on their way to the device. */
+static chunk_t *stage_find_room(ucp_stage_t *stage)
 {
     chunk_t *chunk = stage_chunk(stage, stage->count + STAGE_DEPTH - 1);
 
@@ -200,15 +181,22 @@ static chunk_t *stage_chunk_to_fill(ucp_stage_t *stage)
     while (stage->count > 0 && !stage_chunk(stage, 0)->busy) {
         stage_pop(stage);
     }
-    /* A channel cannot be told to wait, so a device that is slower than the lane blocks here. */
-    while ((chunk = stage_push(stage)) == NULL && stage->count > 0) {
-        stage_pop(stage);
-    }
+    chunk = stage_push(stage);
     stage->filling = chunk != NULL;
     return chunk;
 }
 
-ucs_status_t ucp_stage_settle(ucp_data_t *data)
+static chunk_t *stage_chunk_to_fill(ucp_stage_t *stage)
+{
+    chunk_t *chunk;
+
+    while ((chunk = stage_find_room(stage)) == NULL && stage->count > 0) {
+        stage_pop(stage);
+    }
+    return chunk;
+}
+
+ucs_status_t ucp_stage_sync(ucp_data_t *data)
 {
     ucp_stage_t *stage = data->stage;
 
@@ -219,30 +207,47 @@ ucs_status_t ucp_stage_settle(ucp_data_t *data)
     return data->status = stage->status;
 }
 
-static void stage_end_again(ucp_request_t *request)
-{
-    ucp_request_complete(request, request->data.stage->outcome);
-}
-
-ucs_status_t ucp_stage_end(ucp_request_t *request, ucs_status_t status, bool may_defer)
-{
-    ucp_stage_t *stage = request->data.stage;
-
-    if (!stage->packs && (status == UCS_OK || status == UCS_ERR_MESSAGE_TRUNCATED)) {
-        stage_write_behind(stage);
-        if (may_defer && stage->count > 0 && stage_chunk(stage, stage->count - 1)->busy) {
-            stage->waiter = request;
-            stage->resume = stage_end_again;
-            stage->outcome = status;
-            return UCS_INPROGRESS;
-        }
-        status = ucp_stage_settle(&request->data) != UCS_OK ? stage->status : status;
-    }
-    ucp_stage_close(&request->data);
-    return status;
-}
-
 /* ---- Both ways ---- */
+
+/* True if the chunk at `index` does not exist or is not being copied. */
+static bool stage_await_chunk(ucp_data_t *data, unsigned index, ucp_data_resume_t resume)
+{
+    ucp_stage_t *stage = data->stage;
+
+    data->status = stage->status;
+    if (index >= stage->count || !stage_chunk(stage, index)->busy) {
+        return true;
+    }
+    stage->waiter = data;
+    stage->resume = resume;
+    return false;
+}
+
+bool ucp_data_await(ucp_data_t *data, ucp_data_resume_t resume)
+{
+    if (data->kind != UCP_DATA_STAGED || ucp_data_remaining(data) == 0) {
+        return true;
+    }
+    if (data->stage->packs) {
+        stage_read_ahead(data->stage);
+    } else if (stage_find_room(data->stage) != NULL) {
+        return true;
+    }
+    return stage_await_chunk(data, data->stage->status == UCS_OK ? 0 : STAGE_DEPTH, resume);
+}
+
+bool ucp_stage_await_sync(ucp_data_t *data, ucp_data_resume_t resume)
+{
+    stage_write_behind(data->stage);
+    return stage_await_chunk(data, data->stage->count - 1, resume);
+}
+
+void ucp_data_stop_waiting(ucp_data_t *data)
+{
+    if (data->kind == UCP_DATA_STAGED) {
+        data->stage->waiter = NULL;
+    }
+}
 
 size_t ucp_stage_next_run(ucp_data_t *data, size_t limit, char **run_p)
 {
@@ -268,8 +273,8 @@ static void stage_copy_on_host(ucp_data_t *data, void *bytes, size_t length)
 {
     ucp_stage_t *stage = data->stage;
 
-    if (ucp_stage_settle(data) == UCS_OK) {
-        stage_note(stage, ucp_layout_copy_run(stage->worker, &stage->layout, stage->packs, bytes,
+    if (ucp_stage_sync(data) == UCS_OK) {
+        stage_note(stage, ucp_layout_copy_run(stage->stager, &stage->layout, stage->packs, bytes,
                                               stage_host, length, NULL));
     }
     stage->copied += length;
@@ -319,7 +324,7 @@ void ucp_stage_seek(ucp_data_t *data, size_t offset, size_t end)
     stage->end = end;
 }
 
-ucp_blocks_t *ucp_stage_open(ucp_data_t *data, ucp_worker_t *worker, size_t count, size_t length,
+ucp_blocks_t *ucp_stage_open(ucp_data_t *data, ucp_stager_t *stager, size_t count, size_t length,
                              ucp_place_t place, ucp_data_direction_t direction)
 {
     ucp_stage_t *stage = count < PTRDIFF_MAX / sizeof(ucp_blocks_t)
@@ -330,10 +335,10 @@ ucp_blocks_t *ucp_stage_open(ucp_data_t *data, ucp_worker_t *worker, size_t coun
         return NULL;
     }
 
-    *stage = (ucp_stage_t){.worker = worker,
+    *stage = (ucp_stage_t){.stager = stager,
                            .layout = {.entry = stage->entries, .place = place},
                            .end = length,
-                           .chunk_size = ucp_memtype_chunk(worker->context, place.type, length),
+                           .chunk_size = ucp_memtype_chunk(stager->memtypes, place.type, length),
                            .packs = direction == UCP_DATA_PACK};
     ucp_data_init_contig(data, NULL, length);
     data->kind = UCP_DATA_STAGED;

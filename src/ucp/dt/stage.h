@@ -5,20 +5,20 @@
  *
  * A stage moves chunks between the data and a few bounce buffers. One that packs reads ahead: while
  * the lane has one chunk, the next ones are on their way from the device. One that unpacks writes
- * behind: a chunk goes to the device while the next one lands. Each chunk is one vector copy.
+ * behind: a chunk goes to the device while the next one arrives. Each chunk is one vector copy.
  *
  * After a failure, data->status has it, and the runs are NULL.
  */
 #ifndef UCP_DT_STAGE_H
 #define UCP_DT_STAGE_H
 
-#include <ucp/core/request.h>
+#include <ucp/dt/data.h>
 #include <ucp/dt/layout.h>
 
 BEGIN_C_DECLS
 
 /* Makes `data` staged, and returns `count` entries to fill in. NULL if there is no memory. */
-ucp_blocks_t *ucp_stage_open(ucp_data_t *data, ucp_worker_t *worker, size_t count, size_t length,
+ucp_blocks_t *ucp_stage_open(ucp_data_t *data, ucp_stager_t *stager, size_t count, size_t length,
                              ucp_place_t place, ucp_data_direction_t direction);
 
 /* Waits for the copies under way, and starts none. */
@@ -32,29 +32,28 @@ void ucp_stage_unpack(ucp_data_t *data, const void *src, size_t length);
 /* Forgets what is staged, and moves the cursor. Nothing from `end` on will be wanted. */
 void ucp_stage_seek(ucp_data_t *data, size_t offset, size_t end);
 
-/* Whether the next run to pack can be had at once. If not, progress calls `resume` when it can. */
-bool ucp_stage_await(ucp_request_t *request, void (*resume)(ucp_request_t *request));
+/* Waits until all that has been unpacked is in its place. Returns data->status. */
+ucs_status_t ucp_stage_sync(ucp_data_t *data);
 
-/* Takes such a `resume` back. */
-void ucp_stage_forget(ucp_request_t *request);
+typedef void (*ucp_data_resume_t)(ucp_data_t *data);
 
 /*
- * Finishes the data of a request that ends with `status`, and returns what it ends with now. If it
- * `may_defer`, that can be UCS_INPROGRESS: progress then calls ucp_request_complete() again.
+ * Whether the next run can be had without blocking, as it always can in data that is not staged. If
+ * not, progress calls `resume` when it is worth asking again.
  */
-ucs_status_t ucp_stage_end(ucp_request_t *request, ucs_status_t status, bool may_defer);
+bool ucp_data_await(ucp_data_t *data, ucp_data_resume_t resume);
+
+/* The same for ucp_stage_sync(). */
+bool ucp_stage_await_sync(ucp_data_t *data, ucp_data_resume_t resume);
+
+/* Takes such a `resume` back. */
+void ucp_data_stop_waiting(ucp_data_t *data);
 
 /* Host memory as large as the data, which lasts until the close. NULL if there is none. */
 char *ucp_stage_mirror(ucp_data_t *data);
 
 /* Host memory if the data is not staged. */
 ucp_place_t ucp_data_place(const ucp_data_t *data);
-
-/* It holds after the close too. */
-static inline ucs_memory_type_t ucp_data_type(const ucp_data_t *data)
-{
-    return data->kind == UCP_DATA_UNSTAGED ? data->unstaged_type : ucp_data_place(data).type;
-}
 
 static inline bool ucp_data_is_on_device(const ucp_data_t *data)
 {
@@ -64,7 +63,7 @@ static inline bool ucp_data_is_on_device(const ucp_data_t *data)
 /* Where the data is, if it is one run on a device; or NULL. */
 void *ucp_data_device_run(const ucp_data_t *data);
 
-/* The same in memory of any type: what an adapter could reach. */
+/* The same in memory of any type: what a lane could reach. */
 static inline void *ucp_data_run(const ucp_data_t *data)
 {
     return ucp_data_is_contig(data) ? data->buffer : ucp_data_device_run(data);

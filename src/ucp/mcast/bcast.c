@@ -1,12 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Broadcasts: their queue, and what carries the first of them through the group's flow. */
-#include <ucp/dt/memtype.h>
 #include <ucp/mcast/group.h>
 
 #include <ucs/log/log.h>
-
-#include <stdlib.h>
 
 enum {
     BCAST_READ_LIMIT = 512 /* datagrams in one progress, so that acknowledgements keep pace */
@@ -99,15 +96,16 @@ void mcast_bcast_on_message(mcast_group_t *group, ucp_desc_t *desc)
     ucp_desc_free(desc);
 }
 
-static mcast_bcast_t *bcast_first(const mcast_group_t *group)
+static mcast_bcast_t *mcast_bcast(const ucp_request_t *request)
 {
-    return ucs_list_first(&group->bcasts, mcast_bcast_t, link);
+    return (mcast_bcast_t *)request->state;
 }
 
 void mcast_bcast_begin(mcast_group_t *group, uint64_t now)
 {
-    const mcast_bcast_t *bcast = bcast_first(group);
-    const ucp_data_t *data = &bcast->request->data;
+    const ucp_request_t *request = ucs_list_first(&group->bcasts, ucp_request_t, link);
+    const mcast_bcast_t *bcast = mcast_bcast(request);
+    const ucp_data_t *data = &request->data;
 
     group->begun = true;
     mcast_flow_begin(&group->flow, bcast->root, data->length, now);
@@ -119,14 +117,14 @@ void mcast_bcast_begin(mcast_group_t *group, uint64_t now)
 
 static void bcast_end(mcast_group_t *group, ucs_status_t status)
 {
-    mcast_bcast_t *bcast = ucs_container_of(ucs_list_pop(&group->bcasts), mcast_bcast_t, link);
+    ucp_request_t *request = ucs_container_of(ucs_list_pop(&group->bcasts), ucp_request_t, link);
 
     if (group->begun) {
         group->begun = false;
         mcast_buffer_end(&group->buffer);
     }
-    ucp_request_complete_later(bcast->request, status);
-    free(bcast);
+    request->flags &= ~(uint32_t)UCP_REQUEST_POSTED;
+    ucp_request_complete_later(request, status);
 }
 
 void mcast_bcast_abort_all(mcast_group_t *group, ucs_status_t status)
@@ -136,17 +134,18 @@ void mcast_bcast_abort_all(mcast_group_t *group, ucs_status_t status)
     }
 }
 
-void ucp_mcast_cancel(ucp_worker_t *worker, const ucp_request_t *request)
+/* The members are out of step after this, so it fails the group. */
+static void bcast_cancel(ucp_request_t *request)
 {
-    ucs_list_for_each (group_link, &worker->mcast.groups) {
-        mcast_group_t *group = ucs_container_of(group_link, mcast_group_t, link);
-        ucs_list_for_each (link, &group->bcasts) {
-            if (ucs_container_of(link, mcast_bcast_t, link)->request == request) {
-                mcast_group_fail(group, UCS_ERR_CANCELED, "a broadcast was cancelled");
-            }
-        }
-    }
+    mcast_group_fail(mcast_bcast(request)->group, UCS_ERR_CANCELED, "a broadcast was cancelled");
 }
+
+static void bcast_describe(const ucp_request_t *request, char *text, size_t size)
+{
+    snprintf(text, size, "the broadcast of member %u", mcast_bcast(request)->root);
+}
+
+static const ucp_posted_ops_t bcast_posted_ops = {bcast_cancel, bcast_describe};
 
 static unsigned bcast_read_link(mcast_group_t *group)
 {
@@ -194,7 +193,7 @@ unsigned mcast_bcast_advance(mcast_group_t *group, uint64_t now)
     uint64_t sent = flow->counters.sent;
     unsigned count = bcast_read_link(group);
 
-    mcast_buffer_settle(&group->buffer, mcast_flow_offset(flow, flow->have));
+    mcast_buffer_commit(&group->buffer, mcast_flow_offset(flow, flow->have));
     if (group->buffer.status == UCS_OK) {
         mcast_flow_advance(flow, now);
     }
@@ -220,7 +219,7 @@ static ucs_status_t bcast_enqueue(mcast_group_t *group, ucp_request_t *request, 
                   group->params.size, root);
         return UCS_ERR_INVALID_PARAM;
     }
-    if (group->settled && group->status != UCS_OK) {
+    if (group->announced && group->status != UCS_OK) {
         return group->status;
     }
     if (request->data.length == 0) {
@@ -230,19 +229,16 @@ static ucs_status_t bcast_enqueue(mcast_group_t *group, ucp_request_t *request, 
     ucp_place_t place;
     bool declared = param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE;
     ucs_status_t status =
-        ucp_place_find(group->worker->context, request->data.buffer,
+        ucp_place_find(&group->worker->context->memtypes, request->data.buffer,
                        declared ? param->memory_type : UCS_MEMORY_TYPE_UNKNOWN, &place);
     if (status != UCS_OK) {
         return status;
     }
 
-    mcast_bcast_t *bcast = malloc(sizeof(*bcast));
-    if (bcast == NULL) {
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    *bcast = (mcast_bcast_t){.request = request, .root = root, .memory_type = place.type};
-    ucs_list_append(&group->bcasts, &bcast->link);
+    *mcast_bcast(request) = (mcast_bcast_t){group, root, place.type};
+    request->flags |= UCP_REQUEST_POSTED;
+    request->posted = &bcast_posted_ops;
+    ucs_list_append(&group->bcasts, &request->link);
     uct_poller_start(group->worker->uct, &group->poller);
     return UCS_INPROGRESS;
 }

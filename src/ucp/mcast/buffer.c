@@ -2,7 +2,7 @@
 
 /* Moving a broadcast's data; buffer.h describes the three ways. */
 #include <ucp/api/ucpx_memory.h>
-#include <ucp/dt/memtype.h>
+#include <ucp/core/worker.h>
 #include <ucp/mcast/buffer.h>
 
 #include <ucs/log/log.h>
@@ -44,9 +44,11 @@ ucs_status_t mcast_buffer_copy(mcast_buffer_t *buffer, void *dest, const void *s
     ucp_place_t to, from;
 
     if (buffer->status == UCS_OK &&
-        (buffer->status = ucp_place_find(context, dest, UCS_MEMORY_TYPE_UNKNOWN, &to)) == UCS_OK &&
-        (buffer->status = ucp_place_find(context, src, UCS_MEMORY_TYPE_UNKNOWN, &from)) == UCS_OK) {
-        buffer->status = ucp_memtype_copy(buffer->worker, &copy, 1, to, from, NULL);
+        (buffer->status = ucp_place_find(&context->memtypes, dest, UCS_MEMORY_TYPE_UNKNOWN, &to)) ==
+            UCS_OK &&
+        (buffer->status =
+             ucp_place_find(&context->memtypes, src, UCS_MEMORY_TYPE_UNKNOWN, &from)) == UCS_OK) {
+        buffer->status = ucp_memtype_copy(&buffer->worker->stager, &copy, 1, to, from, NULL);
     }
     return buffer->status;
 }
@@ -202,7 +204,7 @@ static void buffer_stage_chunk(mcast_buffer_t *buffer)
     buffer->staged += length;
 }
 
-void mcast_buffer_settle(mcast_buffer_t *buffer, size_t offset)
+void mcast_buffer_commit(mcast_buffer_t *buffer, size_t offset)
 {
     if (offset == buffer->length) {
         buffer_flush_run(buffer);

@@ -77,7 +77,7 @@ void mcast_buffer_write(mcast_buffer_t *buffer, size_t offset, const void *data,
  * All before `offset` has been kept, and is about to be acknowledged. Makes room for the window
  * that follows. If that is the end, the broadcast's buffer is complete.
  */
-void mcast_buffer_settle(mcast_buffer_t *buffer, size_t offset);
+void mcast_buffer_commit(mcast_buffer_t *buffer, size_t offset);
 
 /*
  * Where data that is not yet acknowledged can be sent from: on the device if the mode is direct.

@@ -14,7 +14,7 @@
 #include <stdlib.h>
 
 /* How long a failed member keeps its caller while it tries to reach the others. */
-static const uint64_t group_farewell = 500 * UCS_NS_PER_MS;
+static const uint64_t group_announce_timeout = 500 * UCS_NS_PER_MS;
 
 static uint64_t group_now(void)
 {
@@ -25,8 +25,8 @@ static void group_set_failed(mcast_group_t *group, ucs_status_t status)
 {
     /* That status is the verdict's alone, which all members share. */
     group->status = status != UCS_ERR_UNREACHABLE ? status : UCS_ERR_CONNECTION_RESET;
-    group->settled = false;
-    group->settle_by = group_now() + group_farewell;
+    group->announced = false;
+    group->announce_by = group_now() + group_announce_timeout;
     mcast_withdraw_all(group);
     if (status != UCS_ERR_CANCELED) {
         ucs_error("a multicast group has failed: %s", group->description);
@@ -94,12 +94,12 @@ static unsigned group_read_inbox(mcast_group_t *group)
     return count;
 }
 
-/* The application hears of a verdict or a failure only when nobody waits for word from here. */
-static bool group_settle(mcast_group_t *group, uint64_t now)
+/* The application gets the status only once the messages to the other members have left. */
+static bool group_announce(mcast_group_t *group, uint64_t now)
 {
     mcast_setup_end(group);
-    group->settled = ucs_list_is_empty(&group->outbox) || now >= group->settle_by;
-    return group->settled;
+    group->announced = ucs_list_is_empty(&group->outbox) || now >= group->announce_by;
+    return group->announced;
 }
 
 static void group_stop_waking(mcast_group_t *group)
@@ -113,7 +113,11 @@ static unsigned group_poll(uct_poller_t *poller)
     mcast_group_t *group = ucs_container_of(poller, mcast_group_t, poller);
     uint64_t now = group_now();
 
-    if (group->status == UCS_OK && group->settled && !group->begun &&
+    /* It may call the application for an endpoint. */
+    if (group->worker->muted) {
+        return 0;
+    }
+    if (group->status == UCS_OK && group->announced && !group->begun &&
         !ucs_list_is_empty(&group->bcasts)) {
         mcast_bcast_begin(group, now);
     }
@@ -124,14 +128,14 @@ static unsigned group_poll(uct_poller_t *poller)
     } else if (group->status == UCS_OK && group->begun) {
         count += mcast_bcast_advance(group, now);
     }
-    if (group->status != UCS_INPROGRESS && !group->settled) {
-        count += group_settle(group, now);
+    if (group->status != UCS_INPROGRESS && !group->announced) {
+        count += group_announce(group, now);
     }
 
-    if (group->settled && group->status != UCS_OK) {
+    if (group->announced && group->status != UCS_OK) {
         mcast_bcast_abort_all(group, group->status);
     }
-    if (group->settled && ucs_list_is_empty(&group->bcasts)) {
+    if (group->announced && ucs_list_is_empty(&group->bcasts)) {
         uct_poller_stop(poller);
         group_stop_waking(group);
     }
@@ -166,8 +170,8 @@ static uint64_t group_deadline(mcast_group_t *group, uint64_t now)
 {
     bool all_sent = ucs_list_is_empty(&group->outbox);
 
-    if (UCS_STATUS_IS_ERR(group->status) || (group->status == UCS_OK && !group->settled)) {
-        return all_sent ? 0 : group->settle_by;
+    if (UCS_STATUS_IS_ERR(group->status) || (group->status == UCS_OK && !group->announced)) {
+        return all_sent ? 0 : group->announce_by;
     }
     if (!ucs_list_is_empty(&group->inbox)) {
         return 0;
@@ -202,7 +206,7 @@ static ucs_status_t group_check_params(const ucp_worker_t *worker,
                   params->size, params->rank);
         return UCS_ERR_INVALID_PARAM;
     }
-    ucs_list_for_each (link, &worker->mcast.groups) {
+    ucs_list_for_each (link, &ucp_mcast_worker(worker)->groups) {
         if (ucs_container_of(link, mcast_group_t, link)->params.secret == params->secret) {
             ucs_error("ucpx_group_create: the worker has a group with this secret already");
             return UCS_ERR_ALREADY_EXISTS;
@@ -223,7 +227,7 @@ static ucs_status_t group_new(ucp_worker_t *worker, const ucpx_group_params_t *p
     group->params = *params;
     group->peers = (ucp_peer_t **)(group + 1);
     group->status = UCS_INPROGRESS;
-    group->settle_by = MCAST_NEVER;
+    group->announce_by = MCAST_NEVER;
     group->poller = (uct_poller_t){.poll = group_poll, .arm = group_arm};
     group->watch.fd = -1;
     ucs_list_init(&group->poller.link);
@@ -240,7 +244,7 @@ static ucs_status_t group_new(ucp_worker_t *worker, const ucpx_group_params_t *p
     }
 
     mcast_messages_claim(group);
-    ucs_list_append(&worker->mcast.groups, &group->link);
+    ucs_list_append(&ucp_mcast_worker(worker)->groups, &group->link);
     uct_poller_start(worker->uct, &group->poller);
     *group_p = group;
     return UCS_OK;
@@ -288,7 +292,7 @@ void ucpx_group_destroy(ucpx_group_h group)
 void ucpx_group_query(ucpx_group_h group, ucpx_group_attr_t *attr)
 {
     ucp_worker_lock(group->worker);
-    *attr = (ucpx_group_attr_t){.status = group->settled ? group->status : UCS_INPROGRESS,
+    *attr = (ucpx_group_attr_t){.status = group->announced ? group->status : UCS_INPROGRESS,
                                 .description = group->description,
                                 .packet_size = group->flow.params.packet_size,
                                 .window = group->flow.params.window,

@@ -8,9 +8,10 @@
 #ifndef UCP_MCAST_GROUP_H
 #define UCP_MCAST_GROUP_H
 
+#include <ucp/core/body.h>
 #include <ucp/mcast/buffer.h>
 #include <ucp/mcast/flow.h>
-#include <ucp/proto/land.h>
+#include <ucp/mcast/mcast.h>
 
 BEGIN_C_DECLS
 
@@ -19,9 +20,9 @@ enum {
     MCAST_DESCRIPTION_MAX = 160
 };
 
+/* The state of a request, whose data is the buffer. */
 typedef struct {
-    ucs_list_t link;
-    ucp_request_t *request; /* its data is the buffer */
+    struct ucpx_group *group;
     unsigned root;
     ucs_memory_type_t memory_type;
 } mcast_bcast_t;
@@ -29,10 +30,10 @@ typedef struct {
 typedef struct ucpx_group {
     ucp_worker_t *worker;
     ucpx_group_params_t params;
-    ucs_list_t link;     /* in the worker's groups */
-    ucs_status_t status; /* UCS_INPROGRESS until the verdict; an error is final */
-    bool settled;        /* the others have been told of that status, as far as they can be */
-    uint64_t settle_by;  /* when to stop trying */
+    ucs_list_t link;      /* in the worker's groups */
+    ucs_status_t status;  /* UCS_INPROGRESS until the verdict; an error is final */
+    bool announced;       /* the others have been told of that status, as far as they can be */
+    uint64_t announce_by; /* when to stop trying */
     char description[MCAST_DESCRIPTION_MAX];
     struct mcast_setup *setup; /* NULL after the verdict */
 
@@ -45,8 +46,8 @@ typedef struct ucpx_group {
     uct_datagram_t datagram;
     bool datagram_waits; /* it belongs to a broadcast that has not begun */
 
-    ucs_list_t bcasts;
-    bool begun; /* the first of them is the flow's */
+    ucs_list_t bcasts; /* requests */
+    bool begun;        /* the first of them is the flow's */
     uct_poller_t poller;
     uct_watch_t watch; /* these two only wake a sleeping thread */
     uct_timer_t timer;

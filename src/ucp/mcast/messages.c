@@ -27,23 +27,24 @@ static void messages_free_descs(ucs_list_t *list)
     }
 }
 
-void ucp_mcast_worker_init(ucp_worker_t *worker)
+static ucs_status_t messages_worker_init(ucp_worker_t *worker, const ucp_worker_params_t *params)
 {
-    ucs_list_init(&worker->mcast.groups);
-    ucs_list_init(&worker->mcast.unclaimed);
+    ucs_list_init(&ucp_mcast_worker(worker)->groups);
+    ucs_list_init(&ucp_mcast_worker(worker)->unclaimed);
+    return UCS_OK;
 }
 
-void ucp_mcast_worker_cleanup(ucp_worker_t *worker)
+static void messages_worker_stop(ucp_worker_t *worker)
 {
-    ucs_list_for_each_safe (link, &worker->mcast.groups) {
+    ucs_list_for_each_safe (link, &ucp_mcast_worker(worker)->groups) {
         ucpx_group_destroy(ucs_container_of(link, mcast_group_t, link));
     }
-    messages_free_descs(&worker->mcast.unclaimed);
+    messages_free_descs(&ucp_mcast_worker(worker)->unclaimed);
 }
 
-static void messages_on_landed(ucp_peer_t *peer, ucp_desc_t *desc)
+static void messages_on_received(ucp_peer_t *peer, ucp_desc_t *desc)
 {
-    ucp_mcast_worker_t *mcast = &peer->worker->mcast;
+    ucp_mcast_worker_t *mcast = ucp_mcast_worker(peer->worker);
     mcast_control_t control = mcast_desc_control(desc);
 
     ucs_list_for_each (link, &mcast->groups) {
@@ -59,7 +60,7 @@ static void messages_on_landed(ucp_peer_t *peer, ucp_desc_t *desc)
         return;
     }
 
-    /* Any other kind presumes a word from this member, and so is late, not early. */
+    /* Any other kind answers a message of this member, so its group has already been destroyed. */
     if ((control.kind != MCAST_REPORT && control.kind != MCAST_FAILED) ||
         peer->worker->destroying) {
         ucp_desc_free(desc);
@@ -73,18 +74,25 @@ static void messages_on_landed(ucp_peer_t *peer, ucp_desc_t *desc)
     }
 }
 
-void ucp_mcast_on_message(void *owner, const uct_arrival_t *arrival)
+static void messages_on_message(void *owner, const uct_arrival_t *arrival)
 {
     if (arrival->header_length != sizeof(mcast_control_t) || arrival->length > MCAST_REPAIR_MAX) {
         ucp_peer_reject(owner, "a group's message of the wrong length");
     } else {
-        ucp_land_in_desc(owner, arrival, 0, messages_on_landed);
+        ucp_body_to_desc(owner, arrival, 0, messages_on_received);
     }
 }
 
+ucp_module_t ucp_mcast_module = {
+    .sizes = {.worker = sizeof(ucp_mcast_worker_t)},
+    .handlers = {[UCP_MSG_GROUP] = messages_on_message},
+    .worker_init = messages_worker_init,
+    .worker_stop = messages_worker_stop,
+};
+
 void mcast_messages_claim(mcast_group_t *group)
 {
-    ucp_mcast_worker_t *mcast = &group->worker->mcast;
+    ucp_mcast_worker_t *mcast = ucp_mcast_worker(group->worker);
 
     ucs_list_for_each_safe (link, &mcast->unclaimed) {
         if (mcast_desc_control(ucs_container_of(link, ucp_desc_t, link)).secret ==
@@ -169,7 +177,7 @@ static message_t *message_new(mcast_group_t *group, unsigned rank, const mcast_c
 static void message_post(mcast_group_t *group, message_t *message)
 {
     ucs_list_append(&group->outbox, &message->link);
-    if (uct_chan_post(message->peer->chan, &message->msg) == UCS_OK) {
+    if (ucp_peer_post(message->peer, &message->msg) == UCS_OK) {
         message_done(&message->msg, UCS_OK);
     }
 }

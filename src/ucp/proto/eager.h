@@ -2,12 +2,13 @@
 
 /*
  * The eager protocol: one message, with all the data as its body. Contiguous data goes straight
- * from the application's buffer; any other is first packed into the request's staging.
+ * from the application's buffer; any other is first flattened.
  */
 #ifndef UCP_PROTO_EAGER_H
 #define UCP_PROTO_EAGER_H
 
 #include <ucp/core/request.h>
+#include <ucp/wireup/plan.h>
 
 BEGIN_C_DECLS
 
@@ -25,7 +26,8 @@ static UCS_F_ALWAYS_INLINE bool ucp_eager_try_short(ucp_ep_t *ep, ucp_msg_id_t i
     size_t length;
 
     if ((param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL) ||
-        !ucp_param_is_contig(ep->worker, param, count, &length) || length >= ep->short_limit ||
+        !ucp_param_is_contig(&ep->worker->stager, param, count, &length) ||
+        length >= ep->short_limit ||
         uct_chan_send_short(ep->chan, (uint8_t)id, header, buffer, length) != UCS_OK) {
         return false;
     }
@@ -35,8 +37,7 @@ static UCS_F_ALWAYS_INLINE bool ucp_eager_try_short(ucp_ep_t *ep, ucp_msg_id_t i
 
 /*
  * Posts send.msg, whose id, flags and header are filled in, with the request's data as its body.
- * A header too long for send.header may be the staging. Answers as ucp_request_post() does, or an
- * error.
+ * Answers as ucp_request_post() does, or an error.
  */
 ucs_status_t ucp_eager_post(ucp_request_t *request, void (*sent)(ucp_request_t *request));
 

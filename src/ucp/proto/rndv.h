@@ -3,55 +3,59 @@
 /*
  * The rendezvous: the data stays with the sender until a receive wants it.
  *
- * The sender's tag or active message ends its header with an offer. The receiver then takes the
- * data in one of two ways, and can change from the first to the second at any point.
+ * The sender's tag or active message ends its header with an RTS. The receiver then gets the data
+ * in one of four ways, and can change from the first to the second at any byte.
  *
- * It pulls: it reads the sender's buffer through an access lane, and answers DONE. It may first
- * send SHARE, which invites the sender to write from the back while it reads from the front
- * (share.h). A sender that is busy elsewhere holds nothing up.
+ * 1. It reads the sender's buffer through an access lane, and answers ACK. It may first send COOP,
+ *    upon which the sender writes from the back while it reads from the front (coop.h). A sender
+ *    that is busy elsewhere holds nothing up.
+ * 2. It sends CTS for a range, which comes as one or more DATA messages; the last completes both
+ *    sides. This is also how memory that cannot be registered travels.
+ * 3. Within a node, two copies through the message lane often beat the kernel's one. So it may send
+ *    PIPELINE, which is a CTS that leaves it free to read the rest by itself (pipeline.c), and
+ *    answer ACK. It chooses between this and the first by timing them (tuner.h).
+ * 4. With UCX_RNDV_SCHEME=put_zcopy on a lane that needs keys, it sends RTR. The sender writes, and
+ *    answers FIN.
  *
- * Or it sends ASK for a range, which comes as one or more DATA messages; the last completes both
- * sides. A sender that has given its buffer back answers GONE. An empty range thus confirms a pull,
- * which is needed only if the sender's epoch (a shared word, raised by every abort) has moved or
- * cannot be seen.
+ * A sender that is aborted gives its buffer back while the receiver may be reading it. So it first
+ * raises its epoch, a shared word, or has its lane invalidate the peer's gets. A receiver that
+ * cannot rule that out confirms its read with an empty CTS, which an aborted sender answers with
+ * ABORT.
  *
- * Within a node, two copies through the message lane often beat the kernel's one. So in place of a
- * pull the receiver may send FEED, which asks for DATA but leaves it free to read the rest by
- * itself (feed.c). It answers DONE. It chooses between the two by timing them (trial.h).
- *
- * Over an adapter, rndv_keyed.c does the pull, or has the sender write instead.
- *
- *   DONE   the sender's id; it also declines an offer, and answers a synchronous eager send
- *   SHARE  ucp_rndv_share_t
- *   ASK    ucp_rndv_ask_t
- *   FEED   ucp_rndv_ask_t, from byte 0
- *   DATA   the receiver's id, and a body
- *   GONE   the receiver's id
- *   INVITE ucp_rndv_invite_t
- *   WRITTEN the receiver's id
+ *   RTS       the sender's packed key, if the lane needs one, and then ucp_rndv_rts_t
+ *   CTS       ucp_rndv_cts_t
+ *   PIPELINE  ucp_rndv_cts_t, from byte 0
+ *   COOP      ucp_rndv_coop_t
+ *   RTR       ucp_rndv_rtr_t, and then the receiver's packed key
+ *   DATA      the receiver's id, and a body
+ *   ACK       the sender's id; it also declines an RTS
+ *   FIN       the receiver's id
+ *   ABORT     the receiver's id
  */
 #ifndef UCP_PROTO_RNDV_H
 #define UCP_PROTO_RNDV_H
 
 #include <ucp/core/request.h>
-
-#include <uct/base/keyed.h>
+#include <ucp/wireup/wireup.h>
 
 BEGIN_C_DECLS
-
-enum {
-    UCP_RNDV_EPOCH_WORD = 0
-};
 
 typedef struct {
     uint64_t length;
     uint64_t sender_id;
-    uint64_t address; /* 0 if it is not to be pulled */
+    uint64_t address; /* 0 if it is not to be read */
+    uint32_t domain;  /* of the lane to read it by */
     uint32_t epoch;
-    uint16_t keyed;   /* `key` is set */
-    uint16_t generic; /* each DATA ends where an element of the datatype does */
-    uct_key_t key;
-} ucp_rndv_offer_t;
+    uint16_t key_length;
+    uint8_t generic; /* each DATA ends where an element of the datatype does */
+} UCS_S_PACKED ucp_rndv_rts_t;
+
+typedef struct {
+    uint64_t sender_id;
+    uint64_t receiver_id;
+    uint64_t start;
+    uint64_t end;
+} ucp_rndv_cts_t;
 
 typedef struct {
     uint64_t sender_id;
@@ -60,27 +64,22 @@ typedef struct {
     uint16_t slot;
     uint16_t generation;
     uint32_t unused;
-} ucp_rndv_share_t;
-
-typedef struct {
-    uint64_t sender_id;
-    uint64_t receiver_id;
-    uint64_t start;
-    uint64_t end;
-} ucp_rndv_ask_t;
+} ucp_rndv_coop_t;
 
 typedef struct {
     uint64_t sender_id;
     uint64_t receiver_id;
     uint64_t address;
     uint64_t length;
-    uct_key_t key;
-} ucp_rndv_invite_t;
+} ucp_rndv_rtr_t;
+
+extern ucp_module_t ucp_rndv_module;
 
 /* The protocol for a request that has just begun. */
 static inline ucp_proto_t ucp_send_proto(const ucp_request_t *request)
 {
     ucp_op_t op = ucp_data_is_contig(&request->data) ? UCP_OP_SEND : UCP_OP_SEND_PACKED;
+
     return (ucp_proto_t)ucp_plan_select(request->peer->plan, op, request->data.length)->proto;
 }
 
@@ -89,101 +88,32 @@ static inline bool ucp_proto_is_rndv(ucp_proto_t proto)
     return proto == UCP_PROTO_RNDV_PULL || proto == UCP_PROTO_RNDV_PUSH;
 }
 
-/* Appends an offer to the header of send.msg, which has room for it, and posts that. */
-ucs_status_t ucp_rndv_offer(ucp_request_t *request, ucp_proto_t proto);
+/* Appends an RTS to the header of send.msg, and posts that. Answers as a `begin` function does. */
+ucs_status_t ucp_rndv_send(ucp_request_t *request, ucp_proto_t proto);
+
+/* The RTS that ends a header, or NULL if that is too short for it and its key. */
+static inline const ucp_rndv_rts_t *ucp_rndv_find_rts(const void *header, size_t length)
+{
+    const ucp_rndv_rts_t *rts =
+        (const ucp_rndv_rts_t *)UCS_PTR_BYTE_OFFSET(header, length - sizeof(ucp_rndv_rts_t));
+
+    return length >= sizeof(*rts) && length - sizeof(*rts) >= rts->key_length ? rts : NULL;
+}
 
 /*
- * Takes what fits of an offer, given at any alignment, into a receive that is in no list. It sets
- * info.length. The request completes in a later step of progress, whatever happens.
+ * Receives what fits into a request that is in no list, and sets info.length. The request completes
+ * in a later step of progress, whatever happens.
  */
-void ucp_rndv_take(ucp_request_t *request, ucp_peer_t *peer, const void *offer);
+void ucp_rndv_receive(ucp_request_t *request, ucp_peer_t *peer, const ucp_rndv_rts_t *rts);
 
-/* Lets the sender complete with nothing taken. */
-void ucp_rndv_decline(ucp_peer_t *peer, const void *offer);
-
-static inline size_t ucp_rndv_offer_length(const void *offer)
+/* Lets the sender complete. */
+static inline void ucp_rndv_ack(ucp_peer_t *peer, uint64_t sender_id)
 {
-    uint64_t length;
-
-    memcpy(&length, (const char *)offer + offsetof(ucp_rndv_offer_t, length), sizeof(length));
-    return length;
+    ucp_peer_reply(peer, UCP_MSG_RNDV_ACK, &sender_id, sizeof(sender_id));
 }
 
-void ucp_rndv_worker_init(ucp_worker_t *worker);
-void ucp_feed_init(ucp_peer_t *peer);
-
-/* Follows the abort of the peer's requests. */
-void ucp_feed_cleanup(ucp_peer_t *peer);
-
-/* Message handlers; `owner` is the peer. */
-void ucp_rndv_on_ask(void *owner, const uct_arrival_t *arrival);
-void ucp_rndv_on_feed(void *owner, const uct_arrival_t *arrival);
-void ucp_rndv_on_share(void *owner, const uct_arrival_t *arrival);
-void ucp_rndv_on_done(void *owner, const uct_arrival_t *arrival);
-void ucp_rndv_on_data(void *owner, const uct_arrival_t *arrival);
-void ucp_rndv_on_gone(void *owner, const uct_arrival_t *arrival);
-void ucp_rndv_on_invite(void *owner, const uct_arrival_t *arrival);
-void ucp_rndv_on_written(void *owner, const uct_arrival_t *arrival);
-
-/* Lets go of the registration of an offer that was taken back, or with an id of 0, of all. */
-void ucp_rndv_keyed_forget(ucp_peer_t *peer, uint64_t offer_id);
-
-/* ---- Between the rendezvous' own files ---- */
-
-/* NULL unless the offer is open: it has gone, and nobody has asked for its data. */
-ucp_request_t *ucp_rndv_find_offer(ucp_peer_t *peer, uint64_t id);
-
-/* Finishes a receive whose copy has ended, or asks for the bytes from its cursor up to `end`. */
-void ucp_rndv_end_copy(ucp_request_t *request, size_t end, bool sender_kept_buffer);
-
-/* Completes a receive that has all its data. */
-void ucp_rndv_finish_recv(ucp_request_t *request, bool tells_sender);
-
-/* Whether the sender is known not to have given the buffer back while it was being read. */
-bool ucp_rndv_sender_kept_buffer(const ucp_request_t *request);
-
-/* Whether a receive that could pull is to be fed. ucp_feed_end_trial() has to follow at its end. */
-bool ucp_feed_choose(ucp_request_t *request);
-void ucp_feed_end_trial(ucp_request_t *request);
-
-void ucp_feed_start_recv(ucp_request_t *request);
-void ucp_feed_start_send(ucp_request_t *request);
-
-/* Gives the offer its key, or else takes its address out. */
-void ucp_rndv_keyed_offer(ucp_request_t *request, ucp_rndv_offer_t *offer);
-
-/* False if the receive's buffer cannot be registered. */
-bool ucp_rndv_keyed_take(ucp_request_t *request, const ucp_rndv_offer_t *offer);
-
-/* These three are for a request that has `keyed`. The first clears that. */
-void ucp_rndv_keyed_release(struct ucp_keyed **keyed_p);
-void ucp_rndv_keyed_stop_send(ucp_request_t *request);
-void ucp_rndv_keyed_stop_recv(ucp_request_t *request);
-
-/* Whether offers to and from the peer are pulled by its channel's adapter. */
-static inline bool ucp_rndv_is_keyed(const ucp_peer_t *peer)
-{
-    return peer->plan != NULL && peer->plan->pull_tl == peer->worker->context->rma.keyed_tl &&
-           peer->plan->pull_tl != UCP_NO_TL;
-}
-
-/* Each makes at most one copy, and returns how many things it did. */
-unsigned ucp_rndv_pull_step(ucp_worker_t *worker);
-unsigned ucp_rndv_help_step(ucp_worker_t *worker);
-
-/* The two sides halve a shared message that is alone in `list`, and take others whole. */
-static inline size_t ucp_rndv_step_limit(const ucs_list_t *list, const ucp_rndv_copy_t *copy,
-                                         size_t chunk)
-{
-    return list->next == list->prev ? ucs_min(copy->length - copy->length / 2, chunk) : chunk;
-}
-
-/* The lane for copies to and from the peer's buffers; NULL if there is none, or none any more. */
-uct_ep_h ucp_rndv_lane(ucp_peer_t *peer);
-
-/* Copies a part of the request's buffer from the other side's, or to it. False if that failed. */
-bool ucp_rndv_copy(ucp_request_t *request, const ucp_rndv_copy_t *copy, size_t start, size_t end,
-                   bool pull);
+/* Whether the last send that the peer acknowledged went through the message lane. */
+bool ucp_rndv_last_was_pipelined(const ucp_peer_t *peer);
 
 END_C_DECLS
 

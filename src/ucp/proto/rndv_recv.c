@@ -1,134 +1,261 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The receiver's side of a rendezvous (rndv.h). */
+#include <ucp/core/body.h>
 #include <ucp/dt/stage.h>
-#include <ucp/proto/land.h>
-#include <ucp/proto/rndv.h>
-#include <ucp/proto/share.h>
+#include <ucp/proto/rndv_state.h>
 
-#include <ucs/sys/copy.h>
+#include <ucs/log/log.h>
+#include <ucs/sys/profile.h>
 
+#include <sched.h>
 #include <stdlib.h>
 
-enum {
-    RNDV_CACHE_SHARE =
-        16 * UCS_MIB /* half of a last-level cache; the sender's data takes the rest */
-};
+/* A write takes well under a second, unless its process has been stopped. */
+static const double rndv_coop_timeout = 10;
 
-/* The staging of a receive whose datatype gets the message only when all of it is here. */
-typedef struct {
-    ucp_data_t data; /* the request's own cursor */
-    _Alignas(max_align_t) char bytes[];
-} rndv_stage_t;
+/* ---- The cooperative copy ---- */
+
+/* The index of a shared word that it now uses; 0 if none is free. */
+static unsigned rndv_take_slot(ucp_rndv_peer_t *peer)
+{
+    for (unsigned i = 0; i < ucs_static_array_size(peer->busy_slots); i++) {
+        uint64_t free_slots = ~(peer->busy_slots[i] | (i == 0 ? UCS_MASK(UCP_RNDV_FIRST_SLOT) : 0));
+        if (free_slots != 0) {
+            peer->busy_slots[i] |= free_slots & -free_slots;
+            return i * 64 + (unsigned)__builtin_ctzll(free_slots);
+        }
+    }
+    return 0;
+}
 
 /*
- * Some generic datatypes cannot resume inside an element, and only a generic sender knows where
- * elements end. With no memory for the whole message, pieces are the next best thing.
+ * A COOP never queues up behind another. So the unread ones all fit the ring, which is too short
+ * for the generation to wrap before a late sender has read its ACK.
  */
-static void rndv_stage(ucp_request_t *request, size_t length)
+static void rndv_open_coop(ucp_request_t *request)
 {
-    rndv_stage_t *stage = length < PTRDIFF_MAX ? malloc(sizeof(*stage) + length) : NULL;
+    uct_chan_t *chan = request->peer->chan;
+    ucp_rndv_peer_t *peer = ucp_rndv_peer(request->peer);
+    ucp_rndv_t *rndv = ucp_rndv(request);
+    unsigned slot;
 
-    if (stage != NULL) {
-        stage->data = request->data;
-        ucp_data_init_contig(&request->data, stage->bytes, length);
-        request->staging = stage;
-        request->rndv_recv.staged = true;
+    if (chan->local_words != NULL && ucs_list_is_empty(&chan->queue) &&
+        (slot = rndv_take_slot(peer)) != 0) {
+        ucp_rndv_coop_t coop = {.sender_id = rndv->remote_id,
+                                .address = (uintptr_t)request->data.buffer,
+                                .length = rndv->coop.length,
+                                .slot = (uint16_t)slot,
+                                .generation = ++peer->generation};
+
+        ucp_coop_open(&rndv->coop, &chan->local_words[slot], coop.generation);
+        ucp_peer_notify(request->peer, UCP_MSG_RNDV_COOP, &coop, sizeof(coop));
     }
 }
 
-static void rndv_unstage(ucp_request_t *request, size_t length)
+/* As ucp_coop_close(). */
+static bool rndv_close_coop(ucp_request_t *request, bool only_if_over, size_t *end_p)
 {
-    rndv_stage_t *stage = request->staging;
+    ucp_coop_t *coop = &ucp_rndv(request)->coop;
+    size_t slot = (size_t)(coop->word - request->peer->chan->local_words);
 
-    if (request->rndv_recv.staged) {
-        request->data = stage->data;
-        ucp_data_unpack(&request->data, stage->bytes, length);
+    if (!ucp_coop_close(coop, only_if_over, end_p)) {
+        return false;
+    }
+    ucp_rndv_peer(request->peer)->busy_slots[slot / 64] &= ~UCS_BIT(slot % 64);
+    return true;
+}
+
+/* The buffer is about to go back to the application, so this waits for the sender's write. */
+static void rndv_abandon_coop(ucp_request_t *request)
+{
+    uct_chan_t *chan = request->peer->chan;
+    double deadline = ucs_clock_seconds() + rndv_coop_timeout;
+    ucp_range_t rest;
+
+    /* Claiming the rest keeps the sender from starting another write. */
+    ucp_coop_claim_front(&ucp_rndv(request)->coop, SIZE_MAX, &rest);
+    while (!rndv_close_coop(request, false, &rest.end) &&
+           !(chan->ops->peer_gone != NULL && chan->ops->peer_gone(chan))) {
+        if (ucs_clock_seconds() > deadline) {
+            ucs_warn("worker %s has stopped in the middle of writing to a receive buffer here, and "
+                     "may still finish",
+                     request->peer->name);
+            return;
+        }
+        sched_yield();
     }
 }
+
+/* ---- Ending ---- */
 
 static void rndv_recv_stop(ucp_request_t *request)
 {
-    ucp_rndv_copy_t *copy = &request->rndv_recv.copy;
+    const ucp_rndv_t *rndv = ucp_rndv(request);
 
-    ucs_list_unlink(&copy->link);
-    ucp_feed_end_trial(request);
-    if (copy->slot != 0) {
-        ucp_share_abandon(request->peer, copy);
+    if (rndv->coop.word != NULL) {
+        rndv_abandon_coop(request);
     }
-    if (request->rndv_recv.keyed != NULL) {
-        ucp_rndv_keyed_stop_recv(request);
+    if (rndv->state == UCP_RNDV_RTR_SENT && rndv->zcopy != NULL &&
+        rndv->zcopy->lane->ops->revoke != NULL) {
+        rndv->zcopy->lane->ops->revoke(rndv->zcopy->lane);
     }
-    rndv_unstage(request, 0);
+    ucp_rndv_enter(request, UCP_RNDV_ENDED);
 }
 
-void ucp_rndv_finish_recv(ucp_request_t *request, bool tells_sender)
+void ucp_rndv_finish_recv(ucp_request_t *request)
 {
-    ucp_rndv_recv_t *recv = &request->rndv_recv;
+    const ucp_rndv_t *rndv = ucp_rndv(request);
 
-    if (tells_sender) {
-        ucp_peer_notify(request->peer, UCP_MSG_DONE, &recv->sender_id, sizeof(recv->sender_id));
+    if (rndv->state != UCP_RNDV_CTS_SENT && rndv->state != UCP_RNDV_RTR_SENT) {
+        ucp_rndv_ack(request->peer, rndv->remote_id);
     }
-    ucs_list_unlink(&recv->copy.link);
-    ucp_feed_end_trial(request);
-    rndv_unstage(request, recv->copy.length);
+    ucp_rndv_enter(request, UCP_RNDV_ENDED);
+    request->data.offset = rndv->coop.length;
+    ucp_data_unflatten(&request->data);
     ucp_request_finish(request, ucp_request_recv_status(request));
 }
 
-/* Asks for the bytes from the cursor up to `end`, with ASK or FEED. */
-static void rndv_want(ucp_request_t *request, ucp_msg_id_t id, size_t end)
-{
-    ucp_rndv_ask_t ask = {.sender_id = request->rndv_recv.sender_id,
-                          .receiver_id = ucp_request_await(request, UCP_AWAIT_RNDV_DATA),
-                          .start = request->data.offset,
-                          .end = end};
+/* ---- Reading. The cursor marks the end of what has been read. ---- */
 
-    request->rndv_recv.end = request->rndv_recv.pulled_from = end;
-    ucp_peer_notify(request->peer, id, &ask, sizeof(ask));
+static bool rndv_epoch_has_moved(const ucp_request_t *request)
+{
+    const uint64_t *words = request->peer->chan->remote_words;
+
+    return words != NULL && (uint32_t)__atomic_load_n(&words[UCP_RNDV_EPOCH_WORD],
+                                                      __ATOMIC_RELAXED) != ucp_rndv(request)->epoch;
 }
 
-static void rndv_ask(ucp_request_t *request, size_t end)
+bool ucp_rndv_read_is_valid(const ucp_request_t *request)
 {
-    if (request->rndv_recv.copy.remote_address != 0 && request->data.offset < end) {
-        request->worker->counters.fallbacks[UCP_FALLBACK_RNDV]++;
+    const uct_lane_t *lane = request->peer->lanes[ucp_rndv(request)->tl];
+
+    /* The reads of the data come first; pairs with rndv_send_stop(). */
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    return request->peer->chan->remote_words != NULL
+               ? !rndv_epoch_has_moved(request)
+               : lane->ops->gets_are_valid != NULL && lane->ops->gets_are_valid(lane);
+}
+
+/* Ends the read if neither side has more to copy, and asks for whatever is still missing. */
+static bool rndv_end_read(ucp_request_t *request)
+{
+    ucp_rndv_t *rndv = ucp_rndv(request);
+    bool reading = rndv->state == UCP_RNDV_READING;
+    size_t end = rndv->coop.length;
+
+    if (rndv->state == UCP_RNDV_READ_POSTED ||
+        (rndv->coop.word != NULL ? !rndv_close_coop(request, reading, &end)
+                                 : reading && request->data.offset < end)) {
+        return false;
     }
-    rndv_want(request, UCP_MSG_RNDV_ASK, end);
-}
 
-static void rndv_start_feed(ucp_request_t *request)
-{
-    request->rndv_recv.fed = true;
-    rndv_want(request, UCP_MSG_RNDV_FEED, request->rndv_recv.copy.length);
-    ucp_feed_start_recv(request);
-}
-
-/* Behind other copies a message waits anyway, so the invitation cannot come too late. */
-static void rndv_start_pull(ucp_request_t *request)
-{
-    ucp_peer_t *peer = request->peer;
-    ucp_worker_t *worker = request->worker;
-    ucp_rndv_copy_t *copy = &request->rndv_recv.copy;
-    size_t share_from = peer->plan->share_from;
-    bool waits = !ucs_list_is_empty(&worker->rndv.pulling);
-
-    if (share_from != SIZE_MAX && (waits || copy->length >= share_from) &&
-        ucp_share_open(peer, copy)) {
-        ucp_rndv_share_t share = {.sender_id = request->rndv_recv.sender_id,
-                                  .address = (uintptr_t)request->data.buffer,
-                                  .length = copy->length,
-                                  .slot = copy->slot,
-                                  .generation = copy->generation};
-        ucp_peer_notify(peer, UCP_MSG_RNDV_SHARE, &share, sizeof(share));
+    ucs_mark_written(UCS_PTR_BYTE_OFFSET(request->data.buffer, end), rndv->coop.length - end);
+    if (request->data.offset >= end && ucp_rndv_read_is_valid(request)) {
+        ucp_rndv_finish_recv(request);
+    } else {
+        rndv->end = ucs_max(end, request->data.offset);
+        ucp_rndv_enter(request, UCP_RNDV_CTS_SENT);
     }
-    ucs_list_append(&worker->rndv.pulling, &copy->link);
-    uct_task_schedule(worker->uct, &worker->rndv.task);
+    return true;
 }
+
+/* Takes in the lane's answer to a read up to `end`. */
+static void rndv_note_read(ucp_request_t *request, ucs_status_t status)
+{
+    ucp_rndv_t *rndv = ucp_rndv(request);
+    ucp_rndv_state_t state = status == UCS_OK           ? UCP_RNDV_READING
+                             : status == UCS_INPROGRESS ? UCP_RNDV_READ_POSTED
+                                                        : UCP_RNDV_READ_STOPPED;
+
+    if (status == UCS_OK) {
+        request->data.offset = rndv->end;
+    } else if (status == UCS_ERR_UNSUPPORTED) {
+        ucp_peer_refuse_lane(request->peer, rndv->tl);
+    }
+    if (state != rndv->state) {
+        ucp_rndv_enter(request, state);
+    }
+}
+
+static void rndv_on_read(ucp_request_t *request, ucs_status_t status)
+{
+    rndv_note_read(request, status);
+    rndv_end_read(request);
+}
+
+/* Hands the lane the bytes from the cursor up to `end`. */
+static ucs_status_t rndv_post_read(ucp_request_t *request)
+{
+    ucp_rndv_t *rndv = ucp_rndv(request);
+    size_t start = request->data.offset;
+
+    if (rndv->zcopy == NULL && (rndv->zcopy = ucp_zcopy_new(request, rndv->tl)) == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    uct_access_t *access = &rndv->zcopy->access;
+    access->kind = UCT_ACCESS_GET;
+    access->buffer = UCS_PTR_BYTE_OFFSET(ucp_data_run(&request->data), start);
+    access->length = rndv->end - start;
+    access->address = rndv->remote_address + start;
+    return ucp_zcopy_start(rndv->zcopy, rndv_on_read);
+}
+
+/*
+ * Reads the next piece, if there is one. An inline read holds up progress, so it is one chunk. A
+ * lane that declines that gets all that this side is to read.
+ */
+static bool rndv_read_piece(ucp_request_t *request)
+{
+    ucp_rndv_t *rndv = ucp_rndv(request);
+    size_t chunk = ucp_worker_settings(request->worker)->rndv_chunk;
+    size_t start = request->data.offset;
+    ucp_range_t range = {start, start + ucs_min(rndv->coop.length - start, chunk)};
+    const ucs_list_t *reading = &ucp_rndv_worker(request->worker)->reading;
+
+    if (rndv->state != UCP_RNDV_READING || range.start == range.end) {
+        return false;
+    }
+    /* A worker reads its own memory by plain loads, which a freed buffer would not survive. */
+    if (rndv_epoch_has_moved(request)) {
+        rndv_note_read(request, UCS_ERR_CANCELED);
+        return true;
+    }
+    if (rndv->coop.word != NULL &&
+        !ucp_coop_claim_front(&rndv->coop, ucp_rndv_step_limit(request, reading), &range)) {
+        return false;
+    }
+
+    ucs_status_t status =
+        rndv->zcopy == NULL ? ucp_rndv_copy(request, UCT_ACCESS_GET, range) : UCS_ERR_NO_RESOURCE;
+    rndv->end =
+        status != UCS_ERR_NO_RESOURCE || rndv->coop.word != NULL ? range.end : rndv->coop.length;
+    rndv_note_read(request, status == UCS_ERR_NO_RESOURCE ? rndv_post_read(request) : status);
+    return true;
+}
+
+/* It returns after any step, since that or its callback may have changed the list. */
+unsigned ucp_rndv_read_step(ucp_rndv_worker_t *worker)
+{
+    ucs_list_for_each (link, &worker->reading) {
+        ucp_request_t *request = ucp_rndv_request(link);
+        bool stepped = rndv_read_piece(request);
+
+        if (rndv_end_read(request) || stepped) {
+            return 1;
+        }
+    }
+    return 0;
+}
+
+/* ---- Choosing the way ---- */
 
 /* Within a worker, staged data goes from buffer to buffer in one copy. False if it cannot. */
-static bool rndv_take_own(ucp_request_t *request, ucp_peer_t *peer, uint64_t sender_id,
-                          size_t length)
+static bool rndv_receive_own(ucp_request_t *request, ucp_peer_t *peer, uint64_t sender_id,
+                             size_t length)
 {
-    const ucp_request_t *sender = ucp_request_find(peer, sender_id, UCP_AWAIT_RNDV_TAKER);
+    const ucp_request_t *sender = ucp_request_find(peer, sender_id, UCP_AWAIT_RNDV_RECEIVER);
     ucp_blocks_t blocks[2];
     ucp_layout_t dest;
     ucp_layout_t src;
@@ -140,142 +267,144 @@ static bool rndv_take_own(ucp_request_t *request, ucp_peer_t *peer, uint64_t sen
         return false;
     }
 
-    request->data.status = ucp_layout_copy(request->worker, &dest, &src, length, NULL);
-    ucp_peer_notify(peer, UCP_MSG_DONE, &sender_id, sizeof(sender_id));
+    request->data.status = ucp_layout_copy(&request->worker->stager, &dest, &src, length, NULL);
+    ucp_rndv_ack(peer, sender_id);
     ucp_request_complete_later(request, ucp_request_recv_status(request));
     return true;
 }
 
-void ucp_rndv_take(ucp_request_t *request, ucp_peer_t *peer, const void *packed_offer)
+/* The open lane by which the RTS can be read into this request, or UCP_NO_TL. */
+static unsigned rndv_find_lane(ucp_request_t *request, const ucp_rndv_rts_t *rts)
 {
-    ucp_rndv_offer_t offer;
+    const ucp_context_t *context = request->worker->context;
+    const ucp_plan_t *plan = request->peer->plan;
+    ucs_memory_type_t type = ucp_data_place(&request->data).type;
 
-    memcpy(&offer, packed_offer, sizeof(offer));
-    request->info.length = offer.length;
+    if (rts->address == 0 || ucp_data_run(&request->data) == NULL || plan == NULL ||
+        plan->pull_tl[type] == UCP_NO_TL) {
+        return UCP_NO_TL;
+    }
+    for (unsigned tl = 0; tl < context->tl_count; tl++) {
+        if (context->resources[tl].domain == rts->domain &&
+            (plan->lanes.user_types[tl] & UCS_BIT(type)) &&
+            ucp_peer_lane(request->peer, tl) != NULL) {
+            return tl;
+        }
+    }
+    return UCP_NO_TL;
+}
+
+/* On a lane that needs registration. The read starts at once, to overlap with the application. */
+static void rndv_start_registered(ucp_request_t *request, const ucp_rndv_rts_t *rts)
+{
+    ucp_rndv_t *rndv = ucp_rndv(request);
+    bool by_put = ucp_worker_settings(request->worker)->rndv_scheme == UCP_RNDV_SCHEME_PUT &&
+                  rts->key_length > 0;
+    ucp_zcopy_t *zcopy = rndv->zcopy = ucp_zcopy_new(request, rndv->tl);
+
+    if (zcopy != NULL) {
+        zcopy->access.buffer = ucp_data_run(&request->data);
+        zcopy->access.length = rndv->coop.length;
+    }
+    if (zcopy == NULL ||
+        !ucp_zcopy_register(zcopy,
+                            by_put ? UCT_MD_MEM_ACCESS_RMA : UCT_MD_MEM_ACCESS_LOCAL_WRITE) ||
+        !ucp_zcopy_unpack_key(zcopy, (const char *)rts - rts->key_length, rts->key_length)) {
+        ucp_rndv_enter(request, UCP_RNDV_CTS_SENT);
+    } else if (by_put) {
+        ucp_rndv_enter(request, UCP_RNDV_RTR_SENT);
+    } else {
+        ucp_rndv_enter(request, UCP_RNDV_READING);
+        rndv_read_piece(request);
+    }
+}
+
+static bool rndv_choose_pipelining(ucp_request_t *request)
+{
+    ucp_worker_t *worker = request->worker;
+    ucp_tuner_t **tuner = &ucp_rndv_peer(request->peer)->tuner;
+    size_t length = ucp_rndv(request)->coop.length;
+    bool can = request->peer->plan->pipelines;
+
+    if (!can || ucp_worker_settings(worker)->rndv_scheme != UCP_RNDV_SCHEME_AUTO) {
+        return can;
+    }
+    if (length < UCP_PLAN_MIN_TUNED ||
+        (*tuner == NULL && (*tuner = calloc(1, sizeof(**tuner))) == NULL)) {
+        return false;
+    }
+    ucp_rndv(request)->timed = true;
+    worker->clock_users++;
+    return ucp_tuner_begin(*tuner, length, ucp_worker_clock(worker)) != 0;
+}
+
+static void rndv_start_keyless(ucp_request_t *request)
+{
+    size_t coop_from = request->peer->plan->coop_from;
+    bool on_host = ucp_data_is_contig(&request->data);
+
+    if (on_host && rndv_choose_pipelining(request)) {
+        ucp_rndv_enter(request, UCP_RNDV_PIPELINED);
+        return;
+    }
+    /* A message that waits behind other copies gives the sender time to join in, however short. */
+    if (on_host && coop_from != SIZE_MAX &&
+        (ucp_rndv(request)->coop.length >= coop_from ||
+         !ucs_list_is_empty(&ucp_rndv_worker(request->worker)->reading))) {
+        rndv_open_coop(request);
+    }
+    ucp_rndv_enter(request, UCP_RNDV_READING);
+}
+
+void ucp_rndv_receive(ucp_request_t *request, ucp_peer_t *peer, const ucp_rndv_rts_t *rts)
+{
+    size_t length = ucs_min(rts->length, request->data.length);
+    ucp_rndv_t *rndv = ucp_rndv(request);
+
+    request->info.length = rts->length;
     if (ucs_unlikely(ucp_peer_status(peer) != UCS_OK)) {
         ucp_peer_report_loss(peer);
         ucp_request_complete_later(request, ucp_peer_status(peer));
         return;
     }
-
-    size_t length = ucs_min(offer.length, request->data.length);
-    if (peer->id == request->worker->id && rndv_take_own(request, peer, offer.sender_id, length)) {
+    if (peer->id == request->worker->id &&
+        rndv_receive_own(request, peer, rts->sender_id, length)) {
         return;
+    }
+
+    /*
+     * Some generic datatypes cannot resume inside an element, and only a generic sender knows where
+     * elements end. With no memory for the whole message, pieces are the next best thing.
+     */
+    if (request->data.kind == UCP_DATATYPE_GENERIC && !rts->generic) {
+        ucp_data_flatten(&request->data, length, UCP_DATA_UNPACK);
+        request->data.status = UCS_OK;
     }
 
     ucp_request_track(request, peer);
     request->stop = rndv_recv_stop;
-    request->rndv_recv =
-        (ucp_rndv_recv_t){.copy = {.remote_address = offer.address, .length = length},
-                          .sender_id = offer.sender_id,
-                          .epoch = offer.epoch};
-    ucs_list_init(&request->rndv_recv.copy.link);
-    if (request->data.kind == UCP_DATATYPE_GENERIC && !offer.generic) {
-        rndv_stage(request, length);
-    }
+    *rndv = (ucp_rndv_t){.remote_id = rts->sender_id,
+                         .remote_address = rts->address,
+                         .coop.length = length,
+                         .end = length,
+                         .state = UCP_RNDV_MATCHED,
+                         .epoch = rts->epoch,
+                         .tl = (uint8_t)(length > 0 ? rndv_find_lane(request, rts) : UCP_NO_TL)};
+    ucs_list_init(&rndv->link);
 
-    bool pulls = offer.address != 0 && length > 0 && ucp_data_run(&request->data) != NULL;
-    if (pulls && ucp_data_is_contig(&request->data) && ucp_rndv_lane(peer) != NULL) {
-        (ucp_feed_choose(request) ? rndv_start_feed : rndv_start_pull)(request);
-    } else if (!pulls || !offer.keyed || !ucp_rndv_is_keyed(peer) ||
-               !ucp_rndv_keyed_take(request, &offer)) {
-        rndv_ask(request, length);
-    }
-}
-
-void ucp_rndv_decline(ucp_peer_t *peer, const void *offer)
-{
-    ucp_peer_notify(peer, UCP_MSG_DONE, (const char *)offer + offsetof(ucp_rndv_offer_t, sender_id),
-                    sizeof(uint64_t));
-}
-
-static bool rndv_epoch_has_moved(const ucp_request_t *request)
-{
-    const uint64_t *words = request->peer->chan->remote_words;
-
-    return words != NULL && (uint32_t)__atomic_load_n(&words[UCP_RNDV_EPOCH_WORD],
-                                                      __ATOMIC_RELAXED) != request->rndv_recv.epoch;
-}
-
-bool ucp_rndv_sender_kept_buffer(const ucp_request_t *request)
-{
-    /* The reads of the data come first; pairs with rndv_send_stop(). */
-    __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    return request->peer->chan->remote_words != NULL && !rndv_epoch_has_moved(request);
-}
-
-/* Reads the next piece, if there is one to read. The cursor marks the end of what has been read. */
-static bool rndv_pull_piece(ucp_request_t *request)
-{
-    ucp_rndv_recv_t *recv = &request->rndv_recv;
-    ucp_worker_t *worker = request->worker;
-    size_t chunk = worker->context->config->settings->rndv_chunk;
-    size_t start = request->data.offset;
-    ucp_share_range_t range = {start, start + ucs_min(recv->copy.length - start, chunk)};
-
-    /* A worker reads its own memory by plain loads, which a freed buffer would not survive. */
-    recv->refused |= rndv_epoch_has_moved(request);
-    if (recv->refused || range.start == range.end ||
-        (recv->copy.slot != 0 &&
-         !ucp_share_claim_front(request->peer, &recv->copy,
-                                ucp_rndv_step_limit(&worker->rndv.pulling, &recv->copy, chunk),
-                                &range))) {
-        return false;
-    }
-
-    recv->refused = !ucp_rndv_copy(request, &recv->copy, range.start, range.end, true);
-    request->data.offset = recv->refused ? start : range.end;
-    return true;
-}
-
-void ucp_rndv_end_copy(ucp_request_t *request, size_t end, bool sender_kept_buffer)
-{
-    if (request->data.offset < end || !sender_kept_buffer) {
-        rndv_ask(request, ucs_max(end, request->data.offset));
+    if (rndv->tl == UCP_NO_TL) {
+        ucp_rndv_enter(request, UCP_RNDV_CTS_SENT);
+    } else if (ucp_tl_needs_registration(&request->worker->tls[rndv->tl])) {
+        rndv_start_registered(request, rts);
     } else {
-        ucp_rndv_finish_recv(request, true);
+        rndv_start_keyless(request);
     }
 }
 
-/* Ends the pull if neither side has more to copy, and asks for whatever is still missing. */
-static bool rndv_end_pull(ucp_request_t *request)
-{
-    ucp_rndv_recv_t *recv = &request->rndv_recv;
-    size_t end = recv->copy.length;
-
-    if (recv->copy.slot != 0 ? !ucp_share_close(request->peer, &recv->copy, !recv->refused, &end)
-                             : !recv->refused && request->data.offset < end) {
-        return false;
-    }
-
-    ucs_list_unlink(&recv->copy.link);
-    ucs_mark_written(request->data.buffer + end, recv->copy.length - end);
-    ucp_rndv_end_copy(request, end, ucp_rndv_sender_kept_buffer(request));
-    return true;
-}
-
-/* It returns after a completion, since the callback may have changed the list. */
-unsigned ucp_rndv_pull_step(ucp_worker_t *worker)
-{
-    ucs_list_for_each (link, &worker->rndv.pulling) {
-        ucp_request_t *request = ucs_container_of(link, ucp_request_t, rndv_recv.copy.link);
-        bool copied = rndv_pull_piece(request);
-        if (rndv_end_pull(request) || copied) {
-            return 1;
-        }
-    }
-    return 0;
-}
-
-static void rndv_on_piece_landed(ucp_request_t *request)
-{
-    if (request->data.offset >= request->rndv_recv.pulled_from) {
-        ucp_rndv_finish_recv(request, request->rndv_recv.fed);
-    }
-}
+/* ---- The sender's messages ---- */
 
 /* The receive that a message of the sender's names; NULL if it has been aborted. */
-static ucp_request_t *rndv_find_asker(ucp_peer_t *peer, const uct_arrival_t *arrival)
+static ucp_request_t *rndv_find_receive(ucp_peer_t *peer, const uct_arrival_t *arrival)
 {
     uint64_t id;
 
@@ -284,52 +413,56 @@ static ucp_request_t *rndv_find_asker(ucp_peer_t *peer, const uct_arrival_t *arr
                : NULL;
 }
 
-/* Whether the message, or all that is under way with it, is more than a cache keeps. */
+static void rndv_on_piece_received(ucp_request_t *request)
+{
+    if (request->data.offset >= ucp_rndv(request)->read_from) {
+        ucp_rndv_finish_recv(request);
+    }
+}
+
+/* Whether all that is under way overflows its half of the cache; the sender's data has the other.
+ */
 static bool rndv_outgrows_cache(const ucp_request_t *request)
 {
-    const ucp_rndv_recv_t *recv = &request->rndv_recv;
-    size_t bytes = recv->on_trial ? request->peer->rndv.feed.trial->most_open : recv->copy.length;
+    const ucp_rndv_t *rndv = ucp_rndv(request);
+    size_t bytes = rndv->timed ? ucp_rndv_peer(request->peer)->tuner->most_open : rndv->coop.length;
 
-    return bytes >= RNDV_CACHE_SHARE && ucp_data_is_contig(&request->data);
+    return bytes >= ucs_profile()->cache_size / 2 && ucp_data_is_contig(&request->data);
 }
 
 void ucp_rndv_on_data(void *owner, const uct_arrival_t *arrival)
 {
     ucp_peer_t *peer = owner;
-    ucp_request_t *request = rndv_find_asker(peer, arrival);
+    ucp_request_t *request = rndv_find_receive(peer, arrival);
 
-    peer->rndv.feed.announced += arrival->length;
-    if (request != NULL && (request->rndv_recv.keyed != NULL ||
-                            arrival->length > request->rndv_recv.end - request->data.offset)) {
+    ucp_rndv_peer(peer)->announced += arrival->length;
+    if (request != NULL && (ucp_rndv(request)->state == UCP_RNDV_RTR_SENT ||
+                            arrival->length > ucp_rndv(request)->end - request->data.offset)) {
         ucp_peer_reject(peer, "more data than was asked for");
     } else if (request != NULL) {
         peer->chan->sink.streams = rndv_outgrows_cache(request);
-        ucp_land_in_request(peer, arrival, request, rndv_on_piece_landed);
+        ucp_body_to_request(peer, arrival, request, rndv_on_piece_received);
     }
 }
 
-void ucp_rndv_on_written(void *owner, const uct_arrival_t *arrival)
+void ucp_rndv_on_fin(void *owner, const uct_arrival_t *arrival)
 {
-    ucp_request_t *request = rndv_find_asker(owner, arrival);
+    ucp_request_t *request = rndv_find_receive(owner, arrival);
 
-    if (request != NULL && request->rndv_recv.keyed == NULL) {
-        ucp_peer_reject(owner, "word of a write that was not invited");
+    if (request != NULL && ucp_rndv(request)->state != UCP_RNDV_RTR_SENT) {
+        ucp_peer_reject(owner, "a FIN with no RTR");
     } else if (request != NULL) {
-        ucp_rndv_keyed_release(&request->rndv_recv.keyed);
-        request->data.offset = request->rndv_recv.copy.length;
-        ucp_rndv_finish_recv(request, false);
+        ucp_rndv_finish_recv(request);
     }
 }
 
-void ucp_rndv_on_gone(void *owner, const uct_arrival_t *arrival)
+void ucp_rndv_on_abort(void *owner, const uct_arrival_t *arrival)
 {
-    ucp_request_t *request = rndv_find_asker(owner, arrival);
+    ucp_request_t *request = rndv_find_receive(owner, arrival);
 
-    /* A sender that was invited has stopped its write. */
-    if (request != NULL && request->rndv_recv.keyed != NULL) {
-        ucp_rndv_keyed_release(&request->rndv_recv.keyed);
-    }
     if (request != NULL) {
+        /* The sender has stopped its write, so its access need not be revoked. */
+        ucp_zcopy_free(&ucp_rndv(request)->zcopy);
         ucp_request_abort(request, UCS_ERR_CONNECTION_RESET);
     }
 }

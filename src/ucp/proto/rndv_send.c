@@ -1,288 +1,306 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The sender's side of a rendezvous (rndv.h). */
-#include <ucp/dt/stage.h>
-#include <ucp/proto/rndv.h>
-#include <ucp/proto/share.h>
+#include <ucp/proto/pump.h>
+#include <ucp/proto/rndv_state.h>
 
-#include <stdlib.h>
-
-/* Packed data goes in pieces that stay in the cache between their packing and their copy. */
-enum {
-    RNDV_PACKED_PIECE = 32 * UCS_KIB
-};
-
-static void rndv_send_stop(ucp_request_t *request)
+void ucp_rndv_free_orphans(ucp_peer_t *peer, uint64_t rts_id)
 {
-    ucp_rndv_send_t *send = &request->send.rndv;
-    uint64_t *words = request->peer->chan->local_words;
+    for (ucp_zcopy_t **link = &ucp_rndv_peer(peer)->orphans; *link != NULL;) {
+        ucp_zcopy_t *orphan = *link;
 
-    ucs_list_unlink(&send->copy.link);
-    ucp_stage_forget(request);
-    if (send->keyed != NULL) {
-        ucp_rndv_keyed_stop_send(request);
-    }
-    if (words != NULL) {
-        /* Sequentially consistent, so it precedes any new use of the buffer; see rndv_recv.c. */
-        __atomic_fetch_add(&words[UCP_RNDV_EPOCH_WORD], 1, __ATOMIC_SEQ_CST);
-    }
-    if (send->receiver_id != 0) {
-        ucp_peer_notify(request->peer, UCP_MSG_RNDV_GONE, &send->receiver_id,
-                        sizeof(send->receiver_id));
+        if (rts_id == 0 || orphan->rts_id == rts_id) {
+            *link = orphan->next;
+            ucp_zcopy_free(&orphan);
+        } else {
+            link = &orphan->next;
+        }
     }
 }
 
-ucs_status_t ucp_rndv_offer(ucp_request_t *request, ucp_proto_t proto)
+/* The registration stays until the receiver answers, since a read with a dead key is fatal. */
+static void rndv_orphan_registration(ucp_request_t *request)
 {
-    const uint64_t *words = request->peer->chan->local_words;
-    uct_msg_t *msg = &request->send.msg;
-    ucp_rndv_offer_t offer = {
-        .length = request->data.length,
-        .sender_id = ucp_request_await(request, UCP_AWAIT_RNDV_TAKER),
-        .address = proto == UCP_PROTO_RNDV_PULL ? (uintptr_t)request->data.buffer : 0,
-        .epoch = words != NULL
-                     ? (uint32_t)__atomic_load_n(&words[UCP_RNDV_EPOCH_WORD], __ATOMIC_RELAXED)
-                     : 0,
-        .generic = request->data.kind == UCP_DATATYPE_GENERIC};
+    ucp_rndv_peer_t *peer = ucp_rndv_peer(request->peer);
+    ucp_zcopy_t *zcopy = ucp_rndv(request)->zcopy;
+    const uct_lane_ops_t *ops = zcopy->lane->ops;
+    void (*stop_reads)(uct_lane_t *) =
+        ucp_peer_status(request->peer) == UCS_OK ? ops->invalidate : ops->revoke;
 
-    const ucp_plan_t *plan = request->peer->plan;
-    ucp_peer_count(request->peer,
-                   proto == UCP_PROTO_RNDV_PULL ? plan->pull_tl : plan->lanes.message, proto,
-                   offer.length);
-    request->stop = rndv_send_stop;
-    request->send.rndv.receiver_id = 0;
-    request->send.rndv.keyed = NULL;
-    request->send.rndv.feedable =
-        proto == UCP_PROTO_RNDV_PULL && request->peer->chan->ops->room != NULL;
-    request->send.rndv.fed = false;
-    ucs_list_init(&request->send.rndv.copy.link);
-    if (ucp_rndv_is_keyed(request->peer) &&
-        (proto == UCP_PROTO_RNDV_PULL || ucp_data_device_run(&request->data) != NULL)) {
-        ucp_rndv_keyed_offer(request, &offer);
+    if (stop_reads != NULL) {
+        stop_reads(zcopy->lane);
     }
-    memcpy((char *)msg->header + msg->header_length, &offer, sizeof(offer));
-    msg->header_length += sizeof(offer);
-    msg->flags = 0;
+    ucp_rndv(request)->zcopy = NULL;
+    zcopy->rts_id = request->id.key;
+    zcopy->next = peer->orphans;
+    peer->orphans = zcopy;
+}
+
+static void rndv_send_stop(ucp_request_t *request)
+{
+    ucp_rndv_t *rndv = ucp_rndv(request);
+    uint64_t *words = request->peer->chan->local_words;
+
+    if (rndv->state == UCP_RNDV_RTS_SENT && rndv->zcopy != NULL &&
+        (!(request->flags & UCP_REQUEST_QUEUED) || request->send.msg.started)) {
+        rndv_orphan_registration(request);
+    }
+    ucp_rndv_enter(request, UCP_RNDV_ENDED);
+    if (words != NULL) {
+        __atomic_fetch_add(&words[UCP_RNDV_EPOCH_WORD], 1, __ATOMIC_RELAXED);
+        /* Later stores to the buffer stay behind the epoch; pairs with ucp_rndv_read_is_valid(). */
+        __atomic_thread_fence(__ATOMIC_RELEASE);
+    }
+    if (rndv->remote_id != 0) {
+        ucp_peer_reply(request->peer, UCP_MSG_RNDV_ABORT, &rndv->remote_id, sizeof(uint64_t));
+    }
+}
+
+/* Registers the buffer if the lane needs that, and appends its key. False if it cannot be read. */
+static bool rndv_expose(ucp_request_t *request, unsigned tl, ucp_rndv_rts_t *rts)
+{
+    const ucp_tl_info_t *info = &request->worker->tls[tl];
+    size_t key_length = info->component->rkey_packed_size;
+    ucp_zcopy_t **zcopy = &ucp_rndv(request)->zcopy;
+    char *key;
+
+    if (!ucp_tl_needs_registration(info)) {
+        return true;
+    }
+    if (request->send.msg.header_length + key_length + sizeof(*rts) > UCT_CHAN_MAX_HEADER ||
+        ucp_peer_lane(request->peer, tl) == NULL || (*zcopy = ucp_zcopy_new(request, tl)) == NULL) {
+        return false;
+    }
+
+    (*zcopy)->access.buffer = ucp_data_run(&request->data);
+    (*zcopy)->access.length = request->data.length;
+    if (!ucp_zcopy_register(*zcopy, UCT_MD_MEM_ACCESS_LOCAL_READ | UCT_MD_MEM_ACCESS_REMOTE_GET) ||
+        (key = ucp_request_extend_header(request, key_length)) == NULL) {
+        ucp_zcopy_free(zcopy);
+        return false;
+    }
+    if (key_length > 0) {
+        info->component->md_ops.mkey_pack((*zcopy)->md, (*zcopy)->registration, key);
+    }
+    rts->key_length = (uint16_t)key_length;
+    return true;
+}
+
+ucs_status_t ucp_rndv_send(ucp_request_t *request, ucp_proto_t proto)
+{
+    ucp_peer_t *peer = request->peer;
+    const uint64_t *words = peer->chan->local_words;
+    const ucp_data_t *data = &request->data;
+    unsigned tl = peer->plan->pull_tl[ucp_data_place(data).type];
+    ucp_rndv_t *rndv = ucp_rndv(request);
+    ucp_rndv_rts_t rts = {.length = data->length,
+                          .sender_id = ucp_request_await(request, UCP_AWAIT_RNDV_RECEIVER),
+                          .generic = data->kind == UCP_DATATYPE_GENERIC};
+
+    *rndv = (ucp_rndv_t){.state = UCP_RNDV_RTS_SENT, .tl = UCP_NO_TL};
+    ucs_list_init(&rndv->link);
+    if (words != NULL) {
+        rts.epoch = (uint32_t)__atomic_load_n(&words[UCP_RNDV_EPOCH_WORD], __ATOMIC_RELAXED);
+    }
+    if (tl != UCP_NO_TL && (proto == UCP_PROTO_RNDV_PULL || ucp_data_device_run(data) != NULL) &&
+        rndv_expose(request, tl, &rts)) {
+        rndv->tl = (uint8_t)tl;
+        rts.address = (uintptr_t)ucp_data_run(data);
+        rts.domain = request->worker->context->resources[tl].domain;
+        ucp_peer_count(peer, tl, UCP_PROTO_RNDV_PULL, data->length);
+    } else {
+        ucp_peer_count(peer, peer->plan->lanes.message, UCP_PROTO_RNDV_PUSH, data->length);
+    }
+
+    char *place = ucp_request_extend_header(request, sizeof(rts));
+    if (place == NULL) {
+        ucp_rndv_enter(request, UCP_RNDV_ENDED);
+        return UCS_ERR_NO_MEMORY;
+    }
+    memcpy(place, &rts, sizeof(rts));
+    request->stop = rndv_send_stop;
+    request->send.msg.flags = 0;
     ucp_request_post(request, NULL);
     return UCS_INPROGRESS;
 }
 
-ucp_request_t *ucp_rndv_find_offer(ucp_peer_t *peer, uint64_t id)
+/* The send whose RTS has gone, and has had no answer yet; or NULL. */
+static ucp_request_t *rndv_find_unanswered(ucp_peer_t *peer, uint64_t id)
 {
-    ucp_request_t *request = ucp_request_find(peer, id, UCP_AWAIT_RNDV_TAKER);
+    ucp_request_t *request = ucp_request_find(peer, id, UCP_AWAIT_RNDV_RECEIVER);
 
     return request != NULL && !(request->flags & UCP_REQUEST_QUEUED) &&
-                   request->send.rndv.receiver_id == 0
+                   ucp_rndv(request)->state == UCP_RNDV_RTS_SENT
                ? request
                : NULL;
 }
 
-/* The same, for a message after which the receiver copies no more. */
-static ucp_request_t *rndv_close_offer(ucp_peer_t *peer, uint64_t id)
+/* The same, for a message after which the receiver reads no more. It hears of an abort. */
+static ucp_request_t *rndv_take_answer(ucp_peer_t *peer, uint64_t id, uint64_t receiver_id)
 {
-    ucp_request_t *request = ucp_rndv_find_offer(peer, id);
+    ucp_request_t *request = rndv_find_unanswered(peer, id);
 
-    if (request == NULL && ucs_unlikely(peer->rndv.orphans != NULL) && id != 0) {
-        ucp_rndv_keyed_forget(peer, id);
-    } else if (request != NULL && request->send.rndv.keyed != NULL) {
-        ucp_rndv_keyed_release(&request->send.rndv.keyed);
+    if (request == NULL && id != 0) {
+        ucp_rndv_free_orphans(peer, id);
+    }
+    if (request == NULL && receiver_id != 0) {
+        ucp_peer_reply(peer, UCP_MSG_RNDV_ABORT, &receiver_id, sizeof(receiver_id));
     }
     return request;
 }
 
-void ucp_rndv_on_done(void *owner, const uct_arrival_t *arrival)
+void ucp_rndv_on_ack(void *owner, const uct_arrival_t *arrival)
 {
-    ucp_peer_t *peer = owner;
     uint64_t id;
-    if (!ucp_peer_read_header(peer, arrival, &id, sizeof(id))) {
+
+    if (!ucp_peer_read_header(owner, arrival, &id, sizeof(id))) {
         return;
     }
 
-    ucp_request_t *request = ucp_request_find(peer, id, UCP_AWAIT_RNDV_TAKER);
-    if (request == NULL || !request->send.rndv.fed) {
-        request = rndv_close_offer(peer, id);
-    }
-    if (request != NULL) {
-        peer->rndv.feed.last_send_was_fed = request->send.rndv.fed;
-        ucs_list_unlink(&request->send.rndv.copy.link);
-    } else {
-        request = ucp_request_find(peer, id, UCP_AWAIT_MATCH);
-    }
-    if (request != NULL) {
+    ucp_request_t *request = ucp_request_find(owner, id, UCP_AWAIT_RNDV_RECEIVER);
+    bool pipelined = request != NULL && ucp_rndv(request)->state == UCP_RNDV_PIPELINING;
+    if (pipelined || (request = rndv_take_answer(owner, id, 0)) != NULL) {
+        ucp_rndv_peer(owner)->last_was_pipelined = pipelined;
+        ucp_rndv_enter(request, UCP_RNDV_ENDED);
         ucp_request_finish(request, request->data.status);
     }
 }
 
-/* Device data has bounce buffers of its own, and its pieces are their chunks. */
-static bool rndv_packs(const ucp_data_t *data)
+/* Whether the receiver may copy or pipeline with no key, as only a node's own lanes allow. */
+static bool rndv_is_keyless(const ucp_request_t *request)
 {
-    return !ucp_data_is_contig(data) && !ucp_data_is_on_device(data);
+    const ucp_rndv_t *rndv = ucp_rndv(request);
+
+    return rndv->tl != UCP_NO_TL && rndv->zcopy == NULL && ucp_data_is_contig(&request->data);
 }
 
-/* Makes the next DATA message. False if the datatype has failed. */
-static bool rndv_prepare_piece(ucp_request_t *request)
+void ucp_rndv_on_cts(void *owner, const uct_arrival_t *arrival)
 {
+    ucp_peer_t *peer = owner;
+    bool pipelines = arrival->id == UCP_MSG_RNDV_PIPELINE;
+    ucp_rndv_cts_t cts;
+    ucp_request_t *request;
+
+    if (!ucp_peer_read_header(peer, arrival, &cts, sizeof(cts)) ||
+        (request = rndv_take_answer(peer, cts.sender_id, cts.receiver_id)) == NULL) {
+        return;
+    }
+
+    ucp_rndv_t *rndv = ucp_rndv(request);
     ucp_data_t *data = &request->data;
-    uct_msg_t *msg = &request->send.msg;
-    size_t wanted = request->send.rndv.end - data->offset;
-    char *run;
+    if (cts.receiver_id == 0 || cts.start > cts.end || cts.end > data->length ||
+        (cts.start > 0 && !ucp_data_is_contig(data) && !ucp_data_is_on_device(data)) ||
+        (pipelines && (!rndv_is_keyless(request) || peer->chan->ops->room == NULL))) {
+        ucp_peer_reject(peer, "a CTS that does not fit its message");
+        return;
+    }
 
+    rndv->remote_id = request->send.header[0] = cts.receiver_id;
+    rndv->end = cts.end;
+    data->offset = cts.start;
     ucp_request_set_msg(request, UCP_MSG_RNDV_DATA, sizeof(uint64_t), 0);
-    if (!rndv_packs(data)) {
-        size_t chunk = ucp_data_is_contig(data)
-                           ? request->worker->context->config->settings->rndv_chunk
-                           : SIZE_MAX;
-        msg->length = ucp_data_next_run(data, ucs_min(wanted, chunk), &run);
-        msg->body = run;
-    } else if (wanted > 0) {
-        /* A receive that is too short may end inside an element, so the room ignores its end. */
-        msg->length = ucs_min(ucp_data_pack(data, request->staging, RNDV_PACKED_PIECE), wanted);
-        msg->body = request->staging;
+    ucp_rndv_enter(request, pipelines ? UCP_RNDV_PIPELINING : UCP_RNDV_SENDING);
+    if (pipelines) {
+        ucp_tally_take_back(&peer->worker->counters.sent[rndv->tl][UCP_PROTO_RNDV_PULL],
+                            data->length);
+        ucp_peer_count(peer, peer->plan->lanes.message, UCP_PROTO_RNDV_PUSH, data->length);
+        return;
     }
-    return data->status == UCS_OK;
+    if (ucp_data_is_on_device(data)) {
+        ucp_stage_seek(data, cts.start, cts.end);
+    }
+    ucp_request_conclude(request, ucp_pump_begin(request, cts.end, ucp_pump_post));
 }
 
-static void rndv_push(ucp_request_t *request);
-
-static void rndv_on_piece_sent(ucp_request_t *request)
+static void rndv_on_written(ucp_request_t *request, ucs_status_t status)
 {
-    if (request->data.offset >= request->send.rndv.end) {
-        ucp_request_finish(request, UCS_OK);
-    } else {
-        rndv_push(request);
+    if (status == UCS_OK) {
+        ucp_rndv_enter(request, UCP_RNDV_ENDED);
+        ucp_peer_reply(request->peer, UCP_MSG_RNDV_FIN, &ucp_rndv(request)->remote_id,
+                       sizeof(uint64_t));
     }
+    ucp_request_conclude(request, status);
 }
 
-static void rndv_push(ucp_request_t *request)
+void ucp_rndv_on_rtr(void *owner, const uct_arrival_t *arrival)
 {
-    do {
-        if (ucp_data_is_on_device(&request->data) && !ucp_stage_await(request, rndv_push)) {
-            return;
-        }
-        if (!rndv_prepare_piece(request)) {
-            ucp_request_abort(request, request->data.status);
-            return;
-        }
-        if (ucp_request_post(request, rndv_on_piece_sent) != UCS_OK) {
-            return;
-        }
-    } while (request->data.offset < request->send.rndv.end);
-    ucp_request_finish(request, UCS_OK);
-}
+    ucp_rndv_rtr_t rtr = {0};
 
-/* Closes the offer that an ASK or a FEED names, and sets it to send the range. NULL if it cannot.
- */
-static ucp_request_t *rndv_accept_ask(ucp_peer_t *peer, const uct_arrival_t *arrival)
-{
-    ucp_rndv_ask_t ask;
-    if (!ucp_peer_read_header(peer, arrival, &ask, sizeof(ask))) {
-        return NULL;
+    memcpy(&rtr, arrival->header, arrival->header_length >= sizeof(rtr) ? sizeof(rtr) : 0);
+    if (rtr.receiver_id == 0) {
+        ucp_peer_reject(owner, "a damaged RTR");
+        return;
     }
 
-    ucp_request_t *request = rndv_close_offer(peer, ask.sender_id);
-    if (request == NULL) {
-        ucp_peer_notify(peer, UCP_MSG_RNDV_GONE, &ask.receiver_id, sizeof(ask.receiver_id));
-        return NULL;
-    }
-    if (ask.receiver_id == 0 || ask.start > ask.end || ask.end > request->data.length ||
-        (ask.start > 0 && rndv_packs(&request->data))) {
-        ucp_peer_reject(peer, "a request for data outside a message");
-        return NULL;
-    }
-
-    ucs_list_unlink(&request->send.rndv.copy.link);
-    request->send.rndv.receiver_id = request->send.header[0] = ask.receiver_id;
-    request->send.rndv.end = ask.end;
-    request->data.offset = ask.start;
-    return request;
-}
-
-void ucp_rndv_on_ask(void *owner, const uct_arrival_t *arrival)
-{
-    ucp_request_t *request = rndv_accept_ask(owner, arrival);
+    ucp_request_t *request = rndv_take_answer(owner, rtr.sender_id, rtr.receiver_id);
     if (request == NULL) {
         return;
     }
 
-    bool packs = rndv_packs(&request->data);
-    if (ucp_data_is_on_device(&request->data)) {
-        ucp_stage_seek(&request->data, request->data.offset, request->send.rndv.end);
+    ucp_zcopy_t *zcopy = ucp_rndv(request)->zcopy;
+    if (zcopy == NULL || rtr.length > request->data.length ||
+        !ucp_zcopy_unpack_key(zcopy, (const char *)arrival->header + sizeof(rtr),
+                              arrival->header_length - sizeof(rtr))) {
+        ucp_peer_reject(owner, "an RTR that does not fit its message");
+        return;
     }
-    if (packs) {
-        free(request->staging);
-        request->staging = malloc(RNDV_PACKED_PIECE);
-    }
-    if (!packs || request->staging != NULL) {
-        rndv_push(request);
-    } else {
-        ucp_request_abort(request, UCS_ERR_NO_MEMORY);
-    }
+
+    ucp_rndv(request)->remote_id = rtr.receiver_id;
+    ucp_rndv_enter(request, UCP_RNDV_WRITING);
+    zcopy->access.kind = UCT_ACCESS_PUT;
+    zcopy->access.length = rtr.length;
+    zcopy->access.address = rtr.address;
+    zcopy->access.readable = zcopy->access.remote_completion = true;
+    rndv_on_written(request, ucp_zcopy_start(zcopy, rndv_on_written));
 }
 
-void ucp_rndv_on_feed(void *owner, const uct_arrival_t *arrival)
+void ucp_rndv_on_coop(void *owner, const uct_arrival_t *arrival)
 {
     ucp_peer_t *peer = owner;
-    ucp_request_t *request = rndv_accept_ask(peer, arrival);
+    ucp_rndv_worker_t *worker = ucp_rndv_worker(peer->worker);
+    ucp_rndv_coop_t coop;
+    ucp_request_t *request;
 
-    if (request != NULL && !request->send.rndv.feedable) {
-        ucp_peer_reject(peer, "a request to feed what cannot be fed");
-    } else if (request != NULL) {
-        ucp_tally_take_back(&peer->worker->counters.sent[peer->plan->pull_tl][UCP_PROTO_RNDV_PULL],
-                            request->data.length);
-        ucp_peer_count(peer, peer->plan->lanes.message, UCP_PROTO_RNDV_PUSH, request->data.length);
-        request->send.rndv.fed = true;
-        ucp_feed_start_send(request);
+    if (!ucp_peer_read_header(peer, arrival, &coop, sizeof(coop)) ||
+        (request = rndv_find_unanswered(peer, coop.sender_id)) == NULL ||
+        ucp_rndv_peer(peer)->cannot_help) {
+        return;
     }
-}
-
-void ucp_rndv_on_share(void *owner, const uct_arrival_t *arrival)
-{
-    ucp_peer_t *peer = owner;
-    ucp_rndv_share_t share;
-    if (!ucp_peer_read_header(peer, arrival, &share, sizeof(share))) {
+    if (!rndv_is_keyless(request) || coop.length > request->data.length ||
+        peer->chan->remote_words == NULL || coop.slot < UCP_RNDV_FIRST_SLOT ||
+        coop.slot >= UCT_CHAN_WORD_COUNT) {
+        ucp_peer_reject(peer, "a cooperative copy that does not fit its message");
         return;
     }
 
-    ucp_request_t *request = ucp_rndv_find_offer(peer, share.sender_id);
-    if (request == NULL || peer->rndv.cannot_help) {
-        return;
-    }
-    if (!ucp_data_is_contig(&request->data) || share.length > request->data.length ||
-        !ucp_share_slot_is_valid(peer, share.slot)) {
-        ucp_peer_reject(peer, "a wrong invitation to copy");
-        return;
-    }
-
-    ucp_rndv_copy_t *copy = &request->send.rndv.copy;
-    ucs_list_unlink(&copy->link);
-    *copy = (ucp_rndv_copy_t){.remote_address = share.address,
-                              .length = share.length,
-                              .slot = share.slot,
-                              .generation = share.generation};
-    ucs_list_append(&peer->worker->rndv.helping, &copy->link);
-    uct_task_schedule(peer->worker->uct, &peer->worker->rndv.task);
+    ucp_rndv_t *rndv = ucp_rndv(request);
+    rndv->remote_address = coop.address;
+    rndv->coop = (ucp_coop_t){&peer->chan->remote_words[coop.slot], coop.length, coop.generation};
+    ucs_list_unlink(&rndv->link);
+    ucs_list_append(&worker->helping, &rndv->link);
+    uct_task_schedule(worker->uct, &worker->task);
 }
 
 /* The receiver works from its oldest message, so the sender takes the newest. */
-unsigned ucp_rndv_help_step(ucp_worker_t *worker)
+unsigned ucp_rndv_help_step(ucp_rndv_worker_t *worker)
 {
-    ucs_list_t *helping = &worker->rndv.helping;
-    size_t chunk = worker->context->config->settings->rndv_chunk;
+    while (!ucs_list_is_empty(&worker->helping)) {
+        ucp_request_t *request = ucp_rndv_request(worker->helping.prev);
+        ucp_rndv_t *rndv = ucp_rndv(request);
+        ucp_range_t range;
 
-    while (!ucs_list_is_empty(helping)) {
-        ucp_request_t *request = ucs_list_last(helping, ucp_request_t, send.rndv.copy.link);
-        ucp_rndv_copy_t *copy = &request->send.rndv.copy;
-        ucp_share_range_t range;
+        if (ucp_coop_claim_back(&rndv->coop, ucp_rndv_step_limit(request, &worker->helping),
+                                &range)) {
+            ucs_status_t status = ucp_rndv_copy(request, UCT_ACCESS_PUT, range);
 
-        if (ucp_share_claim_back(request->peer, copy, ucp_rndv_step_limit(helping, copy, chunk),
-                                 &range)) {
-            bool written = ucp_rndv_copy(request, copy, range.start, range.end, false);
-            ucp_share_release(request->peer, copy, &range, written);
-            if (written) {
+            ucp_coop_release(&rndv->coop, range, status == UCS_OK);
+            if (status == UCS_OK) {
                 return 1;
             }
+            /* The kernel may refuse writes to a peer that it lets this process read. */
+            ucp_rndv_peer(request->peer)->cannot_help |= status == UCS_ERR_UNSUPPORTED;
         }
-        ucs_list_unlink(&copy->link);
+        ucs_list_unlink(&rndv->link);
     }
     return 0;
 }

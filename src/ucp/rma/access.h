@@ -3,29 +3,63 @@
 /*
  * What put, get, atomics and flush share at the initiator.
  *
- * Unless an adapter takes it (keyed.h), an access is direct, and complete when its call returns, or
- * else it is a message. Messages keep their order, so a fence has only two things to prevent:
- *   - A direct access overtaking an earlier message. Until a reply confirms what lay before the
- *     fence, accesses are diverted: they go as messages too.
- *   - A get's reply being read from memory after a later access. The target is told; see wire.h.
+ * An access takes the route of its key: loads and stores, a lane (lane.c), or messages (message.c).
+ * order.c starts it, and keeps the order that fences ask for.
  */
 #ifndef UCP_RMA_ACCESS_H
 #define UCP_RMA_ACCESS_H
 
-#include <ucp/core/request.h>
+#include <ucp/proto/zcopy.h>
 #include <ucp/rma/rkey.h>
-#include <ucp/rma/wire.h>
+#include <ucp/rma/rma.h>
 
 BEGIN_C_DECLS
 
-static inline bool ucp_rma_is_fenced(const ucp_peer_t *peer)
+/* The state of a request for an access, a flush or a close. An atomic's operands are in
+ * send.header. */
+typedef struct {
+    ucs_list_t link; /* in the peer's queue, or empty */
+    ucp_span_t span;
+    uint64_t fences; /* the peer's, when it was queued */
+    uint64_t number; /* what its reply confirms */
+    const ucp_rkey_t *rkey;
+    const ucp_region_t *local; /* the application's mapping of the buffer, or NULL */
+    ucp_zcopy_t *zcopy;        /* or NULL */
+    ucp_request_begin_t then;  /* follows the flush of `lanes` */
+    ucp_route_t route;
+    uint8_t access; /* ucp_access_t */
+    uint8_t lanes;  /* those that it has yet to flush */
+    bool holds_key;
+    bool has_lane; /* the plan has a better route than messages */
+    bool tried;    /* its lane has declined to complete it inline */
+    bool now;      /* UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL */
+    bool held;     /* it was started while its endpoint was not ready */
+    bool diverted; /* it is a message only because of a fence */
+    bool drained;  /* it has flushed the lanes before it */
+    bool unseen;   /* it counts in the peer's `backlog` */
+} ucp_rma_op_t;
+
+/* The state of a request that is made of others, and ends with the first error among them. */
+typedef struct {
+    size_t pending;
+    ucs_status_t status;
+    /* Returns its final status, once its parts have ended. May be NULL. */
+    ucs_status_t (*end)(ucp_request_t *group, ucs_status_t status);
+} ucp_rma_group_t;
+
+static inline ucp_rma_op_t *ucp_rma_op(const ucp_request_t *request)
 {
-    return peer->rma.fenced > peer->rma.confirmed;
+    return (ucp_rma_op_t *)request->state;
 }
 
-static inline bool ucp_rma_may_go_direct(const ucp_ep_t *ep)
+static inline ucp_rma_group_t *ucp_rma_group(const ucp_request_t *request)
 {
-    return ep->status == UCS_OK && ep->ready != NULL && !ucp_rma_is_fenced(ep->ready);
+    return (ucp_rma_group_t *)request->state;
+}
+
+static inline bool ucp_rma_op_is_atomic(const ucp_rma_op_t *op)
+{
+    return op->access >= UCP_ACCESS_ATOMIC;
 }
 
 /* The fast paths' test: whether loads and stores at `*local_p` are all that this access takes. */
@@ -39,80 +73,89 @@ static UCS_F_ALWAYS_INLINE bool ucp_rma_is_mapped(const ucp_ep_t *ep, const ucp_
 
     size_t offset = address - rkey->address;
     size_t limit = rkey->mapped_length[access];
-    *local_p = UCS_PTR_BYTE_OFFSET(rkey->local, offset);
-    return ucs_likely(offset < limit && length <= limit - offset && ucp_rma_may_go_direct(ep));
+
+    *local_p = (char *)UCS_PTR_BYTE_OFFSET(rkey->local, offset);
+    return ucs_likely(offset < limit && length <= limit - offset && ep->status == UCS_OK &&
+                      ep->ready != NULL && !ep->ready->fenced);
 }
 
-/* ---- route.c ---- */
+/* Stores the result of an atomic, of 4 or 8 bytes, if it fetches one. */
+static inline ucs_status_t ucp_rma_give_word(ucp_request_t *request, uint64_t word)
+{
+    ucp_data_t *data = &request->data;
 
-/* How an access reaches its memory. */
-typedef enum {
-    UCP_ROUTE_MAPPED,
-    UCP_ROUTE_OWN, /* the region is this worker's */
-    UCP_ROUTE_LANE,
-    UCP_ROUTE_KEYED, /* by an adapter, after the call has returned; see keyed.h */
-    UCP_ROUTE_MESSAGE
-} ucp_route_kind_t;
+    if (ucp_data_is_contig(data)) {
+        ucp_rma_copy(data->buffer, &word, ucs_min(data->length, sizeof(word)));
+    } else {
+        ucp_data_unpack(data, &word, ucs_min(data->length, sizeof(word)));
+    }
+    return ucp_data_sync(data);
+}
 
-typedef struct {
-    ucp_route_kind_t kind;
-    bool diverted;
-    uint8_t tl; /* these three are a lane's */
-    uct_ep_h lane;
-    uct_rkey_t lane_key;
-    uct_chan_t *chan; /* these two, and the key, are an adapter's */
-    bool readable;
-} ucp_route_t;
+/* ---- order.c ---- */
 
 /* Checks what the initiator can know of an access, and sets the span's token. Logs its errors. */
 ucs_status_t ucp_rma_check(const ucp_ep_t *ep, const ucp_rkey_t *rkey, ucp_access_t access,
                            ucp_span_t *span);
 
-ucp_route_t ucp_rma_route(ucp_ep_t *ep, const ucp_rkey_t *rkey, ucp_access_t access, size_t length);
+/* Checks and starts an access whose data is open, and returns what its public call returns. */
+ucs_status_ptr_t ucp_rma_submit(ucp_request_t *request, ucp_ep_t *ep, const ucp_rkey_t *rkey,
+                                ucp_access_t access, ucp_span_t span,
+                                const ucp_request_param_t *param);
 
-/* ---- access.c: as a message ---- */
+/* Sets up the state of a tracked request that is no access. */
+void ucp_rma_op_init(ucp_request_t *request);
 
-/*
- * Starts a request whose message is filled in, as ucp_request_start() does. `begin` posts it
- * between ucp_rma_number() and ucp_rma_posted().
+/* For a `begin` function: answers as `begin` does, which runs at once or at its turn in the queue.
  */
-ucs_status_ptr_t ucp_rma_start(ucp_request_t *request, ucp_ep_t *ep, const ucp_route_t *route,
-                               ucp_request_begin_t begin, void *staging,
-                               const ucp_request_param_t *param);
+ucs_status_t ucp_rma_in_turn(ucp_request_t *request, ucp_request_begin_t begin);
 
-void ucp_rma_number(ucp_request_t *request, ucp_access_t access);
+/* Holds later accesses back, until the request lets them go on or ends. */
+void ucp_rma_block_queue(ucp_request_t *request);
+void ucp_rma_unblock_queue(ucp_request_t *request);
 
-/* Returns `status`. */
-ucs_status_t ucp_rma_posted(ucp_request_t *request, ucs_status_t status);
+/* Lets go of all that the request holds. It is the `stop` function, and may be called again. */
+void ucp_rma_release(ucp_request_t *request);
+
+/* Releases and finishes a request, unless the status is UCS_INPROGRESS. Only from progress. */
+void ucp_rma_finish(ucp_request_t *request, ucs_status_t status);
+
+/* Has the next fence and the next flush of the worker look at the peer. */
+void ucp_rma_note_use(ucp_peer_t *peer);
+
+/* Orders the accesses that have started before those that have not. */
+void ucp_rma_apply_fence(ucp_peer_t *peer);
+
+/* Sets peer->fenced, after a change in what it stands for. */
+void ucp_rma_update_fenced(ucp_peer_t *peer);
+
+unsigned ucp_rma_run_queue(uct_task_t *task);
+
+/* ---- lane.c. After UCS_ERR_NO_RESOURCE, the bytes from the cursor on have yet to be moved. ----
+ */
+
+/* Completes an access whose route is not messages, if that can be done at once. */
+ucs_status_t ucp_rma_try_inline(ucp_request_t *request);
+
+/* Hands an access to its lane. Answers as a `begin` function does. */
+ucs_status_t ucp_rma_post_on_lane(ucp_request_t *request);
+
+/* Those of the lanes that have accesses which have yet to take effect. */
+unsigned ucp_rma_busy_lanes(const ucp_peer_t *peer, unsigned lanes);
+
+/* For a `begin` function: answers as `then` does, which runs once these lanes are flushed. */
+ucs_status_t ucp_rma_flush_lanes(ucp_request_t *request, unsigned lanes, ucp_request_begin_t then);
+
+/* ---- message.c ---- */
+
+/* A `begin` function for an access. */
+ucs_status_t ucp_rma_post_message(ucp_request_t *request);
 
 /* Posts a message whose header has its id at `offset`. The request then awaits the reply. */
-ucs_status_t ucp_rma_ask(ucp_request_t *request, size_t offset);
+ucs_status_t ucp_rma_request_reply(ucp_request_t *request, size_t offset);
 
-/* Stores the result of an atomic, of 4 or 8 bytes. */
-static inline ucs_status_t ucp_rma_give_word(ucp_data_t *data, const void *word)
-{
-    if (ucp_data_is_contig(data)) {
-        ucp_rma_copy(data->buffer, word, ucs_min(data->length, sizeof(uint64_t)));
-    } else {
-        ucp_data_unpack(data, word, ucs_min(data->length, sizeof(uint64_t)));
-    }
-    return ucp_data_settle(data);
-}
-
-/* An atomic that was reported complete has left. */
-static inline void ucp_rma_leave_backlog(ucp_request_t *request)
-{
-    ucp_rma_peer_t *rma = &request->peer->rma;
-
-    rma->backlog--;
-    rma->backlog_mark = ucs_min(rma->backlog_mark, rma->backlog);
-}
-
-/* An access may wait for a system call that it can share, if the caller says that more follow. */
-static inline uint8_t ucp_rma_msg_flags(const ucp_request_param_t *param)
-{
-    return param->op_attr_mask & UCP_OP_ATTR_FLAG_MULTI_SEND ? UCT_MSG_MAY_WAIT : 0;
-}
+void ucp_rma_on_reply(void *owner, const uct_arrival_t *arrival);
+void ucp_rma_on_refused(void *owner, const uct_arrival_t *arrival);
 
 /* ---- failure.c ---- */
 
@@ -120,42 +163,30 @@ static inline uint8_t ucp_rma_msg_flags(const ucp_request_param_t *param)
 ucs_status_t ucp_rma_report(const ucp_peer_t *peer, uint64_t address, size_t length,
                             ucs_status_t status);
 
-/* Fails the next flush if the request has been let go, as that of an _nbi call is. */
-void ucp_rma_fail_unwatched(const ucp_request_t *request, ucs_status_t status);
-
 /* The failed access is not known: fails the next flush of each endpoint with one unconfirmed. */
 void ucp_rma_blame(ucp_peer_t *peer, ucs_status_t status);
 
 /* Takes the failure that a flush of this endpoint has to report. Accepts NULL. */
 ucs_status_t ucp_rma_take_failure(ucp_ep_t *ep);
 
-/* The same, for all of a worker's endpoints. */
-ucs_status_t ucp_rma_take_failures(ucp_worker_t *worker);
+/* The same for all of a worker's endpoints, as the end of a group. */
+ucs_status_t ucp_rma_take_failures(ucp_request_t *group, ucs_status_t first);
 
 /* ---- transfer.c and list.c; the worker is locked ---- */
-
-/* Packs all that is left of the data, to its own offset from `dest`. */
-ucs_status_t ucp_rma_pack_all(ucp_data_t *data, char *dest);
 
 /* A put or a get of any datatype but a list. */
 ucs_status_ptr_t ucp_rma_transfer(ucp_ep_t *ep, ucp_access_t access, void *buffer, size_t count,
                                   uint64_t address, const ucp_rkey_t *rkey,
                                   const ucp_request_param_t *param);
-
 ucs_status_ptr_t ucp_rma_transfer_list(ucp_ep_t *ep, ucp_access_t access, const void *buffer,
                                        size_t count, const ucp_request_param_t *param);
 
-/* Returns the status of a list whose parts have ended with `status`. */
-ucs_status_t ucp_rma_end_list(ucp_request_t *group, ucs_status_t status);
-
 /* ---- flush.c ---- */
-
-void ucp_rma_fence_peer(ucp_peer_t *peer);
 
 /* Asks for the confirmation that lifts a fence, unless one is on its way. */
 void ucp_rma_probe(ucp_peer_t *peer);
 
-/* ---- group.c: a request that is made of others, and ends with the first error among them ---- */
+/* ---- group.c ---- */
 
 /* NULL if there is no memory. `*part_param` is for starting its parts. */
 ucp_request_t *ucp_rma_group_open(ucp_worker_t *worker, const ucp_request_param_t *param,

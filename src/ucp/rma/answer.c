@@ -10,7 +10,6 @@
 #include <ucp/rma/answer.h>
 
 #include <ucp/rma/device.h>
-#include <ucp/rma/wire.h>
 
 #include <stdlib.h>
 
@@ -34,71 +33,59 @@ typedef struct {
 
 _Static_assert(sizeof(ucp_rma_reply_t) == sizeof(ucp_rma_refusal_t), "one length serves both");
 
-typedef struct {
-    uct_msg_t msg;
-    ucp_peer_t *peer;
-    ucp_rma_reply_t header;
-    char unsent[];
-} answer_piece_t;
-
 static void answer_resume(ucp_peer_t *peer);
 
-static void answer_lack_memory(ucp_peer_t *peer)
+ucs_status_t ucp_span_bounce(ucp_worker_t *worker, ucp_place_t place, ucp_span_t *span,
+                             ucp_bounce_t **bounce_p)
 {
-    uctx_chan_fail(peer->chan, UCS_ERR_NO_MEMORY, "no memory to answer its one-sided access");
+    /* The initiator may have cut a put into chunks already, and those are not cut again. */
+    if (place.anchor != NULL) {
+        span->length = ucs_min(span->length,
+                               ucp_memtype_chunk(&worker->context->memtypes, place.type, SIZE_MAX));
+    }
+    return ucp_bounce_get(&worker->stager, place, false, &span->length, bounce_p);
 }
 
 static void answer_piece_sent(uct_msg_t *msg, ucs_status_t status)
 {
-    answer_piece_t *piece = ucs_container_of(msg, answer_piece_t, msg);
-    ucp_peer_t *peer = piece->peer;
+    ucp_rma_peer_t *rma = ucs_container_of(msg, ucp_rma_peer_t, piece);
 
-    free(piece);
-    peer->rma.piece_waits = false;
+    ucp_bounce_put(&rma->peer->worker->stager, rma->piece_copy);
+    rma->piece_copy = NULL;
     if (status == UCS_OK) {
-        answer_resume(peer);
+        answer_resume(rma->peer);
     }
-}
-
-/* Leaves a piece of its own in the queue, in the place of a message that is on the stack. */
-static void answer_keep_piece(ucp_peer_t *peer, uct_msg_t *msg)
-{
-    size_t rest = msg->length - msg->sent;
-    answer_piece_t *piece = malloc(sizeof(*piece) + rest);
-    if (piece == NULL) {
-        answer_lack_memory(peer);
-        ucs_list_remove(&msg->link);
-        return;
-    }
-
-    memcpy(&piece->header, msg->header, sizeof(piece->header));
-    memcpy(piece->unsent, UCS_PTR_BYTE_OFFSET(msg->body, msg->sent), rest);
-    piece->peer = peer;
-    piece->msg = *msg;
-    piece->msg.header = &piece->header;
-    piece->msg.body = (const void *)((uintptr_t)piece->unsent - msg->sent);
-    piece->msg.done = answer_piece_sent;
-    ucs_list_replace(&msg->link, &piece->msg.link);
-    uct_chan_owe(peer->chan, &piece->msg);
-    peer->rma.piece_waits = true;
 }
 
 /* Returns how many of the bytes it has taken. */
 static size_t answer_post_piece(ucp_peer_t *peer, answer_t *answer, const char *bytes,
                                 size_t length)
 {
-    uct_msg_t msg = {.id = UCP_MSG_RMA_REPLY,
-                     .header = &answer->header.reply,
-                     .header_length = sizeof(answer->header.reply),
-                     .body = bytes,
-                     .length = ucs_min(length, ANSWER_PIECE)};
+    ucp_rma_peer_t *rma = ucp_rma_peer(peer);
+    uct_msg_t *msg = &rma->piece;
 
-    if (uct_chan_post(peer->chan, &msg) == UCS_INPROGRESS) {
-        answer_keep_piece(peer, &msg);
+    rma->piece_header = answer->header.reply;
+    *msg = (uct_msg_t){.id = UCP_MSG_RMA_REPLY,
+                       .header = &rma->piece_header,
+                       .header_length = sizeof(rma->piece_header),
+                       .body = bytes,
+                       .length = ucs_min(length, ANSWER_PIECE),
+                       .done = answer_piece_sent};
+    if (ucp_peer_post(peer, msg) == UCS_INPROGRESS) {
+        ucp_span_t rest = {.length = msg->length - msg->sent};
+
+        uct_chan_owe(peer->chan, msg);
+        if (ucp_span_bounce(peer->worker, (ucp_place_t){0}, &rest, &rma->piece_copy) == UCS_OK) {
+            memcpy(rma->piece_copy->bytes, bytes + msg->sent, rest.length);
+            msg->body = UCS_PTR_BYTE_OFFSET(rma->piece_copy->bytes, -msg->sent);
+        } else {
+            ucp_peer_lack_memory(peer, "the reply to its get");
+            uct_chan_dequeue(peer->chan, msg);
+        }
     }
-    answer->span.address += msg.length;
-    answer->span.length -= msg.length;
-    return msg.length;
+    answer->span.address += msg->length;
+    answer->span.length -= msg->length;
+    return msg->length;
 }
 
 static void answer_refuse(answer_t *answer, ucs_status_t status)
@@ -116,15 +103,13 @@ static void answer_read_now(ucp_worker_t *worker, answer_t *answer, bool whole)
     ucp_span_t part = answer->span;
     ucp_region_t *region;
 
-    ucp_bounce_put(worker, answer->copy);
+    ucp_bounce_put(&worker->stager, answer->copy);
     answer->copy = NULL;
     ucs_status_t status = ucp_region_lock(worker->context, &part, &region);
     if (status == UCS_OK) {
         ucp_place_t place = whole ? (ucp_place_t){0} : ucp_region_place(region);
         ucp_region_unlock(region);
-        status = place.anchor != NULL
-                     ? ucp_device_bounce(worker, place, &part, &answer->copy)
-                     : ucp_bounce_get(worker, place, false, &part.length, &answer->copy);
+        status = ucp_span_bounce(worker, place, &part, &answer->copy);
     }
     if (status == UCS_OK) {
         status = ucp_region_copy(worker->context, &part, answer->copy->bytes);
@@ -173,21 +158,21 @@ static bool answer_send(ucp_peer_t *peer, answer_t *answer)
     bool posted = false;
 
     while (answer->span.length != 0) {
-        if (peer->rma.piece_waits || ucp_peer_status(peer) != UCS_OK) {
+        if (ucp_rma_peer(peer)->piece_copy != NULL || ucp_peer_status(peer) != UCS_OK) {
             return false;
         }
         posted = answer_send_piece(peer, answer);
     }
     if (!posted) {
-        ucp_peer_notify(peer, answer->msg_id, &answer->header, sizeof(answer->header));
+        ucp_peer_reply(peer, answer->msg_id, &answer->header, sizeof(answer->header));
     }
-    ucp_bounce_put(peer->worker, answer->copy);
+    ucp_bounce_put(&peer->worker->stager, answer->copy);
     return true;
 }
 
 static void answer_resume(ucp_peer_t *peer)
 {
-    ucs_list_for_each_safe (link, &peer->rma.answers) {
+    ucs_list_for_each_safe (link, &ucp_rma_peer(peer)->answers) {
         answer_t *answer = ucs_container_of(link, answer_t, link);
         if (!answer_send(peer, answer)) {
             return;
@@ -200,26 +185,26 @@ static void answer_resume(ucp_peer_t *peer)
 /* Sends an answer that is on the stack, and queues what cannot go yet. */
 static void answer_submit(ucp_peer_t *peer, answer_t *answer)
 {
-    if (ucs_list_is_empty(&peer->rma.answers) && answer_send(peer, answer)) {
+    if (ucs_list_is_empty(&ucp_rma_peer(peer)->answers) && answer_send(peer, answer)) {
         return;
     }
 
     answer_t *kept = malloc(sizeof(*kept));
     if (kept == NULL) {
-        ucp_bounce_put(peer->worker, answer->copy);
-        answer_lack_memory(peer);
+        ucp_bounce_put(&peer->worker->stager, answer->copy);
+        ucp_peer_lack_memory(peer, "the reply to its access");
         return;
     }
     *kept = *answer;
-    ucs_list_append(&peer->rma.answers, &kept->link);
+    ucs_list_append(&ucp_rma_peer(peer)->answers, &kept->link);
 }
 
 static void answer_reply(ucp_peer_t *peer, const ucp_rma_reply_t *reply, const ucp_span_t *span)
 {
-    if (ucs_unlikely(peer->rma.refusal.status != UCS_OK)) {
-        answer_submit(
-            peer, &(answer_t){.msg_id = UCP_MSG_RMA_REFUSED, .header.refusal = peer->rma.refusal});
-        peer->rma.refusal.status = UCS_OK;
+    if (ucs_unlikely(ucp_rma_peer(peer)->refusal.status != UCS_OK)) {
+        answer_submit(peer, &(answer_t){.msg_id = UCP_MSG_RMA_REFUSED,
+                                        .header.refusal = ucp_rma_peer(peer)->refusal});
+        ucp_rma_peer(peer)->refusal.status = UCS_OK;
     }
     answer_submit(peer,
                   &(answer_t){.msg_id = UCP_MSG_RMA_REPLY, .header.reply = *reply, .span = *span});
@@ -237,7 +222,7 @@ void ucp_answer_with_data(ucp_peer_t *peer, uint64_t id, const ucp_span_t *span)
 
 void ucp_answers_fence(ucp_peer_t *peer)
 {
-    const ucs_list_t *answers = &peer->rma.answers;
+    const ucs_list_t *answers = &ucp_rma_peer(peer)->answers;
 
     /* From the back, up to what the last fence has read. */
     for (ucs_list_t *link = answers->prev; link != answers; link = link->prev) {
@@ -254,10 +239,10 @@ void ucp_answers_fence(ucp_peer_t *peer)
 
 void ucp_answers_drop(ucp_peer_t *peer)
 {
-    ucs_list_for_each_safe (link, &peer->rma.answers) {
+    ucs_list_for_each_safe (link, &ucp_rma_peer(peer)->answers) {
         answer_t *answer = ucs_container_of(link, answer_t, link);
-        ucp_bounce_put(peer->worker, answer->copy);
+        ucp_bounce_put(&peer->worker->stager, answer->copy);
         free(answer);
     }
-    ucs_list_init(&peer->rma.answers);
+    ucs_list_init(&ucp_rma_peer(peer)->answers);
 }

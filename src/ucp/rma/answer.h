@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The target's replies, which leave in the order that they were asked for. */
+/* The target: its message handlers, and its replies, which leave in the order of their requests. */
 #ifndef UCP_RMA_ANSWER_H
 #define UCP_RMA_ANSWER_H
 
-#include <ucp/core/peer.h>
-#include <ucp/rma/region.h>
+#include <ucp/rma/rma.h>
 
 BEGIN_C_DECLS
 
@@ -20,8 +19,16 @@ void ucp_answers_fence(ucp_peer_t *peer);
 
 void ucp_answers_drop(ucp_peer_t *peer);
 
-/* For an access that has no reply. Does nothing with UCS_OK. */
-void ucp_rma_note_outcome(ucp_peer_t *peer, const ucp_span_t *span, ucs_status_t status);
+/* A bounce buffer for the first chunk of the span, whose length is lowered to that. */
+ucs_status_t ucp_span_bounce(ucp_worker_t *worker, ucp_place_t place, ucp_span_t *span,
+                             ucp_bounce_t **bounce_p);
+
+/* ---- target.c; `owner` is the peer ---- */
+
+void ucp_rma_on_put(void *owner, const uct_arrival_t *arrival);
+void ucp_rma_on_get(void *owner, const uct_arrival_t *arrival);
+void ucp_rma_on_atomic(void *owner, const uct_arrival_t *arrival);
+void ucp_rma_on_flush(void *owner, const uct_arrival_t *arrival);
 
 /* Lets go of all that the peer's accesses hold here. */
 void ucp_rma_target_cleanup(ucp_peer_t *peer);

@@ -2,9 +2,9 @@
 
 /*
  * Atomics. Whether through a mapping or by the target's progress, the CPU applies every one, so all
- * are atomic with each other. keyed.h tells where an adapter takes over.
+ * are atomic with each other. The exception is a region with UCP_RMA_LANE_ATOMICS; see key.h.
  */
-#include <ucp/rma/keyed.h>
+#include <ucp/rma/access.h>
 #include <ucp/rma/polling.h>
 
 #include <ucs/log/log.h>
@@ -14,7 +14,7 @@
 
 enum {
     ATOMIC_MAX_BACKLOG = 8192,
-    ATOMIC_PATIENCE_MS = 50
+    ATOMIC_STALL_MS = 50
 };
 
 typedef struct {
@@ -96,169 +96,70 @@ static UCS_F_ALWAYS_INLINE void atomic_apply(const atomic_t *atomic, void *targe
     }
 }
 
-static ucs_status_t atomic_begin_fetch(ucp_request_t *request)
-{
-    ucp_rma_number(request, UCP_ACCESS_ATOMIC);
-    return ucp_rma_posted(request, ucp_rma_ask(request, offsetof(ucp_rma_atomic_t, id)));
-}
-
-static void atomic_sent(ucp_request_t *request)
-{
-    ucp_rma_leave_backlog(request);
-    ucp_request_finish(request, UCS_OK);
-}
-
-static ucs_status_t atomic_begin_post(ucp_request_t *request)
-{
-    ucp_rma_number(request, UCP_ACCESS_ATOMIC);
-
-    ucs_status_t status = ucp_request_post(request, atomic_sent);
-    if (status == UCS_INPROGRESS) {
-        request->peer->rma.backlog++;
-        request->stop = ucp_rma_leave_backlog;
-    }
-    return ucp_rma_posted(request, status);
-}
-
 /*
  * Nobody waits for an atomic that does not fetch, so a loop of them would fill the memory. This
- * makes progress until the backlog has halved. It gives up on a peer that takes nothing, which may
- * be waiting for this very process, and then allows as many again.
+ * makes progress, with no callbacks, until the backlog has halved. It gives up on a peer that takes
+ * nothing, which may be waiting for this very process, and then allows as many again.
  */
 static void atomic_throttle(ucp_peer_t *peer)
 {
-    ucp_rma_peer_t *rma = &ucp_peer_hold(peer)->rma;
+    ucp_rma_peer_t *rma = ucp_rma_peer(ucp_peer_hold(peer));
     size_t seen = SIZE_MAX;
     double deadline = 0;
 
     while (rma->backlog > ATOMIC_MAX_BACKLOG / 2) {
         if (rma->backlog < seen) {
             seen = rma->backlog;
-            deadline = ucs_clock_seconds() + ATOMIC_PATIENCE_MS * 1e-3;
+            deadline = ucs_clock_seconds() + ATOMIC_STALL_MS * 1e-3;
         } else if (ucs_clock_seconds() > deadline) {
             rma->backlog_mark = rma->backlog;
             break;
         }
-        ucp_worker_progress(peer->worker);
+        ucp_worker_progress_muted(peer->worker);
     }
     ucp_peer_release(peer);
 }
 
-static ucs_status_ptr_t atomic_send(ucp_request_t *request, ucp_ep_t *ep, const atomic_t *atomic,
-                                    const ucp_span_t *span, const ucp_route_t *route,
-                                    const ucp_request_param_t *param)
-{
-    ucp_rma_atomic_t header = {.place = {span->token, span->address},
-                               .value = atomic->value,
-                               .compare = atomic->compare,
-                               .op = (uint8_t)atomic->op,
-                               .size = (uint8_t)atomic->size};
-    bool fetches = atomic->result != NULL;
-
-    if (route->kind == UCP_ROUTE_KEYED) {
-        return ucp_keyed_atomic(request, ep, route, &header, fetches, param);
-    }
-
-    memcpy(request->send.header, &header, sizeof(header));
-    request->send.rma.access.address = span->address;
-    ucp_request_set_msg(request, UCP_MSG_ATOMIC, sizeof(header),
-                        fetches ? ucp_rma_msg_flags(param) : 0);
-    return ucp_rma_start(request, ep, route, fetches ? atomic_begin_fetch : atomic_begin_post, NULL,
-                         param);
-}
-
-/* Sends an atomic that is reported complete, whether or not it has left. */
-static ucs_status_t atomic_post(ucp_ep_t *ep, const atomic_t *atomic, const ucp_span_t *span,
-                                const ucp_route_t *route)
-{
-    static const ucp_request_param_t unseen;
-    ucp_peer_t *peer = ep->peer;
-
-    ucp_request_t *request = ucp_request_get_empty(ep->worker, &unseen);
-    if (request == NULL) {
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    ucs_status_ptr_t result = atomic_send(request, ep, atomic, span, route, &unseen);
-    if (!UCS_PTR_IS_PTR(result)) {
-        return UCS_PTR_RAW_STATUS(result);
-    }
-
-    ucp_rma_let_go(result);
-    if (peer != NULL && peer->rma.backlog >= peer->rma.backlog_mark + ATOMIC_MAX_BACKLOG &&
-        !peer->worker->progressing) {
-        atomic_throttle(peer);
-    }
-    return UCS_OK;
-}
-
-static ucs_status_t atomic_on_own(ucp_ep_t *ep, const atomic_t *atomic, const ucp_span_t *span)
-{
-    uint64_t value = atomic->value;
-
-    ucs_status_t status =
-        ucp_region_atomic(ep->worker->context, span, atomic->op, atomic->compare, &value);
-    if (status != UCS_OK) {
-        return ucp_rma_report(ep->peer, span->address, span->length, status);
-    }
-    if (atomic->result != NULL) {
-        atomic_give(atomic, value);
-    }
-    return UCS_OK;
-}
-
-/* UCS_INPROGRESS: it takes a message, and a request that the caller sees. */
-static ucs_status_t atomic_try(ucp_ep_t *ep, const atomic_t *atomic, const ucp_rkey_t *rkey,
-                               ucp_span_t *span, ucp_route_t *route, uint32_t mask)
-{
-    ucs_status_t status = ucp_rma_check(ep, rkey, UCP_ACCESS_ATOMIC, span);
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    *route = ucp_rma_route(ep, rkey, UCP_ACCESS_ATOMIC, span->length);
-    if (route->kind == UCP_ROUTE_MAPPED) {
-        atomic_apply(atomic, rkey->local + (span->address - rkey->address));
-        return UCS_OK;
-    }
-    if (route->kind == UCP_ROUTE_OWN) {
-        return atomic_on_own(ep, atomic, span);
-    }
-    if (atomic->result == NULL && !(mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL)) {
-        return atomic_post(ep, atomic, span, route);
-    }
-    return (mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) && ep->status == UCS_OK ? UCS_ERR_NO_RESOURCE
-                                                                            : UCS_INPROGRESS;
-}
-
-/* `reply` is the caller's reply buffer, for which atomic->result may stand in. */
+/* `reply` is the caller's reply buffer, in memory of any type, or NULL. */
 static ucs_status_ptr_t atomic_start(ucp_ep_t *ep, const atomic_t *atomic, uint64_t address,
                                      const ucp_rkey_t *rkey, void *reply,
                                      const ucp_request_param_t *param)
 {
-    ucp_span_t span = {.address = address,
-                       .length = atomic->size,
-                       .needs = UCP_RMA_WRITE | (atomic->result != NULL ? UCP_RMA_READ : 0)};
-    ucp_route_t route = {.kind = UCP_ROUTE_MESSAGE};
-    bool stands_in = reply != atomic->result;
-
-    ucp_request_t *request = ucp_request_get(ep->worker, param, UCP_REQUEST_SEND);
+    ucp_span_t span = {0, address, atomic->size,
+                       UCP_RMA_WRITE | (reply != NULL ? UCP_RMA_READ : 0)};
+    ucs_status_t status;
+    ucp_request_t *request = ucp_request_get_with_data(ep->worker, param, UCP_REQUEST_SEND, reply,
+                                                       reply != NULL, UCP_DATA_UNPACK, &status);
     if (request == NULL) {
-        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+        return UCS_STATUS_PTR(status);
     }
 
-    ucp_data_init_contig(&request->data, atomic->result, atomic->size);
-    ucs_status_t status =
-        stands_in ? ucp_data_open(&request->data, ep->worker, reply, 1, param, UCP_DATA_UNPACK)
-                  : UCS_OK;
-    if (status == UCS_OK) {
-        status = atomic_try(ep, atomic, rkey, &span, &route, param->op_attr_mask);
+    *(ucp_rma_atomic_t *)request->send.header = (ucp_rma_atomic_t){.value = atomic->value,
+                                                                   .compare = atomic->compare,
+                                                                   .op = (uint8_t)atomic->op,
+                                                                   .size = (uint8_t)atomic->size};
+    return ucp_rma_submit(
+        request, ep, rkey,
+        atomic->size == sizeof(uint32_t) ? UCP_ACCESS_ATOMIC32 : UCP_ACCESS_ATOMIC, span, param);
+}
+
+/* An atomic that does not fetch is reported complete, whether or not it has left. */
+static ucs_status_ptr_t atomic_post(ucp_ep_t *ep, const atomic_t *atomic, uint64_t address,
+                                    const ucp_rkey_t *rkey)
+{
+    ucs_status_ptr_t result =
+        atomic_start(ep, atomic, address, rkey, NULL, &(ucp_request_param_t){0});
+    if (!UCS_PTR_IS_PTR(result)) {
+        return result;
     }
-    if (status == UCS_OK && stands_in) {
-        status = ucp_rma_give_word(&request->data, atomic->result);
+
+    ucp_rma_let_go(result);
+    if (ep->peer != NULL && !ep->worker->progressing &&
+        ucp_rma_peer(ep->peer)->backlog >=
+            ucp_rma_peer(ep->peer)->backlog_mark + ATOMIC_MAX_BACKLOG) {
+        atomic_throttle(ep->peer);
     }
-    return status == UCS_INPROGRESS ? atomic_send(request, ep, atomic, &span, &route, param)
-                                    : ucp_request_ended_in_call(request, status, param);
+    return NULL;
 }
 
 /* Reads an operand from memory of any type. A wrong one is left for atomic_read() to refuse. */
@@ -273,7 +174,7 @@ static ucs_status_t atomic_fetch_operand(ucp_worker_t *worker, const void *buffe
         return UCS_OK;
     }
 
-    ucs_status_t status = ucp_data_open(&data, worker, buffer, 1, param, UCP_DATA_PACK);
+    ucs_status_t status = ucp_data_open(&data, &worker->stager, buffer, 1, param, UCP_DATA_PACK);
     if (status == UCS_OK) {
         ucp_data_pack(&data, word, data.length);
         status = data.status;
@@ -299,7 +200,7 @@ static ucs_status_ptr_t atomic_locked(ucp_ep_t *ep, ucp_atomic_op_t opcode, cons
     uint64_t words[2] = {0};
     atomic_t atomic;
 
-    if (ucs_unlikely(!ucp_param_is_host(ep->worker, param))) {
+    if (ucs_unlikely(!ucp_param_is_host(&ep->worker->stager, param))) {
         if (ucp_param_is_imported(param)) {
             return atomic_refuse(address, "its operand cannot be in an imported region");
         }
@@ -319,8 +220,12 @@ static ucs_status_ptr_t atomic_locked(ucp_ep_t *ep, ucp_atomic_op_t opcode, cons
     }
 
     const char *fault = atomic_read(&atomic, opcode, buffer, count, address, on_host);
-    return fault != NULL ? atomic_refuse(address, fault)
-                         : atomic_start(ep, &atomic, address, rkey, reply, param);
+    if (fault != NULL) {
+        return atomic_refuse(address, fault);
+    }
+    return reply == NULL && !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL)
+               ? atomic_post(ep, &atomic, address, rkey)
+               : atomic_start(ep, &atomic, address, rkey, reply, param);
 }
 
 static UCS_F_NOINLINE ucs_status_ptr_t atomic_slowly(ucp_ep_t *ep, ucp_atomic_op_t opcode,
@@ -348,7 +253,7 @@ ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const vo
 
     if (ucs_likely(
             !ep->worker->threaded && !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL) &&
-            ucp_param_is_host(ep->worker, param) &&
+            ucp_param_is_host(&ep->worker->stager, param) &&
             atomic_read(&atomic, opcode, buffer, count, remote_addr, param) == NULL &&
             ucp_rma_is_mapped(ep, rkey, UCP_ACCESS_ATOMIC, remote_addr, atomic.size, &target) &&
             (atomic.result == NULL || !ucp_poll_is_due(ep->worker)))) {

@@ -7,8 +7,6 @@
 #ifndef UCP_RMA_DEVICE_H
 #define UCP_RMA_DEVICE_H
 
-#include <ucp/core/peer.h>
-#include <ucp/dt/bounce.h>
 #include <ucp/rma/region.h>
 
 BEGIN_C_DECLS
@@ -28,16 +26,6 @@ static inline ucp_place_t ucp_region_place(const ucp_region_t *region)
 ucs_status_t ucp_device_copy(const ucp_region_t *region, const ucp_span_t *span, void *buffer);
 ucs_status_t ucp_device_atomic(const ucp_region_t *region, const ucp_span_t *span,
                                ucs_atomic_op_t op, uint64_t compare, uint64_t *value);
-
-/* A bounce buffer for the first chunk of the span, whose length is lowered to that. */
-ucs_status_t ucp_device_bounce(ucp_worker_t *worker, ucp_place_t place, ucp_span_t *span,
-                               ucp_bounce_t **bounce_p);
-
-/* Lands a put in peer->rma.landing, chunk by chunk. The region is not locked. */
-void ucp_device_land(ucp_peer_t *peer, const uct_arrival_t *arrival, ucp_place_t place);
-
-/* Gives back what a put that was landing has left. */
-void ucp_device_land_cleanup(ucp_peer_t *peer);
 
 END_C_DECLS
 

@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Failed accesses. An endpoint keeps the first that no request can report, for its next flush. */
-#include <ucp/rma/keyed.h>
-#include <ucp/rma/rma.h>
+#include <ucp/rma/access.h>
 
 #include <ucs/log/log.h>
 
@@ -16,36 +15,15 @@ ucs_status_t ucp_rma_report(const ucp_peer_t *peer, uint64_t address, size_t len
     return status;
 }
 
-static void failure_keep(ucp_ep_t *ep, ucs_status_t status)
-{
-    if (ep->rma.failure == UCS_OK) {
-        ep->rma.failure = status;
-        ep->worker->rma.has_failures = true;
-    }
-}
-
-void ucp_rma_fail_unwatched(const ucp_request_t *request, ucs_status_t status)
-{
-    if ((request->flags & UCP_REQUEST_RELEASED) && request->ep != NULL) {
-        failure_keep(request->ep, status);
-    }
-}
-
-void ucp_rma_note_abort(const ucp_request_t *request, ucs_status_t status)
-{
-    if (request->flags & UCP_REQUEST_ACCESS) {
-        ucp_rma_fail_unwatched(request, status);
-    }
-}
-
 void ucp_rma_blame(ucp_peer_t *peer, ucs_status_t status)
 {
-    bool by_adapter = peer->status != UCS_OK && ucp_keyed_is_busy(peer);
+    bool on_lane =
+        peer->status != UCS_OK && ucp_rma_busy_lanes(peer, ucp_rma_peer(peer)->used_lanes) != 0;
 
     ucs_list_for_each (link, &peer->eps) {
         ucp_ep_t *ep = ucs_container_of(link, ucp_ep_t, peer_link);
-        if (ep->rma.issued > peer->rma.confirmed || by_adapter) {
-            failure_keep(ep, status);
+        if (ucp_rma_ep(ep)->issued > ucp_rma_peer(peer)->confirmed || on_lane) {
+            ucp_ep_keep_failure(ep, status);
         }
     }
 }
@@ -56,17 +34,17 @@ ucs_status_t ucp_rma_take_failure(ucp_ep_t *ep)
         return UCS_OK;
     }
 
-    ucs_status_t status = ep->rma.failure;
-    ep->rma.failure = UCS_OK;
+    ucs_status_t status = ep->failure;
+    ep->failure = UCS_OK;
     return status;
 }
 
-ucs_status_t ucp_rma_take_failures(ucp_worker_t *worker)
+ucs_status_t ucp_rma_take_failures(ucp_request_t *group, ucs_status_t first)
 {
-    ucs_status_t first = UCS_OK;
+    ucp_worker_t *worker = group->worker;
 
-    if (ucs_unlikely(worker->rma.has_failures)) {
-        worker->rma.has_failures = false;
+    if (ucs_unlikely(worker->has_failures)) {
+        worker->has_failures = false;
         ucs_list_for_each (link, &worker->eps) {
             ucs_status_t status =
                 ucp_rma_take_failure(ucs_container_of(link, ucp_ep_t, worker_link));

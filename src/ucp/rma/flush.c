@@ -1,48 +1,24 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Fence and flush.
- *
- * A flush asks the peer for a reply only if some access is unconfirmed. If there are only other
- * messages in the queue, it waits for a marker to leave behind them. With neither it is complete.
- * It waits for an adapter first.
+ * Flush. It takes its turn in the peer's queue, and flushes the lanes. Then it asks the peer for a
+ * reply if some message is an unconfirmed access, or else waits for a marker to leave behind the
+ * messages that are queued.
  */
-#include <ucp/rma/keyed.h>
+#include <ucp/rma/access.h>
 #include <ucp/rma/polling.h>
 
-void ucp_rma_fence_peer(ucp_peer_t *peer)
-{
-    ucp_rma_peer_t *rma = &peer->rma;
-
-    rma->fenced = rma->issued;
-    rma->owes_fence = rma->last_get > rma->confirmed;
-    ucs_list_unlink(&rma->link);
-    if (ucp_keyed_is_busy(peer)) {
-        ucp_keyed_fence(peer);
-    }
-}
-
-/* Direct accesses are done, but a store may still be overtaken by a later load. */
+/* Loads and stores are done, but a store may still be overtaken by a later load. */
 static inline void flush_order_memory(void)
 {
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
 }
 
-ucs_status_t ucp_worker_fence(ucp_worker_h worker)
-{
-    ucp_worker_lock(worker);
-    ucs_list_for_each_safe (link, &worker->rma.unfenced) {
-        ucp_rma_fence_peer(ucs_container_of(link, ucp_peer_t, rma.link));
-    }
-    ucp_worker_unlock(worker);
-    flush_order_memory();
-    return UCS_OK;
-}
-
 /* With no endpoint, a flush covers the whole peer. */
 static bool flush_needs_reply(const ucp_peer_t *peer, const ucp_ep_t *ep)
 {
-    return (ep != NULL ? ep->rma.issued : peer->rma.issued) > peer->rma.confirmed;
+    return (ep != NULL ? ucp_rma_ep(ep)->issued : ucp_rma_peer(peer)->issued) >
+           ucp_rma_peer(peer)->confirmed;
 }
 
 static bool flush_has_messages(const ucp_peer_t *peer, const ucp_ep_t *ep)
@@ -52,7 +28,10 @@ static bool flush_has_messages(const ucp_peer_t *peer, const ucp_ep_t *ep)
 
 static bool flush_has_work(const ucp_peer_t *peer, const ucp_ep_t *ep)
 {
-    return flush_has_messages(peer, ep) || ucp_keyed_is_busy(peer);
+    const ucp_rma_peer_t *rma = ucp_rma_peer(peer);
+
+    return flush_has_messages(peer, ep) || rma->queueing ||
+           (rma->used_lanes != 0 && ucp_rma_busy_lanes(peer, rma->used_lanes) != 0);
 }
 
 static void flush_marker_sent(ucp_request_t *request)
@@ -65,9 +44,9 @@ static ucs_status_t flush_begin_messages(ucp_request_t *request)
     ucp_peer_t *peer = request->peer;
 
     if (flush_needs_reply(peer, request->ep)) {
-        request->send.rma.access.number = peer->rma.probed = peer->rma.issued;
+        ucp_rma_op(request)->number = ucp_rma_peer(peer)->probed = ucp_rma_peer(peer)->issued;
         ucp_request_set_msg(request, UCP_MSG_FLUSH, sizeof(uint64_t), 0);
-        return ucp_rma_ask(request, 0);
+        return ucp_rma_request_reply(request, 0);
     }
 
     ucp_request_set_msg(request, UCP_MSG_MARKER, 0, 0);
@@ -77,13 +56,41 @@ static ucs_status_t flush_begin_messages(ucp_request_t *request)
                : ucp_rma_take_failure(request->ep);
 }
 
-static ucs_status_t flush_begin(ucp_request_t *request)
+static ucs_status_t flush_begin_lanes(ucp_request_t *request)
 {
-    return ucp_keyed_is_busy(request->peer) ? ucp_keyed_flush(request, flush_begin_messages)
-                                            : flush_begin_messages(request);
+    return ucp_rma_flush_lanes(request, ucp_rma_peer(request->peer)->used_lanes,
+                               flush_begin_messages);
 }
 
-static ucs_status_ptr_t flush_peer(ucp_peer_t *peer, const ucp_request_param_t *param)
+static ucs_status_t flush_begin(ucp_request_t *request)
+{
+    ucp_rma_op_init(request);
+    return ucp_rma_in_turn(request, flush_begin_lanes);
+}
+
+static ucs_status_t flush_begin_probe(ucp_request_t *request)
+{
+    ucp_rma_op_init(request);
+    return flush_begin_messages(request);
+}
+
+static ucs_status_t flush_begin_backlog(ucp_request_t *request)
+{
+    const ucp_rma_peer_t *rma = ucp_rma_peer(request->peer);
+
+    return ucp_rma_flush_lanes(request, rma->deferred > 0 ? rma->used_lanes : 0,
+                               ucp_rma_op(request)->then);
+}
+
+ucs_status_t ucp_rma_after_backlog(ucp_request_t *request, ucp_request_begin_t then)
+{
+    ucp_rma_op_init(request);
+    ucp_rma_op(request)->then = then;
+    return ucp_rma_in_turn(request, flush_begin_backlog);
+}
+
+static ucs_status_ptr_t flush_peer(ucp_peer_t *peer, ucp_request_begin_t begin,
+                                   const ucp_request_param_t *param)
 {
     ucp_request_t *request = ucp_request_get_empty(peer->worker, param);
     if (request == NULL) {
@@ -91,7 +98,7 @@ static ucs_status_ptr_t flush_peer(ucp_peer_t *peer, const ucp_request_param_t *
     }
 
     ucp_request_track(request, peer);
-    ucs_status_t status = flush_begin(request);
+    ucs_status_t status = begin(request);
     if (status == UCS_INPROGRESS) {
         return ucp_request_handle(request);
     }
@@ -101,9 +108,9 @@ static ucs_status_ptr_t flush_peer(ucp_peer_t *peer, const ucp_request_param_t *
 
 void ucp_rma_probe(ucp_peer_t *peer)
 {
-    if (peer->rma.probed <= peer->rma.confirmed) {
-        peer->rma.probed = peer->rma.issued;
-        ucs_status_ptr_t probe = flush_peer(peer, &(ucp_request_param_t){0});
+    if (ucp_rma_peer(peer)->probed <= ucp_rma_peer(peer)->confirmed) {
+        ucp_rma_peer(peer)->probed = ucp_rma_peer(peer)->issued;
+        ucs_status_ptr_t probe = flush_peer(peer, flush_begin_probe, &(ucp_request_param_t){0});
         if (UCS_PTR_IS_PTR(probe)) {
             ucp_rma_let_go(probe);
         }
@@ -131,7 +138,7 @@ static ucs_status_ptr_t flush_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
     if (healthy && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
         return ucp_request_ended_in_call(request, UCS_ERR_NO_RESOURCE, param);
     }
-    return ucp_request_start(request, ep, flush_begin, NULL, param);
+    return ucp_request_start(request, ep, flush_begin, param);
 }
 
 ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
@@ -154,7 +161,7 @@ static bool flush_awaits_peer(ucp_peer_t *peer)
     if (!flush_has_work(peer, NULL)) {
         return false;
     }
-    if (!ucs_list_is_empty(&peer->eps) || peer->rma.adapter_requests > 0) {
+    if (!ucs_list_is_empty(&peer->eps) || ucp_rma_has_backlog(peer)) {
         return true;
     }
 
@@ -183,10 +190,11 @@ static bool flush_worker_is_idle(ucp_worker_t *worker)
         worker->has_held = false;
     }
 
-    ucs_list_for_each (link, &worker->peers) {
-        if (flush_awaits_peer(ucs_container_of(link, ucp_peer_t, link))) {
+    ucs_list_for_each_safe (link, &worker->busy_peers) {
+        if (flush_awaits_peer(ucs_container_of(link, ucp_peer_t, busy_link))) {
             return false;
         }
+        ucs_list_unlink(link);
     }
     return true;
 }
@@ -195,10 +203,10 @@ static void flush_start_parts(ucp_request_t *group, const ucp_request_param_t *p
 {
     ucp_worker_t *worker = group->worker;
 
-    ucs_list_for_each (link, &worker->peers) {
-        ucp_peer_t *peer = ucs_container_of(link, ucp_peer_t, link);
+    ucs_list_for_each (link, &worker->busy_peers) {
+        ucp_peer_t *peer = ucs_container_of(link, ucp_peer_t, busy_link);
         if (flush_awaits_peer(peer)) {
-            ucp_rma_group_add(group, flush_peer(peer, part_param));
+            ucp_rma_group_add(group, flush_peer(peer, flush_begin, part_param));
         }
     }
     if (worker->has_held) {
@@ -224,7 +232,7 @@ static ucs_status_ptr_t flush_worker(ucp_worker_t *worker, const ucp_request_par
         return ucp_request_ended_in_call(group, UCS_ERR_NO_RESOURCE, param);
     }
 
-    group->send.rma.group.flushes = true;
+    ucp_rma_group(group)->end = ucp_rma_take_failures;
     if (!idle) {
         flush_start_parts(group, &part_param);
     }

@@ -3,38 +3,18 @@
 /* Groups: a list's blocks, or the flushes of a worker's peers, behind one request. */
 #include <ucp/rma/access.h>
 
-#include <ucp/rma/polling.h>
-#include <ucp/rma/rma.h>
-
-void ucp_rma_worker_init(ucp_worker_t *worker)
-{
-    ucp_poll_restart(worker);
-    ucs_list_init(&worker->rma.unfenced);
-    ucs_list_init(&worker->rma.groups);
-}
-
-/* The parts of these have ended with no callback, since the worker is being destroyed. */
-void ucp_rma_worker_cleanup(ucp_worker_t *worker)
-{
-    ucs_list_for_each_safe (link, &worker->rma.groups) {
-        ucp_request_complete(ucs_container_of(link, ucp_request_t, link), UCS_ERR_CANCELED);
-    }
-}
-
 static void group_note(ucp_request_t *group, ucs_status_t status)
 {
-    if (group->send.rma.group.status == UCS_OK) {
-        group->send.rma.group.status = status;
+    if (ucp_rma_group(group)->status == UCS_OK) {
+        ucp_rma_group(group)->status = status;
     }
 }
 
 static ucs_status_t group_outcome(ucp_request_t *group)
 {
-    if (group->send.rma.group.flushes) {
-        group_note(group, ucp_rma_take_failures(group->worker));
-    }
-    return group->send.rma.group.scatters ? ucp_rma_end_list(group, group->send.rma.group.status)
-                                          : group->send.rma.group.status;
+    const ucp_rma_group_t *state = ucp_rma_group(group);
+
+    return state->end != NULL ? state->end(group, state->status) : state->status;
 }
 
 static void group_part_ended(void *part, ucs_status_t status, void *user_data)
@@ -42,7 +22,7 @@ static void group_part_ended(void *part, ucs_status_t status, void *user_data)
     ucp_request_t *group = user_data;
 
     group_note(group, status);
-    if (--group->send.rma.group.pending == 0) {
+    if (--ucp_rma_group(group)->pending == 0) {
         ucs_list_remove(&group->link);
         ucp_request_complete(group, group_outcome(group));
     }
@@ -56,10 +36,7 @@ ucp_request_t *ucp_rma_group_open(ucp_worker_t *worker, const ucp_request_param_
         return NULL;
     }
 
-    group->send.rma.group.pending = 0;
-    group->send.rma.group.status = UCS_OK;
-    group->send.rma.group.flushes = false;
-    group->send.rma.group.scatters = false;
+    *ucp_rma_group(group) = (ucp_rma_group_t){.status = UCS_OK};
     *part_param = (ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
                                                         UCP_OP_ATTR_FIELD_USER_DATA,
                                         .cb.send = group_part_ended,
@@ -70,7 +47,7 @@ ucp_request_t *ucp_rma_group_open(ucp_worker_t *worker, const ucp_request_param_
 void ucp_rma_group_add(ucp_request_t *group, ucs_status_ptr_t part)
 {
     if (UCS_PTR_IS_PTR(part)) {
-        group->send.rma.group.pending++;
+        ucp_rma_group(group)->pending++;
         ucp_rma_let_go(part);
     } else {
         group_note(group, UCS_PTR_RAW_STATUS(part));
@@ -79,9 +56,9 @@ void ucp_rma_group_add(ucp_request_t *group, ucs_status_ptr_t part)
 
 ucs_status_ptr_t ucp_rma_group_close(ucp_request_t *group, const ucp_request_param_t *param)
 {
-    if (group->send.rma.group.pending == 0) {
+    if (ucp_rma_group(group)->pending == 0) {
         return ucp_request_ended_in_call(group, group_outcome(group), param);
     }
-    ucs_list_append(&group->worker->rma.groups, &group->link);
+    ucs_list_append(&ucp_rma_worker(group->worker)->groups, &group->link);
     return ucp_request_handle(group);
 }

@@ -22,54 +22,22 @@ struct ucp_import {
     uint8_t entry[]; /* the mapper's key, or the address of the exporter's bridge */
 };
 
-static bool import_can_bridge(const ucp_resource_t *resource, ucs_memory_type_t mem_type)
-{
-    const uct_component_t *component = resource->component;
-
-    return resource->absent == NULL && component->tl.chan_ops == NULL &&
-           !(component->md_flags & (UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY)) &&
-           (component->access_mem_types & UCS_BIT(mem_type));
-}
-
 /* NULL if this transport cannot be one. */
-static uct_base_iface_t *import_bridge(ucp_context_h context, unsigned tl,
-                                       ucs_memory_type_t mem_type)
+static uct_base_iface_t *import_bridge(ucp_context_h context, unsigned tl, ucs_memory_type_t type)
 {
     const ucp_resource_t *resource = &context->resources[tl];
-    ucp_rma_context_t *rma = &context->rma;
+    const uct_component_t *component = resource->component;
 
-    if (!import_can_bridge(resource, mem_type)) {
+    if (resource->absent != NULL || component->tl.chan_ops != NULL ||
+        component->tl.lane_ops == NULL || !(component->access_mem_types & UCS_BIT(type)) ||
+        (component->md_flags & (UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY))) {
         return NULL;
     }
 
-    pthread_rwlock_wrlock(&rma->lock);
-    if (rma->bridges[tl] == NULL &&
-        (rma->bridge_worker != NULL ||
-         uct_worker_create(NULL, UCS_THREAD_MODE_SINGLE, &rma->bridge_worker) == UCS_OK)) {
-        uct_iface_spec_t spec = {.worker = uct_base_worker(rma->bridge_worker),
-                                 .config = context->config->tl[tl],
-                                 .devices = resource->devices,
-                                 .device_count = resource->device_count,
-                                 .id = ucs_machine_random()};
-        uctx_iface_open(resource->component, &spec, &rma->bridges[tl]);
-    }
-    uct_base_iface_t *bridge = rma->bridges[tl];
-    pthread_rwlock_unlock(&rma->lock);
+    pthread_mutex_lock(&ucp_rma_context(context)->bridge_lock);
+    uct_base_iface_t *bridge = ucp_bridge(context, tl);
+    pthread_mutex_unlock(&ucp_rma_context(context)->bridge_lock);
     return bridge;
-}
-
-void ucp_bridges_close(ucp_context_h context)
-{
-    ucp_rma_context_t *rma = &context->rma;
-
-    for (unsigned tl = 0; tl < UCP_MAX_TLS; tl++) {
-        if (rma->bridges[tl] != NULL) {
-            uctx_iface_close(rma->bridges[tl]);
-        }
-    }
-    if (rma->bridge_worker != NULL) {
-        uct_worker_destroy(rma->bridge_worker);
-    }
 }
 
 ucs_status_t ucp_export_pack(const ucp_region_t *region, bool quiet, void **buffer_p,
@@ -200,6 +168,7 @@ ucs_status_t ucp_import_open(ucp_region_t *region, const void *handle)
     for (unsigned tl = 0; tl < tl_count && status == UCS_ERR_UNREACHABLE; tl++) {
         status = import_by_bridge(region, &key, tl);
     }
+    region->head.open = region->import != NULL ? ucp_data_open_imported : NULL;
     if (status == UCS_ERR_UNREACHABLE) {
         ucs_error("cannot import a memory handle: its region is unmapped or on another machine, or "
                   "else UCX_TLS or the kernel forbids access to it");
@@ -215,41 +184,22 @@ void ucp_import_describe(const ucp_import_t *import, ucp_key_t *key)
     }
 }
 
-static ucs_status_t import_copy_on(uct_ep_h ep, const ucp_import_t *import, const ucp_span_t *span,
-                                   void *buffer)
-{
-    uint64_t guard = 0;
-    uct_iov_t iov = {.buffer = &guard, .length = sizeof(guard), .count = 1};
-
-    ucs_status_t status = uct_ep_get_zcopy(ep, &iov, 1, import->guard_address, 0, NULL);
-    if (status != UCS_OK || guard != import->token) {
-        return status != UCS_OK ? status : UCS_ERR_INVALID_ADDR;
-    }
-
-    iov = (uct_iov_t){.buffer = buffer, .length = span->length, .count = 1};
-    return span->needs & UCP_RMA_ANY_WRITE ? uct_ep_put_zcopy(ep, &iov, 1, span->address, 0, NULL)
-                                           : uct_ep_get_zcopy(ep, &iov, 1, span->address, 0, NULL);
-}
-
-/* Each copy has an endpoint of its own, so that threads need not take turns. */
+/* Each copy has a lane of its own, so that threads need not take turns. */
 ucs_status_t ucp_import_copy(const ucp_region_t *region, const ucp_span_t *span, void *buffer)
 {
     const ucp_import_t *import = region->import;
-    uct_ep_h ep;
+    uint64_t guard = 0;
+    uct_access_t check = {.kind = UCT_ACCESS_GET,
+                          .buffer = &guard,
+                          .length = sizeof(guard),
+                          .address = import->guard_address};
+    uct_access_t copy = ucp_span_access(region, span, buffer);
+    uct_lane_t *lane = NULL;
+    ucs_status_t status = uctx_lane_open(import->bridge, import->entry, &lane);
 
-    /* Only an empty region has neither memory nor an import. */
-    if (import == NULL) {
-        return UCS_OK;
+    if (status == UCS_OK && (status = uct_lane_start(lane, &check)) == UCS_OK) {
+        status = guard == import->token ? uct_lane_start(lane, &copy) : UCS_ERR_INVALID_ADDR;
     }
-
-    uct_ep_params_t params = {.field_mask =
-                                  UCT_EP_PARAM_FIELD_IFACE | UCT_EP_PARAM_FIELD_IFACE_ADDR,
-                              .iface = &import->bridge->super,
-                              .iface_addr = (const uct_iface_addr_t *)import->entry};
-    ucs_status_t status = uct_ep_create(&params, &ep);
-    if (status == UCS_OK) {
-        status = import_copy_on(ep, import, span, buffer);
-        uct_ep_destroy(ep);
-    }
+    uctx_lane_close(lane);
     return status == UCS_ERR_UNSUPPORTED ? UCS_ERR_UNREACHABLE : status;
 }

@@ -28,7 +28,9 @@ void ucp_import_describe(const ucp_import_t *import, ucp_key_t *key);
 /* As ucp_region_copy(), for a checked span of a region that has no `local`. */
 ucs_status_t ucp_import_copy(const ucp_region_t *region, const ucp_span_t *span, void *buffer);
 
-void ucp_bridges_close(ucp_context_h context);
+/* The `open` of an imported region; see ucp_mem_head_t. Logs its errors. */
+ucs_status_t ucp_data_open_imported(ucp_data_t *data, ucp_mem_h region, const void *buffer,
+                                    size_t length, ucp_data_direction_t direction);
 
 END_C_DECLS
 

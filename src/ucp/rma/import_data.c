@@ -4,9 +4,7 @@
  * A local buffer in an imported region, for any kind of operation. If the region is mapped here,
  * the buffer only has another address. If not, it becomes a generic datatype that copies.
  */
-#include <ucp/dt/data.h>
-#include <ucp/rma/region.h>
-#include <ucp/rma/rma.h>
+#include <ucp/rma/import.h>
 
 #include <ucs/log/log.h>
 
@@ -42,8 +40,8 @@ static size_t import_pack(void *state, size_t offset, void *dest, size_t length)
     return import_copy_part(state, offset, dest, length) == UCS_OK ? length : 0;
 }
 
-ucs_status_t ucp_data_open_imported(ucp_data_t *data, const void *buffer, size_t length,
-                                    const ucp_region_t *region, ucp_data_direction_t direction)
+ucs_status_t ucp_data_open_imported(ucp_data_t *data, ucp_mem_h region, const void *buffer,
+                                    size_t length, ucp_data_direction_t direction)
 {
     static const ucp_generic_dt_t type = {
         .ops = {.pack = import_pack, .unpack = import_copy_part, .finish = free},

@@ -46,7 +46,7 @@ typedef struct {
 
 enum {
     KEY_LOCAL_PROT =
-        UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE | UCP_RMA_ADAPTER_ATOMICS,
+        UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE | UCP_RMA_LANE_ATOMICS,
     KEY_MIN_EXTENDED = sizeof(key_extended_t) + sizeof(uint32_t),
     KEY_MAX = KEY_MIN_EXTENDED + UCP_MAX_TLS * (sizeof(key_entry_head_t) + UCT_ADDRESS_MAX)
 };
@@ -66,11 +66,6 @@ static uint8_t key_first_byte(unsigned flags, uint64_t token)
 {
     unsigned crc = key_crc(key_crc(KEY_CRC_SEED, flags, KEY_FLAG_BITS), token, 64);
     return (uint8_t)((flags & UCS_MASK(KEY_FLAG_BITS)) | crc << KEY_FLAG_BITS);
-}
-
-static uint32_t key_domain(const uct_component_t *component)
-{
-    return (uint32_t)ucs_hash_bytes(component->name, strlen(component->name));
 }
 
 static char *key_append(char *cursor, const void *bytes, size_t length)
@@ -217,13 +212,13 @@ const char *ucp_key_unpack(const void *buffer, size_t limit, ucp_key_t *key)
 void ucp_key_add(ucp_key_t *key, const uct_component_t *component, const void *bytes, size_t length)
 {
     key->entries[key->entry_count++] =
-        (ucp_key_entry_t){key_domain(component), (uint16_t)length, bytes};
+        (ucp_key_entry_t){ucp_domain_id(component), (uint16_t)length, bytes};
 }
 
 const ucp_key_entry_t *ucp_key_find(const ucp_key_t *key, const uct_component_t *component)
 {
     for (unsigned i = 0; i < key->entry_count; i++) {
-        if (key->entries[i].domain == key_domain(component)) {
+        if (key->entries[i].domain == ucp_domain_id(component)) {
             return &key->entries[i];
         }
     }

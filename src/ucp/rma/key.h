@@ -13,16 +13,18 @@
 #ifndef UCP_RMA_KEY_H
 #define UCP_RMA_KEY_H
 
-#include <ucp/core/config.h>
-
-#include <uct/base/component.h>
+#include <ucp/core/context.h>
 
 BEGIN_C_DECLS
 
 enum {
     UCP_KEY_PLAIN_SIZE = 9,
-    /* In `prot`: only the owner's adapter may apply atomics of 8 bytes; see keyed.h. */
-    UCP_RMA_ADAPTER_ATOMICS = 1 << 7
+    /*
+     * In `prot`: only the lane of the first entry may apply atomics of 8 bytes, since its atomics
+     * are not atomic with the CPU's. A peer that lacks that lane sends a message, which the target
+     * hands to the lane itself.
+     */
+    UCP_RMA_LANE_ATOMICS = 1 << 7
 };
 
 typedef enum {

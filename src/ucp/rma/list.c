@@ -92,7 +92,7 @@ static void list_start_blocks(const list_t *list, size_t index, ucp_blocks_t blo
     size_t parts = blocks.length == 0 ? 0 : at_once ? 1 : blocks.count;
 
     param->datatype = at_once ? (uintptr_t)&strided | UCP_DATATYPE_STRIDED : ucp_dt_make_contig(1);
-    for (size_t i = 0; i < parts && group->send.rma.group.status == UCS_OK; i++) {
+    for (size_t i = 0; i < parts && ucp_rma_group(group)->status == UCS_OK; i++) {
         ucp_rma_group_add(
             group, ucp_rma_transfer(list->ep, list->access, blocks.address + i * blocks.stride,
                                     at_once ? blocks.count : blocks.length,
@@ -125,10 +125,20 @@ static ucs_status_t list_find_device(const list_t *list, ucs_memory_type_t decla
     for (size_t i = 0; i < list->count && status == UCS_OK && place->anchor == NULL; i++) {
         ucp_blocks_t blocks = list_entry(list, i);
         if (blocks.length != 0 && blocks.count != 0) {
-            status = ucp_place_find(list->ep->worker->context, blocks.address, declared, place);
+            status = ucp_place_find(&list->ep->worker->context->memtypes, blocks.address, declared,
+                                    place);
         }
     }
     return status;
+}
+
+static ucs_status_t list_empty_mirror(ucp_request_t *group, ucs_status_t status)
+{
+    if (status != UCS_OK) {
+        return status;
+    }
+    ucp_data_unpack(&group->data, ucp_stage_mirror(&group->data), group->data.length);
+    return ucp_data_sync(&group->data);
 }
 
 /* `*mirror_p` stays NULL if the entries are to go from where they are. */
@@ -144,8 +154,8 @@ static ucs_status_t list_mirror(const list_t *list, ucp_request_t *group,
         return status;
     }
 
-    ucp_blocks_t *entries = ucp_stage_open(&group->data, group->worker, list->count, length, place,
-                                           puts ? UCP_DATA_PACK : UCP_DATA_UNPACK);
+    ucp_blocks_t *entries = ucp_stage_open(&group->data, &group->worker->stager, list->count,
+                                           length, place, puts ? UCP_DATA_PACK : UCP_DATA_UNPACK);
     if (entries == NULL || (*mirror_p = ucp_stage_mirror(&group->data)) == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
@@ -153,20 +163,11 @@ static ucs_status_t list_mirror(const list_t *list, ucp_request_t *group,
         entries[i] = list_entry(list, i);
     }
 
-    group->send.rma.group.scatters = !puts;
+    ucp_rma_group(group)->end = puts ? NULL : list_empty_mirror;
     if (puts) {
         ucp_data_pack(&group->data, *mirror_p, length);
     }
     return group->data.status;
-}
-
-ucs_status_t ucp_rma_end_list(ucp_request_t *group, ucs_status_t status)
-{
-    if (status != UCS_OK) {
-        return status;
-    }
-    ucp_data_unpack(&group->data, ucp_stage_mirror(&group->data), group->data.length);
-    return ucp_data_settle(&group->data);
 }
 
 static void list_start(const list_t *list, ucp_request_t *group, const ucp_request_param_t *param,
@@ -174,8 +175,8 @@ static void list_start(const list_t *list, ucp_request_t *group, const ucp_reque
 {
     char *mirror = NULL;
 
-    if (!ucp_param_is_host(group->worker, param)) {
-        group->send.rma.group.status = list_mirror(list, group, ucp_param_type(param), &mirror);
+    if (!ucp_param_is_host(&group->worker->stager, param)) {
+        ucp_rma_group(group)->status = list_mirror(list, group, ucp_param_type(param), &mirror);
     }
 
     part_param->op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH | UCP_OP_ATTR_FIELD_DATATYPE |

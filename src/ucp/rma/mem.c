@@ -2,9 +2,7 @@
 
 /* Mapping and unmapping memory, and asking about it. */
 #include <ucp/api/ucpx.h>
-#include <ucp/dt/memtype.h>
 #include <ucp/rma/import.h>
-#include <ucp/wireup/lanes.h>
 
 #include <ucs/log/log.h>
 #include <ucs/sys/machine.h>
@@ -25,84 +23,85 @@ typedef struct {
     size_t length;
     unsigned flags;
     ucs_memory_type_t type;
-} mem_wish_t;
+} mem_args_t;
 
-static const char *mem_wish_fault(const ucp_mem_map_params_t *params, const mem_wish_t *wish)
+static const char *mem_args_fault(const ucp_mem_map_params_t *params, const mem_args_t *args)
 {
-    bool allocate = wish->flags & UCP_MEM_MAP_ALLOCATE;
-    uintptr_t address = (uintptr_t)wish->address;
+    bool allocate = args->flags & UCP_MEM_MAP_ALLOCATE;
+    uintptr_t address = (uintptr_t)args->address;
 
     if (!(params->field_mask & UCP_MEM_MAP_PARAM_FIELD_LENGTH)) {
         return "UCP_MEM_MAP_PARAM_FIELD_LENGTH is not set";
     }
-    if ((wish->flags & UCP_MEM_MAP_FIXED) &&
+    if ((args->flags & UCP_MEM_MAP_FIXED) &&
         (!allocate || address == 0 || address % ucs_machine_page_size() != 0)) {
         return "UCP_MEM_MAP_FIXED needs UCP_MEM_MAP_ALLOCATE and the address of a page";
     }
-    if ((wish->flags & UCP_MEM_MAP_FIXED) && wish->type != UCS_MEMORY_TYPE_HOST) {
+    if ((args->flags & UCP_MEM_MAP_FIXED) && args->type != UCS_MEMORY_TYPE_HOST) {
         return "UCP_MEM_MAP_FIXED is only for host memory";
     }
-    if (!allocate && address == 0 && wish->length != 0) {
+    if (!allocate && address == 0 && args->length != 0) {
         return "with no address it needs UCP_MEM_MAP_ALLOCATE";
     }
-    if (wish->length > UINTPTR_MAX - address) {
+    if (args->length > UINTPTR_MAX - address) {
         return "the range wraps round";
     }
-    return (unsigned)wish->type >= UCS_MEMORY_TYPE_LAST ? "there is no such memory type" : NULL;
+    return (unsigned)args->type >= UCS_MEMORY_TYPE_LAST ? "there is no such memory type" : NULL;
 }
 
-static ucs_status_t mem_read_wish(ucp_context_h context, const ucp_mem_map_params_t *params,
-                                  mem_wish_t *wish)
+static ucs_status_t mem_read_args(ucp_context_h context, const ucp_mem_map_params_t *params,
+                                  mem_args_t *args)
 {
     uint64_t mask = params->field_mask;
     bool typed = (mask & UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE) &&
                  params->memory_type != UCS_MEMORY_TYPE_UNKNOWN;
 
-    *wish = (mem_wish_t){.address = mask & UCP_MEM_MAP_PARAM_FIELD_ADDRESS ? params->address : NULL,
+    *args = (mem_args_t){.address = mask & UCP_MEM_MAP_PARAM_FIELD_ADDRESS ? params->address : NULL,
                          .length = mask & UCP_MEM_MAP_PARAM_FIELD_LENGTH ? params->length : 0,
                          .flags = mask & UCP_MEM_MAP_PARAM_FIELD_FLAGS ? params->flags : 0,
                          .type = typed ? params->memory_type : UCS_MEMORY_TYPE_HOST};
 
-    const char *fault = mem_wish_fault(params, wish);
+    const char *fault = mem_args_fault(params, args);
     if (fault != NULL) {
-        ucs_error("cannot map %zu bytes at %p: %s", wish->length, wish->address, fault);
+        ucs_error("cannot map %zu bytes at %p: %s", args->length, args->address, fault);
         return UCS_ERR_INVALID_PARAM;
     }
-    if (wish->flags & UCP_MEM_MAP_ALLOCATE) {
-        return ucp_memtype_check(context, wish->type);
+    if (args->flags & UCP_MEM_MAP_ALLOCATE) {
+        return ucp_memtype_check(&context->memtypes, args->type);
     }
 
     ucp_place_t place;
-    ucs_status_t status = ucp_place_find(context, wish->address,
-                                         typed ? wish->type : UCS_MEMORY_TYPE_UNKNOWN, &place);
-    wish->type = place.type;
+    ucs_status_t status = ucp_place_find(&context->memtypes, args->address,
+                                         typed ? args->type : UCS_MEMORY_TYPE_UNKNOWN, &place);
+    args->type = place.type;
     return status;
 }
 
-static unsigned mem_domain_flags(const ucp_region_t *region, const mem_wish_t *wish)
+static unsigned mem_domain_flags(const ucp_region_t *region, const mem_args_t *args)
 {
     unsigned writes = UCT_MD_MEM_ACCESS_REMOTE_PUT | UCT_MD_MEM_ACCESS_REMOTE_ATOMIC;
 
     return UCT_MD_MEM_FLAG_HIDE_ERRORS | UCT_MD_MEM_ACCESS_LOCAL_READ |
-           (wish->flags & UCP_MEM_MAP_NONBLOCK ? UCT_MD_MEM_FLAG_NONBLOCK : 0) |
-           (wish->flags & UCP_MEM_MAP_LOCK ? UCT_MD_MEM_FLAG_LOCK : 0) |
+           (args->flags & UCP_MEM_MAP_NONBLOCK ? UCT_MD_MEM_FLAG_NONBLOCK : 0) |
+           (args->flags & UCP_MEM_MAP_LOCK ? UCT_MD_MEM_FLAG_LOCK : 0) |
            (region->prot & UCP_RMA_ANY_WRITE ? UCT_MD_MEM_ACCESS_LOCAL_WRITE : 0) |
            (region->prot & UCP_RMA_READ ? UCT_MD_MEM_ACCESS_REMOTE_GET : 0) |
            (region->prot & UCP_RMA_WRITE ? writes : 0);
 }
 
-static bool mem_allocate_in_domain(ucp_region_t *region, const mem_wish_t *wish, unsigned tl)
+static bool mem_allocate_in_domain(ucp_region_t *region, const mem_args_t *args, unsigned tl)
 {
     const ucp_resource_t *resource = &region->context->resources[tl];
     const uct_component_t *component = resource->component;
-    uint64_t needed = UCT_MD_FLAG_ALLOC | (region->fixed ? UCT_MD_FLAG_FIXED : 0);
-    unsigned flags = mem_domain_flags(region, wish) | (region->fixed ? UCT_MD_MEM_FLAG_FIXED : 0);
-    void *address = wish->address;
-    size_t length = wish->length;
+    uint64_t needed = UCT_MD_FLAG_ALLOC | (args->flags & UCP_MEM_MAP_FIXED ? UCT_MD_FLAG_FIXED : 0);
+    unsigned flags = mem_domain_flags(region, args) |
+                     (args->flags & UCP_MEM_MAP_FIXED ? UCT_MD_MEM_FLAG_FIXED : 0);
+    void *address = args->address;
+    size_t length = args->length;
 
     if (resource->absent != NULL || (needed & ~component->md_flags) ||
-        !(component->alloc_mem_types & UCS_BIT(wish->type)) ||
-        uct_md_alloc(resource->md, wish->type, &length, &address, flags, &region->memhs[tl]) !=
+        !(component->alloc_mem_types & UCS_BIT(args->type)) ||
+        uct_md_alloc(resource->md, args->type, &length, &address, flags, &region->memhs[tl]) !=
             UCS_OK) {
         return false;
     }
@@ -113,38 +112,38 @@ static bool mem_allocate_in_domain(ucp_region_t *region, const mem_wish_t *wish,
     return true;
 }
 
-static ucs_status_t mem_allocate(ucp_region_t *region, const mem_wish_t *wish)
+static ucs_status_t mem_allocate(ucp_region_t *region, const mem_args_t *args)
 {
-    region->fixed = wish->flags & UCP_MEM_MAP_FIXED;
     for (unsigned tl = 0; tl < region->context->tl_count; tl++) {
-        if (mem_allocate_in_domain(region, wish, tl)) {
+        if (mem_allocate_in_domain(region, args, tl)) {
             return UCS_OK;
         }
     }
 
-    if (wish->flags & UCPX_MEM_MAP_NODE_ONLY) {
+    if (args->flags & UCPX_MEM_MAP_NODE_ONLY) {
         return UCS_ERR_UNSUPPORTED;
     }
     /* A device's domain has told why it failed. */
-    if (wish->type != UCS_MEMORY_TYPE_HOST) {
+    if (args->type != UCS_MEMORY_TYPE_HOST) {
         return UCS_ERR_NO_MEMORY;
     }
 
-    void *address = mmap(wish->address, wish->length, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | (region->fixed ? MAP_FIXED : 0), -1, 0);
+    void *address = mmap(
+        args->address, args->length, PROT_READ | PROT_WRITE,
+        MAP_PRIVATE | MAP_ANONYMOUS | (args->flags & UCP_MEM_MAP_FIXED ? MAP_FIXED : 0), -1, 0);
     if (address == MAP_FAILED) {
-        ucs_error("cannot allocate %zu bytes of %s memory: %s", wish->length,
-                  ucs_memory_type_names[wish->type], ucs_errno_advice(errno));
+        ucs_error("cannot allocate %zu bytes of %s memory: %s", args->length,
+                  ucs_memory_type_names[args->type], ucs_errno_advice(errno));
         return UCS_ERR_NO_MEMORY;
     }
 
     region->local = address;
-    region->anonymous_length = wish->length;
+    region->anonymous_length = args->length;
     return UCS_OK;
 }
 
 /* Only domains that need it are asked. One that refuses gets no entry, and so a slower path. */
-static void mem_register(ucp_region_t *region, const mem_wish_t *wish)
+static void mem_register(ucp_region_t *region, const mem_args_t *args)
 {
     for (unsigned tl = 0; tl < region->context->tl_count; tl++) {
         const ucp_resource_t *resource = &region->context->resources[tl];
@@ -152,13 +151,13 @@ static void mem_register(ucp_region_t *region, const mem_wish_t *wish)
         if (resource->absent != NULL || tl == region->allocator ||
             !(component->md_flags & UCT_MD_FLAG_REG) ||
             !(component->md_flags & (UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY)) ||
-            !(component->reg_mem_types & UCS_BIT(wish->type))) {
+            !(component->reg_mem_types & UCS_BIT(args->type))) {
             continue;
         }
 
         ucs_status_t status =
             component->md_ops.mem_reg(resource->md, region->local, region->length,
-                                      mem_domain_flags(region, wish), &region->memhs[tl]);
+                                      mem_domain_flags(region, args), &region->memhs[tl]);
         if (status == UCS_OK) {
             region->domains |= (uint8_t)UCS_BIT(tl);
         } else {
@@ -170,26 +169,26 @@ static void mem_register(ucp_region_t *region, const mem_wish_t *wish)
 
 static ucs_status_t mem_open(ucp_region_t *region, const ucp_mem_map_params_t *params)
 {
-    mem_wish_t wish;
-    ucs_status_t status = mem_read_wish(region->context, params, &wish);
+    mem_args_t args;
+    ucs_status_t status = mem_read_args(region->context, params, &args);
     if (status != UCS_OK) {
         return status;
     }
 
-    region->local = wish.address;
-    region->length = wish.length;
-    region->mem_type = wish.type;
-    if (wish.length != 0) {
-        if ((wish.flags & UCP_MEM_MAP_ALLOCATE) &&
-            (status = mem_allocate(region, &wish)) != UCS_OK) {
+    region->local = args.address;
+    region->length = args.length;
+    region->mem_type = args.type;
+    if (args.length != 0) {
+        if ((args.flags & UCP_MEM_MAP_ALLOCATE) &&
+            (status = mem_allocate(region, &args)) != UCS_OK) {
             return status;
         }
-        if (!(wish.flags & UCPX_MEM_MAP_NODE_ONLY)) {
-            mem_register(region, &wish);
+        if (!(args.flags & UCPX_MEM_MAP_NODE_ONLY)) {
+            mem_register(region, &args);
         }
     }
     region->address = (uintptr_t)region->local;
-    if (wish.type != UCS_MEMORY_TYPE_HOST) {
+    if (args.type != UCS_MEMORY_TYPE_HOST) {
         region->local = NULL;
     }
     return UCS_OK;

@@ -23,7 +23,7 @@ static int64_t poll_interval(ucp_rma_polling_t *polling)
 
 void ucp_poll_restart(ucp_worker_t *worker)
 {
-    ucp_rma_polling_t *polling = &worker->rma.polling;
+    ucp_rma_polling_t *polling = &ucp_rma_worker(worker)->polling;
 
     *polling = (ucp_rma_polling_t){.intervals = polling->intervals, .round = worker->uct->round};
     polling->calls_left = poll_interval(polling);
@@ -54,7 +54,7 @@ static void poll_next_interval(ucp_rma_polling_t *polling)
 
 ucs_status_ptr_t ucp_poll_defer(ucp_worker_t *worker, const ucp_request_param_t *param)
 {
-    ucp_rma_polling_t *polling = &worker->rma.polling;
+    ucp_rma_polling_t *polling = &ucp_rma_worker(worker)->polling;
 
     /* A callback cannot wait, since progress does not nest. */
     if (worker->progressing || polling->round != worker->uct->round) {

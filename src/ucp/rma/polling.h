@@ -16,7 +16,7 @@
 #ifndef UCP_RMA_POLLING_H
 #define UCP_RMA_POLLING_H
 
-#include <ucp/core/request.h>
+#include <ucp/rma/rma.h>
 
 BEGIN_C_DECLS
 
@@ -26,7 +26,7 @@ void ucp_poll_restart(ucp_worker_t *worker);
 /* Counts a call that is about to complete inline. If true, it has to end by ucp_poll_end(). */
 static UCS_F_ALWAYS_INLINE bool ucp_poll_is_due(ucp_worker_t *worker)
 {
-    return ucs_unlikely(--worker->rma.polling.calls_left <= 0);
+    return ucs_unlikely(--ucp_rma_worker(worker)->polling.calls_left <= 0);
 }
 
 /* Returns NULL, or the request that defers the completion of a call that has succeeded. */
@@ -43,7 +43,8 @@ static inline ucs_status_ptr_t ucp_poll_end(ucp_worker_t *worker, ucs_status_ptr
 static inline ucs_status_ptr_t ucp_poll_end_flush(ucp_worker_t *worker, ucs_status_ptr_t result,
                                                   const ucp_request_param_t *param)
 {
-    return result == NULL && (ucp_poll_is_due(worker) || ucs_unlikely(worker->rma.polling.overdue))
+    return result == NULL && (ucp_poll_is_due(worker) ||
+                              ucs_unlikely(ucp_rma_worker(worker)->polling.overdue))
                ? ucp_poll_defer(worker, param)
                : result;
 }

@@ -5,8 +5,6 @@
 
 #include <ucp/rma/device.h>
 #include <ucp/rma/import.h>
-#include <ucp/rma/rma.h>
-#include <ucp/wireup/lanes.h>
 
 #include <ucs/log/log.h>
 #include <ucs/sys/machine.h>
@@ -14,32 +12,25 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-ucs_status_t ucp_rma_context_init(ucp_context_h context)
+void ucp_regions_init(ucp_context_t *context)
 {
-    ucp_rma_context_t *rma = &context->rma;
+    ucp_rma_context_t *rma = ucp_rma_context(context);
     pthread_rwlockattr_t attr;
 
     /* By default, a steady stream of accesses would keep an unmap waiting for ever. */
     pthread_rwlockattr_init(&attr);
     pthread_rwlockattr_setkind_np(&attr, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-    int error = pthread_rwlock_init(&rma->lock, &attr);
+    pthread_rwlock_init(&rma->lock, &attr);
     pthread_rwlockattr_destroy(&attr);
 
     ucs_hash_init(&rma->by_token);
     ucs_list_init(&rma->regions);
-    rma->keyed_tl = UCP_NO_TL;
-    for (unsigned tl = 0; tl < context->tl_count; tl++) {
-        const ucp_resource_t *resource = &context->resources[tl];
-        if (resource->absent == NULL && resource->component->tl.keyed_ops != NULL) {
-            rma->keyed_tl = (uint8_t)tl;
-        }
-    }
-    return error == 0 ? UCS_OK : ucs_status_from_errno(error);
+    pthread_mutex_init(&rma->bridge_lock, NULL);
 }
 
-void ucp_rma_context_cleanup(ucp_context_h context)
+void ucp_regions_cleanup(ucp_context_t *context)
 {
-    ucp_rma_context_t *rma = &context->rma;
+    ucp_rma_context_t *rma = ucp_rma_context(context);
 
     if (rma->by_token.count != 0) {
         ucs_diag("context %s: unmapping %zu regions that were left", context->name,
@@ -48,14 +39,41 @@ void ucp_rma_context_cleanup(ucp_context_h context)
     ucs_list_for_each_safe (link, &rma->regions) {
         ucp_region_withdraw(ucs_container_of(link, ucp_region_t, link));
     }
-    ucp_bridges_close(context);
+    uctx_lane_close(rma->device_lane);
+    for (unsigned tl = 0; tl < UCP_MAX_TLS; tl++) {
+        if (rma->bridges[tl] != NULL) {
+            uctx_iface_close(rma->bridges[tl]);
+        }
+    }
+    if (rma->bridge_worker != NULL) {
+        uct_worker_destroy(rma->bridge_worker);
+    }
     ucs_hash_cleanup(&rma->by_token);
+    pthread_mutex_destroy(&rma->bridge_lock);
     pthread_rwlock_destroy(&rma->lock);
+}
+
+uct_base_iface_t *ucp_bridge(ucp_context_t *context, unsigned tl)
+{
+    const ucp_resource_t *resource = &context->resources[tl];
+    ucp_rma_context_t *rma = ucp_rma_context(context);
+
+    if (rma->bridges[tl] == NULL &&
+        (rma->bridge_worker != NULL ||
+         uct_worker_create(NULL, UCS_THREAD_MODE_SINGLE, &rma->bridge_worker) == UCS_OK)) {
+        uct_iface_spec_t spec = {.worker = uct_base_worker(rma->bridge_worker),
+                                 .config = context->config->tl[tl],
+                                 .devices = resource->devices,
+                                 .device_count = resource->device_count,
+                                 .id = ucs_machine_random()};
+        uctx_iface_open(resource->component, &spec, &rma->bridges[tl]);
+    }
+    return rma->bridges[tl];
 }
 
 void ucp_region_publish(ucp_region_t *region)
 {
-    ucp_rma_context_t *rma = &region->context->rma;
+    ucp_rma_context_t *rma = ucp_rma_context(region->context);
 
     region->refs = 1;
     region->sink_guard.lock = &rma->lock;
@@ -106,7 +124,7 @@ void ucp_region_release(ucp_region_t *region)
 
 void ucp_region_withdraw(ucp_region_t *region)
 {
-    ucp_rma_context_t *rma = &region->context->rma;
+    ucp_rma_context_t *rma = ucp_rma_context(region->context);
 
     pthread_rwlock_wrlock(&rma->lock);
     ucs_hash_remove(&rma->by_token, &region->token, NULL);
@@ -145,16 +163,26 @@ ucs_status_t ucp_region_lock(ucp_context_h context, const ucp_span_t *span, ucp_
 {
     ucs_status_t status = UCS_ERR_INVALID_ADDR;
 
-    pthread_rwlock_rdlock(&context->rma.lock);
-    ucs_hash_node_t *node = ucs_hash_find(&context->rma.by_token, span->token);
+    pthread_rwlock_rdlock(&ucp_rma_context(context)->lock);
+    ucs_hash_node_t *node = ucs_hash_find(&ucp_rma_context(context)->by_token, span->token);
     if (ucs_likely(node != NULL)) {
         *region_p = ucs_container_of(node, ucp_region_t, token);
         status = ucp_region_check(*region_p, span);
     }
     if (ucs_unlikely(status != UCS_OK)) {
-        pthread_rwlock_unlock(&context->rma.lock);
+        pthread_rwlock_unlock(&ucp_rma_context(context)->lock);
     }
     return status;
+}
+
+uct_access_t ucp_span_access(const ucp_region_t *region, const ucp_span_t *span, void *buffer)
+{
+    return (uct_access_t){.kind = span->needs & UCP_RMA_ANY_WRITE ? UCT_ACCESS_PUT : UCT_ACCESS_GET,
+                          .buffer = buffer,
+                          .length = span->length,
+                          .address = span->address,
+                          .mem_type = region->mem_type,
+                          .remote_completion = true};
 }
 
 ucs_status_t ucp_region_copy(ucp_context_h context, const ucp_span_t *span, void *buffer)
@@ -197,31 +225,36 @@ ucs_status_t ucp_region_atomic(ucp_context_h context, const ucp_span_t *span, uc
     return status;
 }
 
-bool ucp_region_demands_adapter(const ucp_region_t *region)
+unsigned ucp_region_atomics_tl(const ucp_region_t *region)
 {
-    unsigned tl = region->context->rma.keyed_tl;
-    if (tl == UCP_NO_TL || !(region->domains & UCS_BIT(tl))) {
-        return false;
+    for (unsigned domains = region->domains; domains != 0; domains &= domains - 1) {
+        const struct uct_md *md = region->context->resources[__builtin_ctz(domains)].md;
+        if (md->device_atomics && !md->coherent_atomics && (region->prot & UCP_RMA_WRITE) &&
+            region->mem_type == UCS_MEMORY_TYPE_HOST) {
+            return (unsigned)__builtin_ctz(domains);
+        }
     }
-
-    const struct uct_md *md = region->context->resources[tl].md;
-    return md->device_atomics && !md->coherent_atomics && (region->prot & UCP_RMA_WRITE) &&
-           region->mem_type == UCS_MEMORY_TYPE_HOST;
+    return UCP_NO_TL;
 }
 
 void ucp_region_describe(const ucp_region_t *region, ucp_key_t *key,
                          uint8_t room[UCP_MAX_TLS][UCT_RKEY_MAX])
 {
+    unsigned atomics_tl = ucp_region_atomics_tl(region);
+
     *key = (ucp_key_t){.token = region->token.key,
-                       .prot = (region->prot & ~UCP_RMA_ADAPTER_ATOMICS) |
-                               (ucp_region_demands_adapter(region) ? UCP_RMA_ADAPTER_ATOMICS : 0),
+                       .prot = (region->prot & ~UCP_RMA_LANE_ATOMICS) |
+                               (atomics_tl != UCP_NO_TL ? UCP_RMA_LANE_ATOMICS : 0),
                        .mem_type = region->mem_type,
                        .address = region->address,
                        .length = region->length};
 
-    for (unsigned tl = 0; tl < region->context->tl_count; tl++) {
+    /* The entry of the lane for atomics comes first. */
+    for (unsigned i = 0; i < UCP_MAX_TLS; i++) {
+        unsigned tl = (atomics_tl != UCP_NO_TL ? atomics_tl + i : i) % UCP_MAX_TLS;
         const ucp_resource_t *resource = &region->context->resources[tl];
         const uct_component_t *component = resource->component;
+
         if ((region->domains & UCS_BIT(tl)) && (component->md_flags & UCT_MD_FLAG_NEED_RKEY)) {
             component->md_ops.mkey_pack(resource->md, region->memhs[tl], room[tl]);
             ucp_key_add(key, component, room[tl], component->rkey_packed_size);

@@ -40,38 +40,70 @@ static void rkey_attach_domains(ucp_rkey_t *rkey, const ucp_ep_t *ep, const ucp_
 {
     const ucp_context_t *context = ep->worker->context;
     const ucp_lanes_t *lanes = ep->peer != NULL ? &ep->peer->plan->lanes : NULL;
+    unsigned count = 0;
 
-    for (unsigned tl = 0; tl < context->tl_count && rkey->domain_count < key->entry_count; tl++) {
+    for (unsigned tl = 0; tl < context->tl_count && count < key->entry_count; tl++) {
         const ucp_resource_t *resource = &context->resources[tl];
-        ucp_rkey_domain_t *domain = &rkey->domains[rkey->domain_count];
-        bool is_lane = lanes == NULL || ((lanes->user_types[tl] | lanes->allocated_types[tl]) &
-                                         UCS_BIT(key->mem_type));
         char *local;
 
-        if (resource->absent == NULL && is_lane &&
-            ucp_key_attach(key, resource->component, &domain->bundle, &local)) {
-            domain->component = resource->component;
-            rkey->domain_count++;
-            if (local != NULL) {
-                rkey->local = local;
-                rkey->mapped = true;
-            }
+        if (resource->absent != NULL ||
+            (lanes != NULL && !(lanes->allocated_types[tl] & UCS_BIT(key->mem_type))) ||
+            !ucp_key_attach(key, resource->component, &rkey->domains[count].bundle, &local)) {
+            continue;
         }
+        rkey->domains[count++].component = resource->component;
+        rkey->target.keys |= (uint8_t)UCS_BIT(tl);
+        if (resource->domain == key->entries[0].domain) {
+            rkey->target.atomics_tl = (uint8_t)tl;
+        }
+        if (local != NULL) {
+            rkey->local = local;
+            rkey->target.mapping_tl = (uint8_t)tl;
+        }
+    }
+}
+
+ucp_routes_t ucp_rkey_choose_routes(const ucp_rkey_t *rkey, ucp_peer_t *peer)
+{
+    ucp_target_t target = rkey->target;
+    bool atomics = peer->worker->context->features & (UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64);
+
+    target.own = peer->id == peer->worker->id;
+    target.unusable = peer->refused_lanes;
+    /* Nothing checks a lane's access, so it must at least go to the key's own process. */
+    if (rkey->alias || (rkey->owner_id != 0 && rkey->owner_id != peer->id)) {
+        target.unusable |= target.own ? target.keys : UINT8_MAX;
+    }
+    for (;;) {
+        ucp_routes_t routes = ucp_plan_route(peer->plan, &target);
+        ucp_route_t route = routes.of[UCP_ACCESS_ATOMIC];
+        if (route.proto != UCP_PROTO_RMA_LANE || !atomics) {
+            return routes;
+        }
+
+        /* Only the lane knows whether the peer has atomics on it. */
+        const uct_lane_t *lane = ucp_peer_lane(peer, route.tl);
+        if (lane != NULL && (lane->ops->has_atomics == NULL || lane->ops->has_atomics(lane))) {
+            return routes;
+        }
+        target.no_atomics |= (uint8_t)UCS_BIT(route.tl);
     }
 }
 
 /* A worker's own region needs no mapping for ucp_rkey_ptr(). Accesses still look it up. */
 static void rkey_attach_own(ucp_rkey_t *rkey, ucp_context_h context)
 {
-    pthread_rwlock_rdlock(&context->rma.lock);
-    ucs_hash_node_t *node = ucs_hash_find(&context->rma.by_token, rkey->token);
+    ucp_rma_context_t *rma = ucp_rma_context(context);
+
+    pthread_rwlock_rdlock(&rma->lock);
+    ucs_hash_node_t *node = ucs_hash_find(&rma->by_token, rkey->token);
     if (node != NULL) {
         const ucp_region_t *region = ucs_container_of(node, ucp_region_t, token);
         rkey->address = region->address;
         rkey->length = region->length;
         rkey->local = region->local;
     }
-    pthread_rwlock_unlock(&context->rma.lock);
+    pthread_rwlock_unlock(&rma->lock);
 }
 
 static void rkey_open_fast_paths(ucp_rkey_t *rkey, uint64_t features)
@@ -84,7 +116,7 @@ static void rkey_open_fast_paths(ucp_rkey_t *rkey, uint64_t features)
         rkey->mapped_length[UCP_ACCESS_GET] = reads ? rkey->length : 0;
     }
     if ((features & (UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64)) && reads && writes &&
-        !(rkey->prot & UCP_RMA_ADAPTER_ATOMICS)) {
+        !(rkey->prot & UCP_RMA_LANE_ATOMICS)) {
         rkey->mapped_length[UCP_ACCESS_ATOMIC] = rkey->length;
     }
 }
@@ -110,14 +142,24 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
                          .length = key.kind == UCP_KEY_PLAIN ? SIZE_MAX : key.length,
                          .token = key.token,
                          .prot = key.prot,
-                         .mem_type = key.mem_type,
-                         .alias = key.kind == UCP_KEY_ALIAS};
+                         .refs = 1,
+                         .alias = key.kind == UCP_KEY_ALIAS,
+                         .target = {.type = key.mem_type,
+                                    .mapping_tl = UCP_NO_TL,
+                                    .lane_atomics = key.prot & UCP_RMA_LANE_ATOMICS,
+                                    .atomics_tl = UCP_NO_TL},
+                         .worker_id = worker->id};
     ucp_worker_lock(worker);
-    rkey->owner_id = ep->peer != NULL ? ep->peer->id : 0;
     rkey_attach_domains(rkey, ep, &key);
+    if (ep->peer != NULL) {
+        rkey->owner_id = ep->peer->id;
+        rkey->plan = ep->peer->plan;
+        rkey->routes = ucp_rkey_choose_routes(rkey, ep->peer);
+        ucp_wireup_show_routes(ep->peer, &rkey->routes, key.mem_type);
+    }
     ucp_worker_unlock(worker);
 
-    if (rkey->mapped) {
+    if (rkey->target.mapping_tl != UCP_NO_TL) {
         rkey_open_fast_paths(rkey, worker->context->features);
     } else if (rkey->owner_id == worker->id) {
         rkey_attach_own(rkey, worker->context);
@@ -128,7 +170,10 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
 
 void ucp_rkey_destroy(ucp_rkey_h rkey)
 {
-    for (unsigned i = 0; rkey != NULL && i < rkey->domain_count; i++) {
+    if (rkey == NULL || __atomic_sub_fetch(&rkey->refs, 1, __ATOMIC_ACQ_REL) != 0) {
+        return;
+    }
+    for (int i = 0; i < __builtin_popcount(rkey->target.keys); i++) {
         rkey->domains[i].component->md_ops.rkey_release(&rkey->domains[i].bundle);
     }
     free(rkey);

@@ -1,17 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* An unpacked key. It points to no endpoint or worker, so it may outlive them or serve several. */
+/* An unpacked key. It holds no endpoint or worker, so it may outlive them or serve several. */
 #ifndef UCP_RMA_RKEY_H
 #define UCP_RMA_RKEY_H
 
 #include <ucp/rma/region.h>
+#include <ucp/wireup/wireup.h>
 
-typedef enum {
-    UCP_ACCESS_PUT,
-    UCP_ACCESS_GET,
-    UCP_ACCESS_ATOMIC,
-    UCP_ACCESS_COUNT
-} ucp_access_t;
+BEGIN_C_DECLS
 
 typedef struct {
     const uct_component_t *component;
@@ -22,35 +18,51 @@ typedef struct ucp_rkey {
     uint64_t address; /* with `length`, the whole address space if the key has no range */
     char *local;      /* where `address` is in this process, or NULL */
     /* For the fast paths: `length` if it is mapped and the access is allowed, or else 0. */
-    size_t mapped_length[UCP_ACCESS_COUNT];
+    size_t mapped_length[UCP_ACCESS_ATOMIC + 1];
     size_t length;
     uint64_t token;
-    uint64_t owner_id; /* the worker that it was unpacked for; 0 if that was not known */
     unsigned prot;
-    ucs_memory_type_t mem_type;
-    bool mapped; /* `local` is a mapping that lasts as long as the key */
-    bool alias;  /* of an imported region */
-    unsigned domain_count;
-    ucp_rkey_domain_t domains[];
+    unsigned refs; /* atomic: the application, and accesses that have yet to end */
+    bool alias;    /* of an imported region */
+    ucp_target_t target;
+
+    /* The routes, as chosen for the endpoint that it was unpacked on, if that had its peer. */
+    ucp_routes_t routes;
+    uint64_t worker_id;
+    uint64_t owner_id; /* the peer's, or 0 */
+    const ucp_plan_t *plan;
+
+    ucp_rkey_domain_t domains[]; /* one for each bit of target.keys, from the lowest */
 } ucp_rkey_t;
 
-static inline bool ucp_rkey_demands_adapter(const ucp_rkey_t *rkey, ucp_access_t access,
-                                            size_t length)
+/* Chooses again, for another endpoint or since a lane has been refused. */
+ucp_routes_t ucp_rkey_choose_routes(const ucp_rkey_t *rkey, ucp_peer_t *peer);
+
+static inline ucp_route_t ucp_rkey_route(const ucp_rkey_t *rkey, ucp_peer_t *peer,
+                                         ucp_access_t access)
 {
-    return access == UCP_ACCESS_ATOMIC && length == sizeof(uint64_t) &&
-           (rkey->prot & UCP_RMA_ADAPTER_ATOMICS);
+    ucp_route_t route = rkey->routes.of[access];
+
+    return ucs_likely(rkey->plan == peer->plan && rkey->owner_id == peer->id &&
+                      rkey->worker_id == peer->worker->id &&
+                      !(peer->refused_lanes & UCS_BIT(route.tl)))
+               ? route
+               : ucp_rkey_choose_routes(rkey, peer).of[access];
 }
 
-/* NULL if that domain has unpacked nothing. */
-static inline const uct_rkey_bundle_t *ucp_rkey_bundle(const ucp_rkey_t *rkey,
-                                                       const uct_component_t *component)
+static inline uct_rkey_t ucp_rkey_of_lane(const ucp_rkey_t *rkey, unsigned tl)
 {
-    for (unsigned i = 0; i < rkey->domain_count; i++) {
-        if (rkey->domains[i].component == component) {
-            return &rkey->domains[i].bundle;
-        }
-    }
-    return NULL;
+    return rkey->target.keys & UCS_BIT(tl)
+               ? rkey->domains[__builtin_popcountl(rkey->target.keys & UCS_MASK(tl))].bundle.rkey
+               : 0;
 }
+
+/* ucp_rkey_destroy() lets go. */
+static inline void ucp_rkey_hold(const ucp_rkey_t *rkey)
+{
+    __atomic_add_fetch(&((ucp_rkey_t *)rkey)->refs, 1, __ATOMIC_RELAXED);
+}
+
+END_C_DECLS
 
 #endif

@@ -1,45 +1,98 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What the rest of UCP calls in one-sided access. */
+/* One-sided access: its state in workers, peers and endpoints, and what the assembly calls. */
 #ifndef UCP_RMA_RMA_H
 #define UCP_RMA_RMA_H
 
 #include <ucp/core/request.h>
+#include <ucp/dt/bounce.h>
+#include <ucp/rma/region.h>
+#include <ucp/rma/wire.h>
 
 BEGIN_C_DECLS
 
-/* After the context's domains have opened, and before they close. */
-ucs_status_t ucp_rma_context_init(ucp_context_h context);
-void ucp_rma_context_cleanup(ucp_context_h context);
+/* See polling.h. */
+typedef struct {
+    int64_t calls_left;  /* in this interval */
+    uint64_t intervals;  /* seeds their lengths */
+    uint64_t round;      /* of the last progress that was noticed; the rest is since then */
+    ucp_request_t *last; /* the last deferred request, or NULL */
+    unsigned pending;    /* deferred requests */
+    unsigned backoff;    /* how often the interval has doubled */
+    bool overdue;        /* a whole interval has passed */
+} ucp_rma_polling_t;
 
-/* The cleanup comes after the last peer has closed. */
-void ucp_rma_worker_init(ucp_worker_t *worker);
-void ucp_rma_worker_cleanup(ucp_worker_t *worker);
+typedef struct {
+    ucp_rma_polling_t polling;
+    ucs_list_t unfenced;   /* peers that have had an access since the last fence */
+    ucs_list_t groups;     /* requests that wait for their parts */
+    bool has_lane_atomics; /* some region may have UCP_RMA_LANE_ATOMICS */
+} ucp_rma_worker_t;
 
-/* The cleanup comes when the channel has closed, after the peer's requests were aborted. */
-void ucp_rma_peer_init(ucp_peer_t *peer);
-void ucp_rma_peer_cleanup(ucp_peer_t *peer);
+typedef struct {
+    ucp_peer_t *peer;
 
-/* A request that has been started, of any kind, is being ended by this error. */
-void ucp_rma_note_abort(const ucp_request_t *request, ucs_status_t status);
+    /* As the initiator. Accesses that travel as messages are numbered from 1. */
+    uint64_t issued;
+    uint64_t confirmed; /* a reply has shown that all up to here are done */
+    uint64_t fenced;    /* any other route has to wait until this one is confirmed */
+    uint64_t last_get;
+    uint64_t probed;      /* the last that a flush was sent for */
+    bool owes_fence;      /* a get lies before a fence that the target has not heard of */
+    uint8_t used_lanes;   /* a bit for each tl */
+    uint8_t fenced_lanes; /* those that may still have accesses from before a fence */
+    size_t deferred;      /* requests that hold their key, for a lane or in the queue */
+    size_t backlog;       /* atomics that were reported complete, and have yet to leave */
+    size_t backlog_mark;  /* the backlog when the peer last took none of it */
+    ucs_list_t link;      /* in the worker's `unfenced`, or empty */
 
-/* Whether accesses still wait for an adapter. Those that it has been given arrive by themselves. */
-bool ucp_rma_has_backlog(const ucp_peer_t *peer);
+    /* The queue; see order.c. */
+    bool queueing;
+    ucp_request_t *head; /* has begun, and holds the queue up; or NULL */
+    ucs_list_t queue;
+    uint64_t fences;         /* those that came while it was queueing */
+    uint64_t applied_fences; /* of those */
+    uct_task_t task;
 
-/* For a `begin` function: answers as `then` does, which runs at once or when those have gone. */
+    /* As the target. */
+    ucs_list_t answers; /* not yet posted in full, oldest first */
+    uct_msg_t piece;    /* of a get's reply */
+    ucp_rma_reply_t piece_header;
+    ucp_bounce_t *piece_copy;  /* its unsent bytes, while the channel has it queued; or NULL */
+    ucp_rma_refusal_t refusal; /* the first since the last reply, if its status is an error */
+    ucp_span_t put;            /* what is left of the put that is arriving */
+    ucp_region_t *put_region;  /* held, or NULL */
+    ucp_bounce_t *put_bounce;  /* if its region is on a device; or NULL */
+    size_t put_chunk;
+} ucp_rma_peer_t;
+
+typedef struct {
+    uint64_t issued; /* the number of its last access, at its peer */
+} ucp_rma_ep_t;
+
+static inline ucp_rma_worker_t *ucp_rma_worker(const ucp_worker_t *worker)
+{
+    return (ucp_rma_worker_t *)UCS_PTR_BYTE_OFFSET(worker, ucp_rma_module.offsets.worker);
+}
+
+static inline ucp_rma_peer_t *ucp_rma_peer(const ucp_peer_t *peer)
+{
+    return (ucp_rma_peer_t *)UCS_PTR_BYTE_OFFSET(peer, ucp_rma_module.offsets.peer);
+}
+
+static inline ucp_rma_ep_t *ucp_rma_ep(const ucp_ep_t *ep)
+{
+    return (ucp_rma_ep_t *)UCS_PTR_BYTE_OFFSET(ep, ucp_rma_module.offsets.ep);
+}
+
+/* Whether accesses still need this side's progress to start, or to end. */
+static inline bool ucp_rma_has_backlog(const ucp_peer_t *peer)
+{
+    return ucp_rma_peer(peer)->deferred > 0 || ucp_rma_peer(peer)->queueing;
+}
+
+/* For a `begin` function: answers as `then` does, which runs at once or when those have ended. */
 ucs_status_t ucp_rma_after_backlog(ucp_request_t *request, ucp_request_begin_t then);
-
-/* Opens an empty cursor over a buffer in an imported region. Logs its errors. */
-ucs_status_t ucp_data_open_imported(ucp_data_t *data, const void *buffer, size_t length,
-                                    const ucp_region_t *region, ucp_data_direction_t direction);
-
-/* Message handlers; `owner` is the peer. */
-void ucp_rma_on_put(void *owner, const uct_arrival_t *arrival);
-void ucp_rma_on_get(void *owner, const uct_arrival_t *arrival);
-void ucp_rma_on_atomic(void *owner, const uct_arrival_t *arrival);
-void ucp_rma_on_flush(void *owner, const uct_arrival_t *arrival);
-void ucp_rma_on_reply(void *owner, const uct_arrival_t *arrival);
-void ucp_rma_on_refused(void *owner, const uct_arrival_t *arrival);
 
 END_C_DECLS
 

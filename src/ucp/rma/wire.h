@@ -19,7 +19,7 @@
 #ifndef UCP_RMA_WIRE_H
 #define UCP_RMA_WIRE_H
 
-#include <ucp/rma/state.h>
+#include <ucp/core/types.h>
 
 typedef struct {
     uint64_t token;
@@ -46,5 +46,11 @@ typedef struct {
     uint64_t value; /* of an atomic */
     ucs_status_t status;
 } UCS_S_PACKED ucp_rma_reply_t;
+
+typedef struct {
+    uint64_t address;
+    uint64_t length;
+    ucs_status_t status;
+} UCS_S_PACKED ucp_rma_refusal_t;
 
 #endif

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Collecting and writing the counters. */
-#include <ucp/core/ep.h>
+#include <ucp/stats/stats.h>
+#include <ucp/wireup/plan.h>
 
 #include <ucs/log/log.h>
 
@@ -20,12 +21,6 @@ static const char *const fallback_names[UCP_FALLBACK_COUNT] = {
 static pthread_mutex_t unwritten_lock = PTHREAD_MUTEX_INITIALIZER;
 static ucs_list_t unwritten = {&unwritten, &unwritten};
 
-void ucp_counters_init(ucp_worker_t *worker)
-{
-    worker->counters.fd = -1;
-    ucs_list_init(&worker->counters.link);
-}
-
 static int counters_open_dest(const char *dest)
 {
     static const char file[] = "file:";
@@ -38,23 +33,25 @@ static int counters_open_dest(const char *dest)
     return strncasecmp(dest, file, strlen(file)) == 0 ? ucs_log_open_file(dest + strlen(file)) : -1;
 }
 
-ucs_status_t ucp_counters_open(ucp_worker_t *worker)
+static ucs_status_t stats_worker_init(ucp_worker_t *worker, const ucp_worker_params_t *params)
 {
-    const char *dest = worker->context->config->settings->stats_dest;
-    ucp_counters_t *counters = &worker->counters;
+    const char *dest = ucp_worker_settings(worker)->stats_dest;
+    ucp_stats_t *stats = UCS_PTR_BYTE_OFFSET(worker, ucp_stats_module.offsets.worker);
 
+    *stats = (ucp_stats_t){.worker = worker, .fd = -1};
+    ucp_stuck_watch(stats);
     if (*dest == '\0') {
         return UCS_OK;
     }
-    if ((counters->fd = counters_open_dest(dest)) < 0) {
+    if ((stats->fd = counters_open_dest(dest)) < 0) {
         ucs_error("UCX_STATS_DEST='%s' cannot be opened (%m); expected stderr, stdout or file:PATH",
                   dest);
         return UCS_ERR_INVALID_PARAM;
     }
 
-    counters->pid = getpid();
+    stats->pid = getpid();
     pthread_mutex_lock(&unwritten_lock);
-    ucs_list_append(&unwritten, &counters->link);
+    ucs_list_append(&unwritten, &stats->link);
     pthread_mutex_unlock(&unwritten_lock);
     return UCS_OK;
 }
@@ -66,12 +63,13 @@ static void counters_move(ucp_tally_t *to, ucp_tally_t *from)
     *from = (ucp_tally_t){0};
 }
 
-void ucp_counters_collect(ucp_ep_t *ep)
+/* Moves an endpoint's counts to its worker. */
+static void counters_collect(ucp_ep_t *ep)
 {
     if (ep->peer != NULL) {
         const ucp_plan_t *plan = ep->peer->plan;
         ucp_counters_t *counters = &ep->worker->counters;
-        unsigned mapping_tl = ucp_plan_select(plan, UCP_OP_PUT_ALLOCATED, 0)->tl;
+        unsigned mapping_tl = plan->routes[1].of[UCP_ACCESS_PUT].tl;
 
         counters_move(&counters->sent[plan->lanes.message][UCP_PROTO_SHORT],
                       &ep->counters.short_sent);
@@ -84,7 +82,7 @@ void ucp_counters_print(ucp_worker_t *worker, FILE *stream)
     const ucp_counters_t *counters = &worker->counters;
 
     ucs_list_for_each (link, &worker->eps) {
-        ucp_counters_collect(ucs_container_of(link, ucp_ep_t, worker_link));
+        counters_collect(ucs_container_of(link, ucp_ep_t, worker_link));
     }
 
     fprintf(stream, "# counters of worker %s\n", worker->name);
@@ -101,40 +99,44 @@ void ucp_counters_print(ucp_worker_t *worker, FILE *stream)
     for (ucp_fallback_t kind = 0; kind < UCP_FALLBACK_COUNT; kind++) {
         fprintf(stream, "# %s: %" PRIu64 "\n", fallback_names[kind], counters->fallbacks[kind]);
     }
-    fprintf(stream, "# peak of unexpected messages: %zu, in %zu bytes\n",
-            worker->unexpected.peak_count, worker->unexpected.peak_bytes);
+    ucp_for_each_module (module, worker->context, print_counters) {
+        (*module)->print_counters(worker, stream);
+    }
 }
 
 /* The output is one write, so that the counters of several ranks do not mix. */
-static void counters_write(ucp_worker_t *worker)
+static void counters_write(const ucp_stats_t *stats)
 {
     char *text = NULL;
     size_t length;
-    FILE *stream = worker->counters.pid == getpid() ? open_memstream(&text, &length) : NULL;
+    FILE *stream = stats->pid == getpid() ? open_memstream(&text, &length) : NULL;
     if (stream == NULL) {
         return;
     }
 
-    ucp_counters_print(worker, stream);
-    if (fclose(stream) != 0 || write(worker->counters.fd, text, length) != (ssize_t)length) {
+    ucp_counters_print(stats->worker, stream);
+    if (fclose(stream) != 0 || write(stats->fd, text, length) != (ssize_t)length) {
         ucs_warn("cannot write the counters to UCX_STATS_DEST: %m");
     }
     free(text);
 }
 
-void ucp_counters_close(ucp_worker_t *worker)
+static void stats_worker_stop(ucp_worker_t *worker)
 {
-    if (worker->counters.fd < 0) {
+    ucp_stats_t *stats = UCS_PTR_BYTE_OFFSET(worker, ucp_stats_module.offsets.worker);
+
+    uct_timer_stop(&stats->stuck_timer);
+    if (stats->fd < 0) {
         return;
     }
 
     pthread_mutex_lock(&unwritten_lock);
-    if (!ucs_list_is_empty(&worker->counters.link)) {
-        ucs_list_unlink(&worker->counters.link);
-        counters_write(worker);
+    if (!ucs_list_is_empty(&stats->link)) {
+        ucs_list_unlink(&stats->link);
+        counters_write(stats);
     }
     pthread_mutex_unlock(&unwritten_lock);
-    close(worker->counters.fd);
+    close(stats->fd);
 }
 
 /* A lock that is taken now may stay so, as in a forked child, and the exit must not wait for it. */
@@ -144,12 +146,19 @@ static __attribute__((destructor)) void counters_write_at_exit(void)
         return;
     }
     ucs_list_for_each_safe (link, &unwritten) {
-        ucp_worker_t *worker = ucs_container_of(link, ucp_worker_t, counters.link);
-        if (pthread_mutex_trylock(&worker->lock) == 0) {
+        ucp_stats_t *stats = ucs_container_of(link, ucp_stats_t, link);
+        if (pthread_mutex_trylock(&stats->worker->lock) == 0) {
             ucs_list_unlink(link);
-            counters_write(worker);
-            pthread_mutex_unlock(&worker->lock);
+            counters_write(stats);
+            pthread_mutex_unlock(&stats->worker->lock);
         }
     }
     pthread_mutex_unlock(&unwritten_lock);
 }
+
+ucp_module_t ucp_stats_module = {
+    .sizes = {.worker = sizeof(ucp_stats_t)},
+    .worker_init = stats_worker_init,
+    .worker_stop = stats_worker_stop,
+    .ep_cleanup = counters_collect,
+};

@@ -4,12 +4,9 @@
  * A request carries no time, which would cost every operation a look at the clock. Instead a sweep
  * over all that wait counts up a field of their flags, and reports each as its count runs out.
  */
-#include <ucp/stats/stuck.h>
-
-#include <ucp/proto/land.h>
+#include <ucp/stats/stats.h>
 
 #include <ucs/log/log.h>
-#include <ucs/type/text.h>
 
 #include <inttypes.h>
 
@@ -31,7 +28,7 @@ static const char *stuck_operation(const ucp_request_t *request)
 {
     static const char *const names[UCP_MSG_COUNT] = {[UCP_MSG_TAG_EAGER] = "a send",
                                                      [UCP_MSG_TAG_SYNC] = "a send",
-                                                     [UCP_MSG_TAG_OFFER] = "a send",
+                                                     [UCP_MSG_TAG_RTS] = "a send",
                                                      [UCP_MSG_RNDV_DATA] = "a send",
                                                      [UCP_MSG_AM] = "an active message",
                                                      [UCP_MSG_STREAM] = "a stream send",
@@ -51,7 +48,7 @@ static void stuck_explain_at_peer(const ucp_request_t *request, char *text)
 {
     const char *name = request->peer->name;
     bool tagged = request->kind == UCP_REQUEST_SEND && (request->send.msg.id == UCP_MSG_TAG_SYNC ||
-                                                        request->send.msg.id == UCP_MSG_TAG_OFFER);
+                                                        request->send.msg.id == UCP_MSG_TAG_RTS);
 
     if (request->flags & UCP_REQUEST_QUEUED) {
         snprintf(text, STUCK_TEXT_MAX,
@@ -67,27 +64,14 @@ static void stuck_explain_at_peer(const ucp_request_t *request, char *text)
     }
 }
 
-static void stuck_explain_posted(const ucp_request_t *request, char *text)
-{
-    const ucp_unexpected_t *unexpected = &request->worker->unexpected;
-
-    snprintf(text, STUCK_TEXT_MAX, "a message with tag %#" PRIx64 " under mask %#" PRIx64,
-             request->posted.tag, request->posted.mask);
-    if (unexpected->count > 0) {
-        ucs_text_append(
-            text, STUCK_TEXT_MAX, "; %zu others have arrived, the oldest with tag %#" PRIx64,
-            unexpected->count, ucs_list_first(&unexpected->messages, ucp_desc_t, link)->tag.tag);
-    }
-}
-
-static void stuck_explain_stream(const ucp_request_t *request, char *text)
-{
-    snprintf(text, STUCK_TEXT_MAX, "data on the stream of endpoint %s", request->stream.ep->name);
-}
-
 static void stuck_explain_held(const ucp_request_t *request, char *text)
 {
     snprintf(text, STUCK_TEXT_MAX, "the listener to accept endpoint %s", request->ep->name);
+}
+
+static void stuck_explain_posted(const ucp_request_t *request, char *text)
+{
+    request->posted->describe(request, text, STUCK_TEXT_MAX);
 }
 
 static void stuck_sweep_list(stuck_sweep_t *sweep, const ucs_list_t *requests,
@@ -109,9 +93,15 @@ static void stuck_sweep_list(stuck_sweep_t *sweep, const ucs_list_t *requests,
     }
 }
 
+static void stuck_sweep_posted(const ucs_list_t *requests, void *sweep)
+{
+    stuck_sweep_list(sweep, requests, stuck_explain_posted);
+}
+
 static void stuck_sweep(uct_timer_t *timer)
 {
-    ucp_worker_t *worker = ucs_container_of(timer, ucp_worker_t, stuck_timer);
+    ucp_stats_t *stats = ucs_container_of(timer, ucp_stats_t, stuck_timer);
+    ucp_worker_t *worker = stats->worker;
     stuck_sweep_t sweep = {worker, worker->context->config->settings->stuck_after, 0};
 
     /* Receives that are posted in advance may wait for ever, so they come last. */
@@ -120,27 +110,27 @@ static void stuck_sweep(uct_timer_t *timer)
                          stuck_explain_at_peer);
     }
     ucs_list_for_each (link, &worker->eps) {
-        const ucp_ep_t *ep = ucs_container_of(link, ucp_ep_t, worker_link);
-        stuck_sweep_list(&sweep, &ep->held, stuck_explain_held);
-        stuck_sweep_list(&sweep, &ep->stream.receives, stuck_explain_stream);
+        stuck_sweep_list(&sweep, &ucs_container_of(link, ucp_ep_t, worker_link)->held,
+                         stuck_explain_held);
     }
-    stuck_sweep_list(&sweep, &worker->posted.hashed, stuck_explain_posted);
-    stuck_sweep_list(&sweep, &worker->posted.plain, stuck_explain_posted);
+    ucp_for_each_module (module, worker->context, list_posted) {
+        (*module)->list_posted(worker, stuck_sweep_posted, &sweep);
+    }
 
     if (sweep.found > STUCK_MAX_REPORTS) {
         ucs_log(UCS_LOG_LEVEL_PRINT, "worker %s: %zu more requests have waited as long",
                 worker->name, sweep.found - STUCK_MAX_REPORTS);
     }
-    ucp_stuck_watch(worker);
+    ucp_stuck_watch(stats);
 }
 
-void ucp_stuck_watch(ucp_worker_t *worker)
+void ucp_stuck_watch(ucp_stats_t *stats)
 {
-    double age = worker->context->config->settings->stuck_after;
+    double age = ucp_worker_settings(stats->worker)->stuck_after;
 
-    uct_timer_init(&worker->stuck_timer, stuck_sweep);
+    uct_timer_init(&stats->stuck_timer, stuck_sweep);
     if (age < (double)INT32_MAX) {
-        uctx_timer_start(worker->uct, &worker->stuck_timer,
+        uctx_timer_start(stats->worker->uct, &stats->stuck_timer,
                          age > stuck_least_age ? age / STUCK_SWEEPS
                                                : stuck_least_age / STUCK_SWEEPS);
     }

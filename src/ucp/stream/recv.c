@@ -3,7 +3,47 @@
 /* Receiving from a stream. stream.h has the protocol. */
 #include <ucp/stream/stream.h>
 
-#include <ucp/proto/land.h>
+#include <ucp/core/body.h>
+
+typedef struct {
+    ucs_list_t ready;  /* endpoints that the next poll lists */
+    ucp_ep_t *serving; /* the one whose receives are calling back; NULL once it is freed */
+} stream_worker_t;
+
+typedef struct {
+    ucp_ep_t *ep;
+    ucs_list_t receives;      /* oldest first */
+    ucp_request_t *receiving; /* older still: a body is arriving in it, so the peer tracks it */
+    ucs_list_t arrived;       /* descriptors, oldest first; none is empty */
+    size_t available;         /* their unconsumed bytes */
+    ucs_list_t ready_link;
+} stream_ep_t;
+
+typedef struct {
+    ucp_ep_t *ep;
+    size_t unit;    /* it completes with any multiple of this many bytes */
+    bool cancelled; /* while a body was arriving in it */
+} stream_recv_t;
+
+static stream_worker_t *stream_worker(const ucp_worker_t *worker)
+{
+    return UCS_PTR_BYTE_OFFSET(worker, ucp_stream_module.offsets.worker);
+}
+
+static stream_ep_t *stream_ep(const ucp_ep_t *ep)
+{
+    return UCS_PTR_BYTE_OFFSET(ep, ucp_stream_module.offsets.ep);
+}
+
+static stream_recv_t *stream_recv_of(const ucp_request_t *request)
+{
+    return (stream_recv_t *)request->state;
+}
+
+static uint64_t *stream_consumed(ucp_desc_t *desc)
+{
+    return &desc->state[0];
+}
 
 /* ---- Filling receives ---- */
 
@@ -13,8 +53,8 @@ static size_t recv_intake(const ucp_request_t *request, size_t length)
     const ucp_data_t *data = &request->data;
     size_t end = data->offset + ucs_min(length, ucp_data_remaining(data));
 
-    if (request->stream.unit > 1 && end > request->stream.unit) {
-        end -= end % request->stream.unit;
+    if (stream_recv_of(request)->unit > 1 && end > stream_recv_of(request)->unit) {
+        end -= end % stream_recv_of(request)->unit;
     }
     return end - data->offset;
 }
@@ -23,17 +63,17 @@ static size_t recv_intake(const ucp_request_t *request, size_t length)
 static ucs_status_t recv_outcome(ucp_request_t *request)
 {
     ucp_data_t *data = &request->data;
-    bool served = data->status != UCS_OK || data->offset >= request->stream.unit;
+    bool served = data->status != UCS_OK || data->offset >= stream_recv_of(request)->unit;
 
     request->info.length = data->offset;
-    if (!served && !request->stream.cancelled) {
+    if (!served && !stream_recv_of(request)->cancelled) {
         return UCS_INPROGRESS;
     }
     /* Receives end in their order, so this one cannot be left to wait for a device. */
-    return ucp_data_settle(data) != UCS_OK || served ? data->status : UCS_ERR_CANCELED;
+    return ucp_data_sync(data) != UCS_OK || served ? data->status : UCS_ERR_CANCELED;
 }
 
-static ucp_request_t *stream_first_receive(const ucp_stream_ep_t *stream)
+static ucp_request_t *stream_first_receive(const stream_ep_t *stream)
 {
     return ucs_list_is_empty(&stream->receives)
                ? NULL
@@ -41,12 +81,12 @@ static ucp_request_t *stream_first_receive(const ucp_stream_ep_t *stream)
 }
 
 /* Takes the oldest descriptor away, with all that is left in it. */
-static ucp_desc_t *stream_take_desc(ucp_stream_ep_t *stream)
+static ucp_desc_t *stream_take_desc(stream_ep_t *stream)
 {
     ucp_desc_t *desc = ucs_list_first(&stream->arrived, ucp_desc_t, link);
 
     ucs_list_remove(&desc->link);
-    stream->available -= desc->length - desc->consumed;
+    stream->available -= desc->length - *stream_consumed(desc);
     if (stream->available == 0) {
         ucs_list_unlink(&stream->ready_link);
     }
@@ -54,17 +94,17 @@ static ucp_desc_t *stream_take_desc(ucp_stream_ep_t *stream)
 }
 
 /* Moves kept bytes into the receive, and answers as recv_outcome() does. */
-static ucs_status_t stream_fill(ucp_stream_ep_t *stream, ucp_request_t *request)
+static ucs_status_t stream_fill(stream_ep_t *stream, ucp_request_t *request)
 {
     for (size_t wanted = recv_intake(request, stream->available); wanted > 0;) {
         ucp_desc_t *desc = ucs_list_first(&stream->arrived, ucp_desc_t, link);
-        size_t piece = ucs_min(wanted, desc->length - desc->consumed);
+        size_t piece = ucs_min(wanted, desc->length - *stream_consumed(desc));
 
-        ucp_data_unpack(&request->data, ucp_desc_body(desc) + desc->consumed, piece);
+        ucp_data_unpack(&request->data, ucp_desc_body(desc) + *stream_consumed(desc), piece);
         wanted -= piece;
-        desc->consumed += piece;
+        *stream_consumed(desc) += piece;
         stream->available -= piece;
-        if (desc->consumed == desc->length) {
+        if (*stream_consumed(desc) == desc->length) {
             ucp_desc_free(stream_take_desc(stream));
         }
     }
@@ -73,28 +113,28 @@ static ucs_status_t stream_fill(ucp_stream_ep_t *stream, ucp_request_t *request)
 
 static void recv_complete(ucp_request_t *request, ucs_status_t status)
 {
-    request->flags &= ~(uint32_t)UCP_REQUEST_STREAM_POSTED;
+    request->flags &= ~(uint32_t)UCP_REQUEST_POSTED;
     ucp_request_complete(request, status);
 }
 
 static void stream_mark_ready(ucp_ep_t *ep)
 {
-    if (ep->stream.available > 0 && !ep->unclaimed && !ep->closing &&
-        ucs_list_is_empty(&ep->stream.ready_link)) {
-        ucs_list_append(&ep->worker->stream.ready, &ep->stream.ready_link);
+    if (stream_ep(ep)->available > 0 && !ep->unclaimed && !ep->closing &&
+        ucs_list_is_empty(&stream_ep(ep)->ready_link)) {
+        ucs_list_append(&stream_worker(ep->worker)->ready, &stream_ep(ep)->ready_link);
     }
 }
 
 /* Serves receives from the kept bytes. Each callback may post more, or close the endpoint. */
 static void stream_serve(ucp_ep_t *ep)
 {
-    ucp_stream_worker_t *shared = &ep->worker->stream;
+    stream_worker_t *shared = stream_worker(ep->worker);
     ucp_request_t *request;
 
     stream_mark_ready(ep);
     shared->serving = ep;
-    while (shared->serving != NULL && (request = stream_first_receive(&ep->stream)) != NULL) {
-        ucs_status_t status = stream_fill(&ep->stream, request);
+    while (shared->serving != NULL && (request = stream_first_receive(stream_ep(ep))) != NULL) {
+        ucs_status_t status = stream_fill(stream_ep(ep), request);
         if (status == UCS_INPROGRESS) {
             break;
         }
@@ -111,31 +151,31 @@ static void stream_on_desc(ucp_peer_t *peer, ucp_desc_t *desc)
     uint64_t key;
     memcpy(&key, desc->header, sizeof(key));
 
-    /* The endpoint may have closed while the body was landing. */
+    /* The endpoint may have closed while the body was arriving. */
     ucp_ep_t *ep = ucp_ep_find_or_await(peer, key);
     if (ep == NULL) {
         ucp_desc_free(desc);
         return;
     }
 
-    desc->consumed = 0;
-    ucs_list_append(&ep->stream.arrived, &desc->link);
-    ep->stream.available += desc->length;
+    *stream_consumed(desc) = 0;
+    ucs_list_append(&stream_ep(ep)->arrived, &desc->link);
+    stream_ep(ep)->available += desc->length;
     stream_serve(ep);
 }
 
-static void recv_stop_landing(ucp_request_t *request)
+static void recv_stop_receiving(ucp_request_t *request)
 {
-    request->flags &= ~(uint32_t)UCP_REQUEST_STREAM_POSTED;
-    request->stream.ep->stream.landing = NULL;
+    request->flags &= ~(uint32_t)UCP_REQUEST_POSTED;
+    stream_ep(stream_recv_of(request)->ep)->receiving = NULL;
 }
 
-static void recv_on_landed(ucp_request_t *request)
+static void recv_on_received(ucp_request_t *request)
 {
-    ucp_stream_ep_t *stream = &request->stream.ep->stream;
+    stream_ep_t *stream = stream_ep(stream_recv_of(request)->ep);
     ucs_status_t status = recv_outcome(request);
 
-    stream->landing = NULL;
+    stream->receiving = NULL;
     ucp_request_untrack(request);
     if (status == UCS_INPROGRESS) {
         ucs_list_append(stream->receives.next, &request->link); /* before the first */
@@ -144,7 +184,7 @@ static void recv_on_landed(ucp_request_t *request)
     }
 }
 
-void ucp_stream_on_data(void *owner, const uct_arrival_t *arrival)
+static void stream_on_data(void *owner, const uct_arrival_t *arrival)
 {
     ucp_peer_t *peer = owner;
     uint64_t key;
@@ -158,61 +198,58 @@ void ucp_stream_on_data(void *owner, const uct_arrival_t *arrival)
         return;
     }
 
-    ucp_request_t *request = stream_first_receive(&ep->stream);
+    ucp_request_t *request = stream_first_receive(stream_ep(ep));
     if (request == NULL || recv_intake(request, arrival->length) < arrival->length) {
-        ucp_land_in_desc(peer, arrival, 0, stream_on_desc);
+        ucp_body_to_desc(peer, arrival, 0, stream_on_desc);
         return;
     }
 
     ucs_list_remove(&request->link);
     ucp_request_track(request, peer);
-    request->stop = recv_stop_landing;
-    ep->stream.landing = request;
-    ucp_land_in_request(peer, arrival, request, recv_on_landed);
+    request->stop = recv_stop_receiving;
+    stream_ep(ep)->receiving = request;
+    ucp_body_to_request(peer, arrival, request, recv_on_received);
 }
 
-/* ---- The core's hooks ---- */
+/* ---- The module's hooks ---- */
 
-void ucp_stream_worker_init(ucp_worker_t *worker)
+static ucs_status_t stream_worker_init(ucp_worker_t *worker, const ucp_worker_params_t *params)
 {
-    ucs_list_init(&worker->stream.ready);
+    ucs_list_init(&stream_worker(worker)->ready);
+    return UCS_OK;
 }
 
-void ucp_stream_ep_init(ucp_ep_t *ep)
+static void stream_ep_init(ucp_ep_t *ep)
 {
-    ucs_list_init(&ep->stream.receives);
-    ucs_list_init(&ep->stream.arrived);
-    ucs_list_init(&ep->stream.ready_link);
+    stream_ep(ep)->ep = ep;
+    ucs_list_init(&stream_ep(ep)->receives);
+    ucs_list_init(&stream_ep(ep)->arrived);
+    ucs_list_init(&stream_ep(ep)->ready_link);
 }
 
-void ucp_stream_ep_claimed(ucp_ep_t *ep)
+static bool stream_ep_has_data(const ucp_ep_t *ep)
 {
-    stream_mark_ready(ep);
-}
-
-bool ucp_stream_ep_has_data(const ucp_ep_t *ep)
-{
-    return ep->stream.available > 0;
+    return stream_ep(ep)->available > 0;
 }
 
 static void recv_abort(ucp_request_t *request, ucs_status_t status)
 {
     ucs_list_remove(&request->link);
-    request->flags &= ~(uint32_t)UCP_REQUEST_STREAM_POSTED;
-    ucp_data_settle(&request->data);
+    request->flags &= ~(uint32_t)UCP_REQUEST_POSTED;
+    ucp_data_sync(&request->data);
     ucp_request_complete_later(request, status);
 }
 
-bool ucp_stream_ep_abort(ucp_ep_t *ep, ucs_status_t status)
+static bool stream_ep_abort(ucp_ep_t *ep, ucs_status_t status)
 {
-    ucp_stream_ep_t *stream = &ep->stream;
-    bool any = stream->landing != NULL || !ucs_list_is_empty(&stream->receives);
+    stream_ep_t *stream = stream_ep(ep);
+    bool any = stream->receiving != NULL || !ucs_list_is_empty(&stream->receives);
 
     if (ep->closing) {
         ucs_list_unlink(&stream->ready_link);
     }
-    if (stream->landing != NULL) {
-        ucp_request_abort(stream->landing, status);
+    if (stream->receiving != NULL) {
+        ucp_request_abort(stream->receiving, status);
     }
     ucs_list_for_each_safe (link, &stream->receives) {
         recv_abort(ucs_container_of(link, ucp_request_t, link), status);
@@ -220,25 +257,51 @@ bool ucp_stream_ep_abort(ucp_ep_t *ep, ucs_status_t status)
     return any;
 }
 
-void ucp_stream_ep_cleanup(ucp_ep_t *ep)
+static void stream_ep_cleanup(ucp_ep_t *ep)
 {
-    while (ep->stream.available > 0) {
-        ucp_desc_free(stream_take_desc(&ep->stream));
+    while (stream_ep(ep)->available > 0) {
+        ucp_desc_free(stream_take_desc(stream_ep(ep)));
     }
-    if (ep->worker->stream.serving == ep) {
-        ep->worker->stream.serving = NULL;
+    if (stream_worker(ep->worker)->serving == ep) {
+        stream_worker(ep->worker)->serving = NULL;
     }
 }
 
-/* To drop a body half way would leave a hole in the stream, so one that is landing goes on. */
-void ucp_stream_cancel(ucp_request_t *request)
+/* To drop a body half way would leave a hole in the stream, so one that is arriving goes on. */
+static void stream_cancel(ucp_request_t *request)
 {
-    if (request->stream.ep->stream.landing == request) {
-        request->stream.cancelled = true;
+    if (stream_ep(stream_recv_of(request)->ep)->receiving == request) {
+        stream_recv_of(request)->cancelled = true;
     } else {
         recv_abort(request, UCS_ERR_CANCELED);
     }
 }
+
+static void stream_describe(const ucp_request_t *request, char *text, size_t size)
+{
+    snprintf(text, size, "data on the stream of endpoint %s", stream_recv_of(request)->ep->name);
+}
+
+static const ucp_posted_ops_t stream_posted_ops = {stream_cancel, stream_describe};
+
+static void stream_list_posted(ucp_worker_t *worker, ucp_list_visitor_t visit, void *arg)
+{
+    ucs_list_for_each (link, &worker->eps) {
+        visit(&stream_ep(ucs_container_of(link, ucp_ep_t, worker_link))->receives, arg);
+    }
+}
+
+ucp_module_t ucp_stream_module = {
+    .sizes = {.worker = sizeof(stream_worker_t), .ep = sizeof(stream_ep_t)},
+    .handlers = {[UCP_MSG_STREAM] = stream_on_data},
+    .worker_init = stream_worker_init,
+    .ep_init = stream_ep_init,
+    .ep_claimed = stream_mark_ready,
+    .ep_has_data = stream_ep_has_data,
+    .ep_abort = stream_ep_abort,
+    .ep_cleanup = stream_ep_cleanup,
+    .list_posted = stream_list_posted,
+};
 
 /* ---- The public calls ---- */
 
@@ -256,10 +319,11 @@ static size_t recv_unit(const ucp_data_t *data, const ucp_request_param_t *param
 /* A receive that is refused takes nothing, so that a smaller one can still get what is there. */
 static ucs_status_t recv_begin(ucp_ep_t *ep, ucp_request_t *request, bool may_wait)
 {
-    ucp_stream_ep_t *stream = &ep->stream;
-    bool first = stream->landing == NULL && ucs_list_is_empty(&stream->receives);
+    stream_ep_t *stream = stream_ep(ep);
+    bool first = stream->receiving == NULL && ucs_list_is_empty(&stream->receives);
 
-    if (request->stream.unit == 0 || (first && stream->available >= request->stream.unit)) {
+    if (stream_recv_of(request)->unit == 0 ||
+        (first && stream->available >= stream_recv_of(request)->unit)) {
         return stream_fill(stream, request);
     }
     if (ep->status != UCS_OK) {
@@ -269,7 +333,8 @@ static ucs_status_t recv_begin(ucp_ep_t *ep, ucp_request_t *request, bool may_wa
         return UCS_ERR_NO_RESOURCE;
     }
 
-    request->flags |= UCP_REQUEST_STREAM_POSTED;
+    request->flags |= UCP_REQUEST_POSTED;
+    request->posted = &stream_posted_ops;
     ucs_list_append(&stream->receives, &request->link);
     if (first && stream_fill(stream, request) != UCS_INPROGRESS) {
         recv_abort(request, request->data.status);
@@ -293,7 +358,7 @@ static ucs_status_ptr_t stream_recv(ucp_ep_t *ep, void *buffer, size_t count, si
     }
 
     request->info = (ucp_tag_recv_info_t){0};
-    request->stream = (ucp_stream_recv_t){.ep = ep, .unit = recv_unit(&request->data, param)};
+    *stream_recv_of(request) = (stream_recv_t){.ep = ep, .unit = recv_unit(&request->data, param)};
     status = recv_begin(ep, request, !(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL));
     if (status == UCS_INPROGRESS) {
         return ucp_request_handle(request);
@@ -330,20 +395,20 @@ static ucs_status_ptr_t stream_lend(ucp_ep_t *ep, size_t *length)
     if (status != UCS_OK) {
         return UCS_STATUS_PTR(status);
     }
-    if (ep->stream.available == 0) {
+    if (stream_ep(ep)->available == 0) {
         return UCS_STATUS_PTR(ep->status);
     }
     /* Seen only from a callback: the receives that are still to be served come first. */
-    if (!ucs_list_is_empty(&ep->stream.receives)) {
+    if (!ucs_list_is_empty(&stream_ep(ep)->receives)) {
         return NULL;
     }
 
     /* Only a pointer to the start of the body leads back to the descriptor. */
-    ucp_desc_t *desc = stream_take_desc(&ep->stream);
+    ucp_desc_t *desc = stream_take_desc(stream_ep(ep));
     char *body = ucp_desc_body(desc);
-    *length = desc->length - desc->consumed;
-    if (desc->consumed > 0) {
-        memmove(body, body + desc->consumed, *length);
+    *length = desc->length - *stream_consumed(desc);
+    if (*stream_consumed(desc) > 0) {
+        memmove(body, body + *stream_consumed(desc), *length);
     }
     ucs_list_append(&ep->worker->lent, &desc->link);
     return body;
@@ -378,9 +443,9 @@ ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_e
 
     ssize_t count = 0;
     ucp_worker_lock(worker);
-    while ((size_t)count < max_eps && !ucs_list_is_empty(&worker->stream.ready)) {
-        ucp_ep_t *ep = ucs_list_first(&worker->stream.ready, ucp_ep_t, stream.ready_link);
-        ucs_list_unlink(&ep->stream.ready_link);
+    while ((size_t)count < max_eps && !ucs_list_is_empty(&stream_worker(worker)->ready)) {
+        ucp_ep_t *ep = ucs_list_first(&stream_worker(worker)->ready, stream_ep_t, ready_link)->ep;
+        ucs_list_unlink(&stream_ep(ep)->ready_link);
         poll_eps[count++] = (ucp_stream_poll_ep_t){.ep = ep, .user_data = ep->user_data};
     }
     ucp_worker_unlock(worker);

@@ -10,7 +10,7 @@
 #ifndef UCP_TAG_MATCH_H
 #define UCP_TAG_MATCH_H
 
-#include <ucp/core/types.h>
+#include <ucp/core/body.h>
 
 BEGIN_C_DECLS
 
@@ -57,11 +57,22 @@ typedef struct {
     size_t peak_bytes;
     bool flooded; /* since memory was last given back */
     uct_timer_t trim_timer;
+    uct_base_worker_t *uct;
 } ucp_unexpected_t;
 
 enum {
     UCP_MATCH_PLAIN_DEPTH = 8
 };
+
+static inline ucp_posted_entry_t *ucp_posted_entry(const ucp_request_t *request)
+{
+    return (ucp_posted_entry_t *)request->state;
+}
+
+static inline ucp_unexpected_entry_t *ucp_unexpected_entry(const ucp_desc_t *desc)
+{
+    return (ucp_unexpected_entry_t *)desc->state;
+}
 
 static inline bool ucp_tag_matches(ucp_tag_t a, ucp_tag_t b, ucp_tag_t mask)
 {
@@ -97,7 +108,7 @@ ucp_request_t *ucp_posted_search(ucp_posted_t *posted, ucp_tag_t tag);
 
 void ucp_posted_remove(ucp_request_t *request);
 
-void ucp_unexpected_init(ucp_unexpected_t *unexpected);
+void ucp_unexpected_init(ucp_unexpected_t *unexpected, uct_base_worker_t *uct);
 
 void ucp_unexpected_cleanup(ucp_unexpected_t *unexpected);
 

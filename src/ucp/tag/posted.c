@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The queue of receives that wait for a message (match.h). */
-#include <ucp/core/request.h>
+#include <ucp/tag/match.h>
+
+_Static_assert(sizeof(ucp_posted_entry_t) <= UCP_REQUEST_STATE_MAX, "a request holds its entry");
 
 void ucp_posted_init(ucp_posted_t *posted)
 {
@@ -12,12 +14,12 @@ void ucp_posted_init(ucp_posted_t *posted)
 
 void ucp_posted_remove(ucp_request_t *request)
 {
-    ucp_match_index_t *index = request->posted.match.index;
+    ucp_match_index_t *index = ucp_posted_entry(request)->match.index;
 
     request->flags &= ~(uint32_t)UCP_REQUEST_POSTED;
     ucs_list_remove(&request->link);
     if (index != NULL) {
-        ucp_match_index_remove(&request->posted.match);
+        ucp_match_index_remove(&ucp_posted_entry(request)->match);
         if (index->table.count == 0) {
             ucp_match_index_free(index);
         }
@@ -43,8 +45,10 @@ static ucp_request_t *posted_search_hashed(ucp_posted_t *posted, ucp_tag_t tag)
         ucp_match_node_t *node =
             ucp_match_index_oldest(ucs_container_of(link, ucp_match_index_t, link), tag);
         if (node != NULL) {
-            ucp_request_t *request = ucs_container_of(node, ucp_request_t, posted.match);
-            if (oldest == NULL || request->posted.order < oldest->posted.order) {
+            ucp_request_t *request =
+                ucp_request_of_state(ucs_container_of(node, ucp_posted_entry_t, match));
+            if (oldest == NULL ||
+                ucp_posted_entry(request)->order < ucp_posted_entry(oldest)->order) {
                 oldest = request;
             }
         }
@@ -55,14 +59,15 @@ static ucp_request_t *posted_search_hashed(ucp_posted_t *posted, ucp_tag_t tag)
 /* Moves the oldest plain receive to the indexes. False if there is no memory. */
 static bool posted_hash(ucp_posted_t *posted, ucp_request_t *request)
 {
-    ucp_match_index_t *index = ucp_match_index_find(&posted->indexes, request->posted.mask);
+    ucp_match_index_t *index =
+        ucp_match_index_find(&posted->indexes, ucp_posted_entry(request)->mask);
 
     if (index == NULL &&
-        (index = ucp_match_index_new(&posted->indexes, request->posted.mask)) == NULL) {
+        (index = ucp_match_index_new(&posted->indexes, ucp_posted_entry(request)->mask)) == NULL) {
         return false;
     }
-    request->posted.order = ++posted->last_order;
-    ucp_match_index_add(index, &request->posted.match, request->posted.tag);
+    ucp_posted_entry(request)->order = ++posted->last_order;
+    ucp_match_index_add(index, &ucp_posted_entry(request)->match, ucp_posted_entry(request)->tag);
     ucs_list_remove(&request->link);
     ucs_list_append(&posted->hashed, &request->link);
     return true;
@@ -76,7 +81,7 @@ static ucp_request_t *posted_search_plain(ucp_posted_t *posted, ucp_tag_t tag)
 
     ucs_list_for_each (link, &posted->plain) {
         ucp_request_t *request = ucs_container_of(link, ucp_request_t, link);
-        if (ucp_tag_matches(request->posted.tag, tag, request->posted.mask)) {
+        if (ucp_tag_matches(ucp_posted_entry(request)->tag, tag, ucp_posted_entry(request)->mask)) {
             found = request;
             break;
         }

@@ -1,22 +1,46 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Posting tagged receives, and probing. */
-#include <ucp/proto/land.h>
+/* Posting tagged receives, and probing. The module is here too, since it owns the queues. */
 #include <ucp/tag/tag.h>
 
 #include <ucs/log/log.h>
+#include <ucs/type/text.h>
+
+#include <inttypes.h>
 
 /* A descriptor's flags. */
 enum {
     TAG_DESC_CLAIMED = 1 << 0
 };
 
+static void tag_cancel(ucp_request_t *request)
+{
+    ucp_posted_remove(request);
+    request->info = (ucp_tag_recv_info_t){0};
+    ucp_request_complete(request, UCS_ERR_CANCELED);
+}
+
+static void tag_describe(const ucp_request_t *request, char *text, size_t size)
+{
+    const ucp_unexpected_t *unexpected = &ucp_tag_worker(request->worker)->unexpected;
+
+    snprintf(text, size, "a message with tag %#" PRIx64 " under mask %#" PRIx64,
+             ucp_posted_entry(request)->tag, ucp_posted_entry(request)->mask);
+    if (unexpected->count > 0) {
+        const ucp_desc_t *oldest = ucs_list_first(&unexpected->messages, ucp_desc_t, link);
+        ucs_text_append(text, size, "; %zu others have arrived, the oldest with tag %#" PRIx64,
+                        unexpected->count, ucp_unexpected_entry(oldest)->tag);
+    }
+}
+
+static const ucp_posted_ops_t tag_posted_ops = {tag_cancel, tag_describe};
+
 static UCS_F_ALWAYS_INLINE ucp_desc_t *tag_find_message(ucp_worker_t *worker, ucp_tag_t tag,
                                                         ucp_tag_t mask)
 {
-    return ucs_list_is_empty(&worker->unexpected.messages)
+    return ucs_list_is_empty(&ucp_tag_worker(worker)->unexpected.messages)
                ? NULL
-               : ucp_unexpected_search(&worker->unexpected, tag, mask);
+               : ucp_unexpected_search(&ucp_tag_worker(worker)->unexpected, tag, mask);
 }
 
 static ucs_status_ptr_t tag_recv_message(ucp_request_t *request, ucp_desc_t *desc,
@@ -48,7 +72,7 @@ static UCS_F_ALWAYS_INLINE bool tag_cannot_wait_for(const ucp_desc_t *desc,
                                                     const ucp_request_param_t *param)
 {
     return ucs_unlikely(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) &&
-           (desc == NULL || desc->id == UCP_MSG_TAG_OFFER);
+           (desc == NULL || desc->id == UCP_MSG_TAG_RTS);
 }
 
 static UCS_F_ALWAYS_INLINE ucs_status_ptr_t tag_recv(ucp_worker_t *worker, void *buffer,
@@ -67,15 +91,16 @@ static UCS_F_ALWAYS_INLINE ucs_status_ptr_t tag_recv(ucp_worker_t *worker, void 
         return ucp_request_ended_in_call(request, UCS_ERR_NO_RESOURCE, param);
     }
     if (desc != NULL) {
-        ucp_unexpected_remove(&worker->unexpected, desc);
+        ucp_unexpected_remove(&ucp_tag_worker(worker)->unexpected, desc);
         return tag_recv_message(request, desc, param);
     }
 
     request->flags |= UCP_REQUEST_POSTED;
-    request->posted.tag = tag;
-    request->posted.mask = mask;
-    request->posted.match.index = NULL;
-    ucs_list_append(&worker->posted.plain, &request->link);
+    request->posted = &tag_posted_ops;
+    ucp_posted_entry(request)->tag = tag;
+    ucp_posted_entry(request)->mask = mask;
+    ucp_posted_entry(request)->match.index = NULL;
+    ucs_list_append(&ucp_tag_worker(worker)->posted.plain, &request->link);
     return ucp_request_handle(request);
 }
 
@@ -99,13 +124,13 @@ ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t
     ucp_worker_lock(worker);
     ucp_desc_t *desc = tag_find_message(worker, tag, tag_mask);
     if (desc != NULL && info != NULL) {
-        info->sender_tag = desc->tag.tag;
-        info->length = desc->id == UCP_MSG_TAG_OFFER
-                           ? ((const ucp_tag_offer_t *)desc->header)->offer.length
+        info->sender_tag = ucp_unexpected_entry(desc)->tag;
+        info->length = desc->id == UCP_MSG_TAG_RTS
+                           ? ucp_rndv_find_rts(desc->header, desc->header_length)->length
                            : desc->length;
     }
     if (desc != NULL && remove) {
-        ucp_unexpected_remove(&worker->unexpected, desc);
+        ucp_unexpected_remove(&ucp_tag_worker(worker)->unexpected, desc);
         ucs_list_append(&worker->lent, &desc->link);
         desc->flags = TAG_DESC_CLAIMED;
     }
@@ -137,3 +162,47 @@ ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t 
     ucp_worker_unlock(worker);
     return result;
 }
+
+static ucs_status_t tag_worker_init(ucp_worker_t *worker, const ucp_worker_params_t *params)
+{
+    ucp_posted_init(&ucp_tag_worker(worker)->posted);
+    ucp_unexpected_init(&ucp_tag_worker(worker)->unexpected, worker->uct);
+    return UCS_OK;
+}
+
+static void tag_worker_stop(ucp_worker_t *worker)
+{
+    ucp_posted_cleanup(&ucp_tag_worker(worker)->posted);
+}
+
+static void tag_worker_cleanup(ucp_worker_t *worker)
+{
+    ucp_unexpected_cleanup(&ucp_tag_worker(worker)->unexpected);
+}
+
+static void tag_list_posted(ucp_worker_t *worker, ucp_list_visitor_t visit, void *arg)
+{
+    visit(&ucp_tag_worker(worker)->posted.hashed, arg);
+    visit(&ucp_tag_worker(worker)->posted.plain, arg);
+}
+
+static void tag_print_counters(const ucp_worker_t *worker, FILE *stream)
+{
+    const ucp_unexpected_t *unexpected = &ucp_tag_worker(worker)->unexpected;
+
+    fprintf(stream, "# peak of unexpected messages: %zu, in %zu bytes\n", unexpected->peak_count,
+            unexpected->peak_bytes);
+}
+
+ucp_module_t ucp_tag_module = {
+    .sizes = {.worker = sizeof(ucp_tag_worker_t), .peer = sizeof(size_t) /* see meter.h */},
+    .handlers = {[UCP_MSG_TAG_EAGER] = ucp_tag_on_eager,
+                 [UCP_MSG_TAG_SYNC] = ucp_tag_on_sync,
+                 [UCP_MSG_TAG_RTS] = ucp_tag_on_rts,
+                 [UCP_MSG_TAG_ACK] = ucp_tag_on_ack},
+    .worker_init = tag_worker_init,
+    .worker_stop = tag_worker_stop,
+    .worker_cleanup = tag_worker_cleanup,
+    .list_posted = tag_list_posted,
+    .print_counters = tag_print_counters,
+};

@@ -4,10 +4,10 @@
 #include <ucp/proto/eager.h>
 #include <ucp/tag/meter.h>
 
-static ucs_status_t tag_begin_offer(ucp_request_t *request, ucp_proto_t proto)
+static ucs_status_t tag_begin_rndv(ucp_request_t *request, ucp_proto_t proto)
 {
-    request->send.msg.id = UCP_MSG_TAG_OFFER;
-    return ucp_rndv_offer(request, proto);
+    request->send.msg.id = UCP_MSG_TAG_RTS;
+    return ucp_rndv_send(request, proto);
 }
 
 static void tag_stop_metered(ucp_request_t *request)
@@ -35,13 +35,13 @@ static ucs_status_t tag_begin(ucp_request_t *request)
     ucp_proto_t proto = ucp_send_proto(request);
 
     if (ucp_proto_is_rndv(proto)) {
-        return tag_begin_offer(request, proto);
+        return tag_begin_rndv(request, proto);
     }
     if (!ucp_meter_is_on(request->worker)) {
         return ucp_eager_begin(request);
     }
     return ucp_meter_admit(request) ? tag_begin_metered(request, ucp_eager_begin)
-                                    : tag_begin_offer(request, UCP_PROTO_RNDV_PUSH);
+                                    : tag_begin_rndv(request, UCP_PROTO_RNDV_PUSH);
 }
 
 static ucs_status_t tag_begin_now(ucp_request_t *request)
@@ -57,10 +57,10 @@ static ucs_status_t tag_begin_sync(ucp_request_t *request)
 {
     ucp_proto_t proto = ucp_send_proto(request);
     if (ucp_proto_is_rndv(proto)) {
-        return tag_begin_offer(request, proto);
+        return tag_begin_rndv(request, proto);
     }
     if (ucp_meter_is_on(request->worker)) {
-        return tag_begin_offer(request, UCP_PROTO_RNDV_PUSH);
+        return tag_begin_rndv(request, UCP_PROTO_RNDV_PUSH);
     }
 
     request->send.header[1] = ucp_request_await(request, UCP_AWAIT_MATCH);
@@ -87,7 +87,7 @@ static UCS_F_NOINLINE ucs_status_ptr_t tag_send(ucp_ep_t *ep, const void *buffer
 
     request->send.header[0] = tag;
     ucp_request_set_msg(request, UCP_MSG_TAG_EAGER, sizeof(tag), ucp_eager_msg_flags(param));
-    return ucp_request_start(request, ep, begin, NULL, param);
+    return ucp_request_start(request, ep, begin, param);
 }
 
 ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
@@ -118,8 +118,9 @@ ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t c
     return result;
 }
 
-void ucp_tag_on_done(void *owner, const uct_arrival_t *arrival)
+void ucp_tag_on_ack(void *owner, const uct_arrival_t *arrival)
 {
+    ucp_request_t *request;
     uint64_t id;
     if (!ucp_peer_read_header(owner, arrival, &id, sizeof(id))) {
         return;
@@ -127,7 +128,7 @@ void ucp_tag_on_done(void *owner, const uct_arrival_t *arrival)
 
     if (id & UCP_METER_RECEIPT) {
         ucp_meter_credit(owner, id);
-    } else {
-        ucp_rndv_on_done(owner, arrival);
+    } else if ((request = ucp_request_find(owner, id, UCP_AWAIT_MATCH)) != NULL) {
+        ucp_request_finish(request, UCS_OK);
     }
 }

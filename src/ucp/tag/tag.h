@@ -4,13 +4,16 @@
  * Tagged messages. Every header begins with the tag.
  *
  *   TAG_EAGER  nothing more; the data is the body
- *   TAG_SYNC   the same, with the sender's id, which DONE returns once a receive has the data
- *   TAG_OFFER  a rendezvous offer (proto/rndv.h)
+ *   TAG_SYNC   the same, with the sender's id
+ *   TAG_RTS    an RTS (proto/rndv.h)
+ *
+ * TAG_ACK returns the id of a TAG_SYNC, once a receive has the data.
  */
 #ifndef UCP_TAG_TAG_H
 #define UCP_TAG_TAG_H
 
 #include <ucp/proto/rndv.h>
+#include <ucp/tag/match.h>
 
 BEGIN_C_DECLS
 
@@ -20,9 +23,16 @@ typedef struct {
 } ucp_tag_sync_t;
 
 typedef struct {
-    ucp_tag_t tag;
-    ucp_rndv_offer_t offer;
-} ucp_tag_offer_t;
+    ucp_posted_t posted;
+    ucp_unexpected_t unexpected;
+} ucp_tag_worker_t;
+
+extern ucp_module_t ucp_tag_module;
+
+static inline ucp_tag_worker_t *ucp_tag_worker(const ucp_worker_t *worker)
+{
+    return (ucp_tag_worker_t *)UCS_PTR_BYTE_OFFSET(worker, ucp_tag_module.offsets.worker);
+}
 
 /*
  * Gives a message that was kept to a receive, and frees it. Returns the receive's final status, or
@@ -33,8 +43,8 @@ ucs_status_t ucp_tag_take(ucp_request_t *request, ucp_desc_t *desc);
 /* Message handlers; `owner` is the peer. */
 void ucp_tag_on_eager(void *owner, const uct_arrival_t *arrival);
 void ucp_tag_on_sync(void *owner, const uct_arrival_t *arrival);
-void ucp_tag_on_offer(void *owner, const uct_arrival_t *arrival);
-void ucp_tag_on_done(void *owner, const uct_arrival_t *arrival);
+void ucp_tag_on_rts(void *owner, const uct_arrival_t *arrival);
+void ucp_tag_on_ack(void *owner, const uct_arrival_t *arrival);
 
 END_C_DECLS
 

@@ -4,7 +4,7 @@
  * The queue of messages that wait for a receive (match.h). A message has no mask of its own, so it
  * may be in several indexes. Each index catches up with the queue only when it is searched.
  */
-#include <ucp/proto/land.h>
+#include <ucp/tag/match.h>
 
 #include <malloc.h>
 #include <stdlib.h>
@@ -18,6 +18,8 @@ enum {
 /* A flood that returns sooner than this finds its memory still there. */
 static const double unexpected_trim_seconds = 0.1;
 
+_Static_assert(sizeof(ucp_unexpected_entry_t) <= ucs_field_sizeof(ucp_desc_t, state), "it fits");
+
 typedef struct ucp_unexpected_node {
     ucp_match_node_t match;
     ucp_desc_t *desc;
@@ -27,7 +29,7 @@ typedef struct ucp_unexpected_node {
 /* Takes the message out of `index`, or out of all if that is NULL. */
 static void unexpected_unindex(ucp_desc_t *desc, const ucp_match_index_t *index)
 {
-    for (unexpected_node_t **place = &desc->tag.nodes; *place != NULL;) {
+    for (unexpected_node_t **place = &ucp_unexpected_entry(desc)->nodes; *place != NULL;) {
         unexpected_node_t *node = *place;
         if (index != NULL && node->match.index != index) {
             place = &node->next;
@@ -73,8 +75,9 @@ static void unexpected_trim(uct_timer_t *timer)
     }
 }
 
-void ucp_unexpected_init(ucp_unexpected_t *unexpected)
+void ucp_unexpected_init(ucp_unexpected_t *unexpected, uct_base_worker_t *uct)
 {
+    unexpected->uct = uct;
     ucs_list_init(&unexpected->messages);
     ucs_list_init(&unexpected->indexes);
     uct_timer_init(&unexpected->trim_timer, unexpected_trim);
@@ -96,7 +99,7 @@ static size_t unexpected_size(const ucp_desc_t *desc)
 
 void ucp_unexpected_add(ucp_unexpected_t *unexpected, ucp_desc_t *desc, ucp_tag_t tag)
 {
-    desc->tag = (ucp_unexpected_entry_t){.tag = tag};
+    *ucp_unexpected_entry(desc) = (ucp_unexpected_entry_t){.tag = tag};
     ucs_list_append(&unexpected->messages, &desc->link);
     unexpected->count++;
     unexpected->bytes += unexpected_size(desc);
@@ -113,8 +116,7 @@ void ucp_unexpected_remove(ucp_unexpected_t *unexpected, ucp_desc_t *desc)
     unexpected->bytes -= unexpected_size(desc);
     if (ucs_unlikely(unexpected->flooded) && unexpected->bytes < UNEXPECTED_DRAINED) {
         unexpected->flooded = false;
-        uctx_timer_start(ucs_container_of(unexpected, ucp_worker_t, unexpected)->uct,
-                         &unexpected->trim_timer, unexpected_trim_seconds);
+        uctx_timer_start(unexpected->uct, &unexpected->trim_timer, unexpected_trim_seconds);
     }
 }
 
@@ -149,9 +151,9 @@ static bool unexpected_index(ucp_match_index_t *index, ucp_desc_t *desc)
     }
 
     node->desc = desc;
-    node->next = desc->tag.nodes;
-    desc->tag.nodes = node;
-    ucp_match_index_add(index, &node->match, desc->tag.tag);
+    node->next = ucp_unexpected_entry(desc)->nodes;
+    ucp_unexpected_entry(desc)->nodes = node;
+    ucp_match_index_add(index, &node->match, ucp_unexpected_entry(desc)->tag);
     index->last = &desc->link;
     return true;
 }
@@ -169,7 +171,7 @@ static ucp_desc_t *unexpected_search_deep(ucp_unexpected_t *unexpected, ucp_tag_
     ucs_list_t *link = index != NULL ? index->last->next : unexpected->messages.next;
     for (; link != &unexpected->messages; link = link->next) {
         ucp_desc_t *desc = ucs_container_of(link, ucp_desc_t, link);
-        if (ucp_tag_matches(desc->tag.tag, tag, mask)) {
+        if (ucp_tag_matches(ucp_unexpected_entry(desc)->tag, tag, mask)) {
             return desc;
         }
         if (index != NULL && !unexpected_index(index, desc)) {
@@ -185,7 +187,7 @@ ucp_desc_t *ucp_unexpected_search(ucp_unexpected_t *unexpected, ucp_tag_t tag, u
 
     ucs_list_for_each (link, &unexpected->messages) {
         ucp_desc_t *desc = ucs_container_of(link, ucp_desc_t, link);
-        if (ucp_tag_matches(desc->tag.tag, tag, mask)) {
+        if (ucp_tag_matches(ucp_unexpected_entry(desc)->tag, tag, mask)) {
             return desc;
         }
         if (++passed == UCP_MATCH_PLAIN_DEPTH) {

@@ -34,8 +34,8 @@ ucs_linear_func_t ucp_lanes_cost(const ucp_tl_info_t *tl)
                                 1 / (attr->bandwidth.dedicated + attr->bandwidth.shared));
 }
 
-static void lanes_offer_messages(const ucp_tl_info_t *tls, unsigned tl, ucp_lanes_t *lanes,
-                                 ucp_lane_reasons_t *reasons)
+static void lanes_consider_messages(const ucp_tl_info_t *tls, unsigned tl, ucp_lanes_t *lanes,
+                                    ucp_lane_reasons_t *reasons)
 {
     if (tls[tl].component->tl.chan_ops == NULL) {
         reasons->message[tl] = "it carries no messages";
@@ -55,20 +55,19 @@ static void lanes_offer_messages(const ucp_tl_info_t *tls, unsigned tl, ucp_lane
     }
 }
 
-static void lanes_offer_access(const ucp_tl_info_t *tls, unsigned tl, ucp_lanes_t *lanes,
-                               ucp_lane_reasons_t *reasons)
+static void lanes_consider_access(const ucp_tl_info_t *tls, unsigned tl, ucp_lanes_t *lanes,
+                                  ucp_lane_reasons_t *reasons)
 {
     const uct_component_t *domain = tls[tl].component;
     uint64_t user = domain->access_mem_types;
     uint64_t allocated = user;
 
-    if (!(tls[tl].attr->cap.flags & (UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY)) &&
-        !(domain->md_flags & UCT_MD_FLAG_RKEY_PTR)) {
+    if (domain->tl.lane_ops == NULL) {
         reasons->access[tl] = "it has no put or get";
         return;
     }
 
-    if (domain->md_flags & (UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY)) {
+    if (ucp_tl_needs_registration(&tls[tl])) {
         user = domain->md_flags & UCT_MD_FLAG_REG ? domain->reg_mem_types : 0;
         allocated = user | (domain->md_flags & UCT_MD_FLAG_ALLOC ? domain->alloc_mem_types : 0);
     }
@@ -88,12 +87,22 @@ void ucp_lanes_select(const ucp_tl_info_t *tls, unsigned tl_count,
 
     for (unsigned tl = 0; tl < tl_count; tl++) {
         if (ucp_lanes_reach(&tls[tl], remote, &reasons->message[tl]) != NULL) {
-            lanes_offer_messages(tls, tl, lanes, reasons);
-            lanes_offer_access(tls, tl, lanes, reasons);
+            lanes_consider_messages(tls, tl, lanes, reasons);
+            lanes_consider_access(tls, tl, lanes, reasons);
         } else {
             reasons->access[tl] = reasons->message[tl];
         }
     }
+}
+
+bool ucp_lanes_serve(const ucp_lanes_t *lanes, const ucp_tl_info_t *tls, unsigned tl,
+                     ucs_memory_type_t type)
+{
+    const uct_tl_t *transport = &tls[tl].component->tl;
+
+    return (lanes->user_types[tl] & UCS_BIT(type)) &&
+           (tl == lanes->message || transport->device_type != UCT_DEVICE_TYPE_NET ||
+            transport->chan_ops == NULL);
 }
 
 bool ucp_lanes_equal(const ucp_lanes_t *a, const ucp_lanes_t *b)

@@ -10,24 +10,10 @@
 #ifndef UCP_WIREUP_LANES_H
 #define UCP_WIREUP_LANES_H
 
+#include <ucp/core/worker.h>
 #include <ucp/wireup/address.h>
 
-#include <uct/base/component.h>
-
 BEGIN_C_DECLS
-
-enum {
-    UCP_NO_TL = UINT8_MAX
-};
-
-/* A transport as lane and protocol choice see it. */
-typedef struct {
-    const uct_component_t *component;
-    const char *absent; /* why the worker lacks it, and then the rest is unset; or NULL */
-    const uct_iface_attr_t *attr;
-    const void *address;
-    size_t max_short;
-} ucp_tl_info_t;
 
 typedef struct {
     uint8_t message; /* a tl, or UCP_NO_TL if the peer is unreachable */
@@ -52,6 +38,20 @@ bool ucp_lanes_equal(const ucp_lanes_t *a, const ucp_lanes_t *b);
 const ucp_address_entry_t *ucp_lanes_reach(const ucp_tl_info_t *tl,
                                            const ucp_unpacked_address_t *remote,
                                            const char **reason_p);
+
+/* Whether the transport's domain reaches only memory that has been registered or allocated there.
+ */
+static inline bool ucp_tl_needs_registration(const ucp_tl_info_t *tl)
+{
+    return tl->component->md_flags & (UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY);
+}
+
+/*
+ * Whether transfers of this type of memory may take an access lane. A network that could carry the
+ * messages serves only where it does, so that traffic within a machine stays off the adapter.
+ */
+bool ucp_lanes_serve(const ucp_lanes_t *lanes, const ucp_tl_info_t *tls, unsigned tl,
+                     ucs_memory_type_t type);
 
 /* The seconds that one operation of the transport takes, by length. */
 ucs_linear_func_t ucp_lanes_cost(const ucp_tl_info_t *tl);

@@ -8,10 +8,10 @@
 
 #include <stdlib.h>
 
-/* The output is one write, so that the tables of several ranks do not mix. */
-static void wireup_announce_plan(const ucp_peer_t *peer, const ucp_plan_t *plan)
+/* Prints the plan, or else `routes`. It is one write, so that several ranks' tables do not mix. */
+static void wireup_show(const ucp_peer_t *peer, const ucp_plan_t *plan, const ucp_routes_t *routes,
+                        ucs_memory_type_t type)
 {
-    const ucp_worker_t *worker = peer->worker;
     char *text = NULL;
     size_t length;
     FILE *stream = open_memstream(&text, &length);
@@ -19,12 +19,34 @@ static void wireup_announce_plan(const ucp_peer_t *peer, const ucp_plan_t *plan)
         return;
     }
 
-    fprintf(stream, "# From worker %s to %s, and to others like it:\n", worker->name, peer->name);
-    ucp_plan_print(plan, worker->tls, worker->context->tl_count, stream);
+    fprintf(stream, "# From worker %s to %s, and to others like it", peer->worker->name,
+            peer->name);
+    if (routes == NULL) {
+        fprintf(stream, ":\n");
+        ucp_plan_print(plan, stream);
+    } else {
+        fprintf(stream, ", with some keys of %s memory:\n", ucs_memory_type_names[type]);
+        ucp_plan_print_routes(plan, routes, "", stream);
+    }
     if (fclose(stream) == 0) {
         fputs(text, stderr);
     }
     free(text);
+}
+
+void ucp_wireup_show_routes(const ucp_peer_t *peer, const ucp_routes_t *routes,
+                            ucs_memory_type_t type)
+{
+    ucp_plan_t *plan = (ucp_plan_t *)peer->plan;
+    bool shown = !ucp_worker_settings(peer->worker)->proto_info;
+
+    for (unsigned i = 0; i < plan->route_count; i++) {
+        shown |= memcmp(&plan->routes[i], routes, sizeof(*routes)) == 0;
+    }
+    if (!shown && plan->route_count < UCP_PLAN_MAX_SHOWN) {
+        plan->routes[plan->route_count++] = *routes;
+        wireup_show(peer, plan, routes, type);
+    }
 }
 
 static void wireup_log_lanes(const ucp_peer_t *peer, const ucp_lanes_t *lanes,
@@ -67,7 +89,7 @@ static const ucp_plan_t *wireup_get_plan(const ucp_peer_t *peer, const ucp_lanes
         ucs_list_append(&worker->plans, &plan->link);
         wireup_log_lanes(peer, lanes, reasons);
         if (settings->proto_info) {
-            wireup_announce_plan(peer, plan);
+            wireup_show(peer, plan, NULL, UCS_MEMORY_TYPE_HOST);
         }
     }
     return plan;
@@ -83,8 +105,9 @@ static unsigned wireup_channel_tl(const ucp_peer_t *peer)
     return tl;
 }
 
-ucs_status_t ucp_wireup_learn_address(ucp_peer_t *peer, const void *packed,
-                                      const ucp_unpacked_address_t *address)
+/* Gives the peer its name and plan, unless it has them. Fails only for lack of memory. */
+static ucs_status_t wireup_learn_address(ucp_peer_t *peer, const void *packed,
+                                         const ucp_unpacked_address_t *address)
 {
     ucp_worker_t *worker = peer->worker;
     ucp_lane_reasons_t reasons;
@@ -109,8 +132,26 @@ ucs_status_t ucp_wireup_learn_address(ucp_peer_t *peer, const void *packed,
 
     memcpy(peer->address, packed, address->length);
     peer->plan = plan;
+    peer->short_limit = plan->short_limit;
     ucs_hash_insert(&worker->peers_by_id, &peer->by_id, peer->id);
     return UCS_OK;
+}
+
+static void wireup_on_hello(void *owner, const uct_arrival_t *arrival)
+{
+    ucp_peer_t *peer = owner;
+    ucp_unpacked_address_t address;
+    const char *fault = ucp_address_unpack(arrival->header, arrival->header_length, &address);
+
+    peer->heard = true;
+    if (fault != NULL) {
+        ucs_error("cannot talk to worker %s: its address %s", peer->name, fault);
+        ucp_peer_reject(peer, "an unusable address");
+    } else if (address.worker_id != peer->id) {
+        ucp_peer_reject(peer, "the address of another worker");
+    } else if (wireup_learn_address(peer, arrival->header, &address) != UCS_OK) {
+        ucp_peer_lack_memory(peer, "its address");
+    }
 }
 
 static void wireup_report_unreachable(const ucp_worker_t *worker, const char *name,
@@ -169,7 +210,7 @@ ucs_status_t ucp_peer_get(ucp_worker_t *worker, const void *packed, size_t limit
     ucp_peer_t *peer = wireup_find_peer(worker, address.worker_id);
     if (peer == NULL && (status = wireup_open_channel(worker, &address, &chan)) == UCS_OK) {
         peer = chan->owner;
-        status = ucp_wireup_learn_address(peer, packed, &address);
+        status = wireup_learn_address(peer, packed, &address);
     }
     if (status == UCS_OK) {
         ucs_hash_insert(&worker->peers_by_id, &peer->by_id, peer->id);
@@ -178,65 +219,46 @@ ucs_status_t ucp_peer_get(ucp_worker_t *worker, const void *packed, size_t limit
     return status;
 }
 
-const void *ucp_wireup_lane_address(const ucp_peer_t *peer, unsigned tl)
+size_t ucp_worker_pack_address(const ucp_worker_t *worker, bool net_only, void *buffer)
 {
-    ucp_unpacked_address_t address;
+    ucp_unpacked_address_t address = {.worker_id = worker->id};
 
-    ucp_address_unpack(peer->address, UCP_ADDRESS_MAX, &address);
-    const ucp_address_entry_t *entry = ucp_lanes_reach(&peer->worker->tls[tl], &address, NULL);
-    return entry != NULL ? entry->address : NULL;
-}
-
-/* The channel of a transport that has them belongs to UCP, and access does not involve it. */
-static bool wireup_ep_is_bare(const uct_base_iface_t *iface)
-{
-    return iface->component->tl.chan_ops != NULL;
-}
-
-static uct_ep_h wireup_create_access_ep(const ucp_peer_t *peer, unsigned tl)
-{
-    uct_base_iface_t *iface = peer->worker->ifaces[tl];
-    uct_ep_h ep = NULL;
-
-    if (wireup_ep_is_bare(iface)) {
-        ep = malloc(sizeof(*ep));
-        if (ep != NULL) {
-            ep->iface = &iface->super;
+    memcpy(address.worker_name, worker->name, sizeof(worker->name));
+    for (unsigned tl = 0; tl < worker->context->tl_count; tl++) {
+        const ucp_tl_info_t *info = &worker->tls[tl];
+        if (info->absent == NULL &&
+            (!net_only || info->component->tl.device_type == UCT_DEVICE_TYPE_NET)) {
+            ucp_address_entry_t *entry = &address.entries[address.entry_count++];
+            snprintf(entry->tl_name, sizeof(entry->tl_name), "%s", info->component->tl.name);
+            entry->address = info->address;
+            entry->length = info->attr->iface_addr_len;
         }
-        return ep;
     }
-
-    uct_ep_params_t params = {.field_mask =
-                                  UCT_EP_PARAM_FIELD_IFACE | UCT_EP_PARAM_FIELD_IFACE_ADDR,
-                              .iface = &iface->super,
-                              .iface_addr = ucp_wireup_lane_address(peer, tl)};
-    return params.iface_addr != NULL && iface->super.ops.ep_create(&params, &ep) == UCS_OK ? ep
-                                                                                           : NULL;
+    return ucp_address_pack(&address, buffer);
 }
 
-uct_ep_h ucp_peer_access_ep(ucp_peer_t *peer, unsigned tl)
+uct_lane_t *ucp_peer_lane(ucp_peer_t *peer, unsigned tl)
 {
-    if (ucs_unlikely(peer->refused_lanes & UCS_BIT(tl))) {
-        return NULL;
+    if (ucs_unlikely(peer->lanes[tl] == NULL) && !(peer->refused_lanes & UCS_BIT(tl))) {
+        ucp_unpacked_address_t address;
+
+        ucp_address_unpack(peer->address, UCP_ADDRESS_MAX, &address);
+        const ucp_address_entry_t *entry = ucp_lanes_reach(&peer->worker->tls[tl], &address, NULL);
+        if (entry == NULL ||
+            uctx_lane_open(peer->worker->ifaces[tl], entry->address, &peer->lanes[tl]) != UCS_OK) {
+            ucp_peer_refuse_lane(peer, tl);
+        }
     }
-    if (ucs_unlikely(peer->access_eps[tl] == NULL) &&
-        (peer->access_eps[tl] = wireup_create_access_ep(peer, tl)) == NULL) {
-        ucp_peer_refuse_lane(peer, tl);
-    }
-    return peer->access_eps[tl];
+    return peer->refused_lanes & UCS_BIT(tl) ? NULL : peer->lanes[tl];
 }
 
-void ucp_wireup_forget(ucp_peer_t *peer)
+/* The next use of the peer's address starts afresh. */
+static void wireup_peer_lost(ucp_peer_t *peer)
 {
     ucs_hash_remove(&peer->worker->peers_by_id, &peer->by_id, NULL);
     for (unsigned tl = 0; tl < UCP_MAX_TLS; tl++) {
-        uct_ep_h ep = peer->access_eps[tl];
-        if (ep != NULL && !wireup_ep_is_bare(uct_base_iface(ep->iface))) {
-            ep->iface->ops.ep_destroy(ep);
-        } else {
-            free(ep);
-        }
-        peer->access_eps[tl] = NULL;
+        uctx_lane_close(peer->lanes[tl]);
+        peer->lanes[tl] = NULL;
         ucp_peer_refuse_lane(peer, tl);
     }
 }
@@ -248,7 +270,7 @@ void ucp_wireup_print(const ucp_peer_t *peer, FILE *stream)
     ucp_lane_reasons_t reasons;
     ucp_lanes_t lanes;
 
-    ucp_plan_print(peer->plan, worker->tls, worker->context->tl_count, stream);
+    ucp_plan_print(peer->plan, stream);
     ucp_address_unpack(peer->address, UCP_ADDRESS_MAX, &address);
     ucp_lanes_select(worker->tls, worker->context->tl_count, &address, &lanes, &reasons);
     for (unsigned tl = 0; tl < worker->context->tl_count; tl++) {
@@ -264,3 +286,8 @@ void ucp_wireup_print(const ucp_peer_t *peer, FILE *stream)
         }
     }
 }
+
+ucp_module_t ucp_wireup_module = {
+    .handlers = {[UCP_MSG_HELLO] = wireup_on_hello},
+    .peer_lost = wireup_peer_lost,
+};

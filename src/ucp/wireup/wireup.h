@@ -5,18 +5,31 @@
 #define UCP_WIREUP_WIREUP_H
 
 #include <ucp/core/peer.h>
+#include <ucp/wireup/plan.h>
 
 BEGIN_C_DECLS
 
-/* Gives the peer its name and plan, unless it has them. Fails only for lack of memory. */
-ucs_status_t ucp_wireup_learn_address(ucp_peer_t *peer, const void *packed,
-                                      const ucp_unpacked_address_t *address);
+extern ucp_module_t ucp_wireup_module;
 
-/* The address of the peer's interface for a transport; NULL if that does not reach it. */
-const void *ucp_wireup_lane_address(const ucp_peer_t *peer, unsigned tl);
+/* Packs the address into UCP_ADDRESS_MAX bytes, and returns its length. */
+size_t ucp_worker_pack_address(const ucp_worker_t *worker, bool net_only, void *buffer);
 
-/* The peer's channel is closing: the next use of its address starts afresh. */
-void ucp_wireup_forget(ucp_peer_t *peer);
+/* Finds or makes the peer at an address of at most `limit` bytes. Logs its errors. */
+ucs_status_t ucp_peer_get(ucp_worker_t *worker, const void *packed, size_t limit,
+                          ucp_peer_t **peer_p);
+
+/* An access lane of the peer's plan, opened on first use. NULL if it is refused or unusable. */
+uct_lane_t *ucp_peer_lane(ucp_peer_t *peer, unsigned tl);
+
+/* Stops using an access lane that has answered UCS_ERR_UNSUPPORTED. */
+static inline void ucp_peer_refuse_lane(ucp_peer_t *peer, unsigned tl)
+{
+    peer->refused_lanes |= (uint8_t)UCS_BIT(tl);
+}
+
+/* With UCX_PROTO_INFO, prints the routes of a key, unless the same have been printed before. */
+void ucp_wireup_show_routes(const ucp_peer_t *peer, const ucp_routes_t *routes,
+                            ucs_memory_type_t type);
 
 /* Prints the plan of a peer that has one, and why each other transport was passed over. */
 void ucp_wireup_print(const ucp_peer_t *peer, FILE *stream);

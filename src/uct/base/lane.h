@@ -46,6 +46,7 @@ typedef struct uct_access {
     uct_rkey_t rkey; /* from the domain's rkey_unpack(), if it has UCT_MD_FLAG_NEED_RKEY */
     uct_key_t key;
     bool readable; /* of a put: the key allows gets too, which a put over several adapters needs */
+    bool remote_completion; /* of a put: it completes inline only if it has then taken effect */
     ucs_atomic_op_t op;
     uint64_t value; /* the operand, and at the end the former value */
     uint64_t compare;

@@ -10,6 +10,7 @@
 #include <ucp/messages.h>
 
 #include <ucp/core/ep.h>
+#include <ucp/wireup/plan.h>
 #include <uct/ib/base/config.h>
 
 #include <arpa/inet.h>
@@ -277,10 +278,12 @@ TEST_P(Rc, AMachinesOwnTrafficStaysOnSharedMemory)
 
     EXPECT_TRUE(works(near, second, 4 * MIB));
     EXPECT_EQ(lane(near), "shm");
-    for (const auto &table : near->peer->plan->tables) {
-        EXPECT_NE(table->tl, first.context->rma.keyed_tl);
+    const ucp_plan_t *plan = near->peer->plan;
+    for (unsigned tl :
+         {plan->tables[UCP_OP_SEND]->tl, plan->pull_tl[UCS_MEMORY_TYPE_HOST],
+          plan->routes[0].of[UCP_ACCESS_PUT].tl, plan->routes[0].of[UCP_ACCESS_GET].tl}) {
+        EXPECT_STRNE(plan->tls[tl].component->tl.name, "rc");
     }
-    EXPECT_NE(near->peer->plan->pull_tl, first.context->rma.keyed_tl);
 }
 
 TEST_P(Rc, AnUnknownDeviceGetsTheListOfThoseThatExist)

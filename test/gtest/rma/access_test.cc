@@ -4,10 +4,13 @@
 #include "window.h"
 
 #include <ucp/core/ep.h>
+#include <ucp/rma/rkey.h>
 #include <ucs/log/log.h>
 
 #include <atomic>
 #include <deque>
+#include <gmock/gmock.h>
+#include <sys/mman.h>
 #include <thread>
 
 using namespace ucp_test;
@@ -358,15 +361,17 @@ TEST_P(RmaDirect, RefusedLaneFallsBackToMessages)
     static int calls;
     Window target = window(Kind::PLAIN, Bytes(100 * KIB));
     Bytes data = pattern(target.length), got(target.length);
-    unsigned tl = ucp_plan_select(ep()->peer->plan, UCP_OP_PUT, data.size())->tl;
+    uct_lane_t *lane = ucp_peer_lane(ep()->peer, target.rkey->routes.of[UCP_ACCESS_PUT].tl);
+    static uct_lane_ops_t ops;
 
     calls = 0;
-    sender().worker->ifaces[tl]->super.ops.ep_put_zcopy =
-        [](uct_ep_h, const uct_iov_t *iov, size_t, uint64_t to, uct_rkey_t, uct_completion_t *) {
-            memcpy(reinterpret_cast<void *>(to), iov->buffer, iov->length / 2);
-            calls++;
-            return UCS_ERR_UNSUPPORTED;
-        };
+    ops = *lane->ops;
+    ops.start = [](uct_lane_t *, uct_access_t *access) {
+        memcpy(reinterpret_cast<void *>(access->address), access->buffer, access->length / 2);
+        calls++;
+        return UCS_ERR_UNSUPPORTED;
+    };
+    lane->ops = &ops;
     Buffer source(Layout::GENERIC, data);
     Op first;
     first = ucp_put_nbx(ep(), source.pointer, source.count, target.at(), target.rkey,
@@ -390,6 +395,86 @@ TEST_P(RmaDirect, HeavyAtomicsSurviveAStalledTarget)
     }
     EXPECT_EQ(flush(), UCS_OK);
     EXPECT_EQ(counter.word(), COUNT);
+}
+
+TEST_P(RmaDirect, HeavyBacklogOfAtomicsRunsNoCallbackInsideTheirCall)
+{
+    constexpr uint64_t COUNT = 10000;
+    Window counter = window(Kind::PLAIN, Bytes(8));
+    unsigned handled = 0;
+    ucp_am_handler_param_t handler = {};
+    handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
+                         UCP_AM_HANDLER_PARAM_FIELD_ARG;
+    handler.arg = &handled;
+    handler.cb = [](void *arg, const void *, size_t, void *, size_t, const ucp_am_recv_param_t *) {
+        ++*static_cast<unsigned *>(arg);
+        return UCS_OK;
+    };
+    ASSERT_EQ(ucp_worker_set_am_recv_handler(sender().worker, &handler), UCS_OK);
+    Failures failures;
+    Entity &doomed = add_entity();
+    ASSERT_EQ(
+        wait(ucp_tag_send_nbx(sender().connect(doomed, failures.params()), "", 0, 0, &NO_PARAM)),
+        UCS_OK);
+    connect();
+    settle();
+
+    Op recv;
+    recv = ucp_tag_recv_nbx(sender().worker, nullptr, 0, 5, UINT64_MAX, recv.tag_param());
+    sender().stalled = true;
+    ASSERT_EQ(wait(ucp_tag_send_nbx(reverse_ep(), "", 0, 5, &NO_PARAM)), UCS_OK);
+    ASSERT_EQ(wait(ucp_am_send_nbx(reverse_ep(), 0, nullptr, 0, "", 0, &NO_PARAM)), UCS_OK);
+    destroy(doomed);
+    for (uint64_t i = 0; i < COUNT; i++) {
+        ASSERT_EQ(ucp_atomic_add64(ep(), 1, counter.at(), counter.rkey), UCS_OK);
+    }
+    EXPECT_FALSE(recv.called_back);
+    EXPECT_EQ(handled, 0U);
+    EXPECT_TRUE(failures.statuses.empty());
+
+    sender().stalled = false;
+    EXPECT_EQ(flush(), UCS_OK);
+    EXPECT_TRUE(progress_until([&] { return recv.called_back && failures.statuses.size() == 1; }));
+    EXPECT_EQ(handled, 1U);
+    EXPECT_EQ(counter.word(), COUNT);
+}
+
+/* The memory goes from the process at the unmap, so a later write to it would be fatal. */
+TEST_P(RmaDirect, ThreadThatUnmapsWaitsForThePieceOfAPutThatIsBeingCopied)
+{
+    options.settings["TLS"] = "posix,self";
+    const Bytes data(4 * MIB, 1);
+
+    for (int round = 0; round < 10; round++) {
+        void *memory =
+            mmap(nullptr, data.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        ucp_mem_map_params_t params = map_params(memory, data.size());
+        ucp_context_h context = receiver().context;
+        std::atomic<bool> arriving = false;
+        ucp_mem_h memh;
+        ucp_rkey_h rkey;
+        LogCapture log;
+        Op put;
+        ASSERT_EQ(ucp_mem_map(context, &params, &memh), UCS_OK);
+        ASSERT_EQ(ucp_ep_rkey_unpack(ep(), pack(memh).data(), &rkey), UCS_OK);
+
+        std::thread owner([&] {
+            while (!arriving.load(std::memory_order_relaxed)) {
+                std::this_thread::yield();
+            }
+            ucp_mem_unmap(context, memh);
+            memset(memory, 0, 64 * KIB); /* as its next user would */
+            munmap(memory, data.size());
+        });
+        put = ucp_put_nbx(ep(), data.data(), data.size(), reinterpret_cast<uintptr_t>(memory), rkey,
+                          put.param());
+        EXPECT_TRUE(progress_until([&] { return put.done() || memh->refs > 1; }));
+        arriving.store(true, std::memory_order_relaxed);
+        EXPECT_EQ(wait(put), UCS_OK);
+        EXPECT_THAT(flush(), testing::AnyOf(UCS_OK, UCS_ERR_INVALID_ADDR));
+        owner.join();
+        ucp_rkey_destroy(rkey);
+    }
 }
 
 /* One sender maps the counter, and another, which has no shm, sends messages. */

@@ -175,6 +175,25 @@ TEST_P(RmaMessages, HeavyFenceMakesTheTargetReadEarlierGets)
     EXPECT_TRUE(same(got, before));
 }
 
+TEST_P(RmaMessages, AWorkersFlushLooksOnlyAtPeersThatHaveHadWork)
+{
+    Window target = window(Kind::PLAIN, Bytes(8));
+    const ucs_list_t *busy = &sender().worker->busy_peers;
+
+    for (int i = 0; i < 5; i++) {
+        EXPECT_EQ(wait(ucp_tag_send_nbx(sender().connect(add_entity()), "", 0, 0, &NO_PARAM)),
+                  UCS_OK);
+    }
+    EXPECT_EQ(flush_worker(), UCS_OK);
+    EXPECT_EQ(flush_worker(), UCS_OK);
+    EXPECT_TRUE(ucs_list_is_empty(busy));
+
+    EXPECT_EQ(ucp_atomic_add32(ep(), 1, target.at(), target.rkey), UCS_OK);
+    EXPECT_TRUE(busy->next == &ep()->peer->busy_link && busy->prev == busy->next);
+    EXPECT_EQ(flush_worker(), UCS_OK);
+    EXPECT_EQ(target.word(), 1U);
+}
+
 TEST_P(RmaMessages, FlushCoversManyAccessesAndIgnoresLaterOnes)
 {
     constexpr size_t COUNT = 200, LENGTH = 3000;

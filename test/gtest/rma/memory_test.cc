@@ -206,7 +206,8 @@ TEST_P(SharedMemory, RegistersOnlyWithDomainsThatNeedIt)
     ucp_context_h context = receiver().context;
 
     connect();
-    context->resources[context->tl_count++] = {&domain, nullptr, nullptr, nullptr, 0};
+    uct_md md = {&domain, false, false};
+    context->resources[context->tl_count++] = {&domain, nullptr, 0, &md, nullptr, 0};
     for (const auto &each : cases) {
         domain.md_flags = each.flags;
         domain.reg_mem_types = UCS_BIT(each.type);

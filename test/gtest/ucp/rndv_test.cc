@@ -5,10 +5,12 @@
 #include "messages.h"
 
 #include <ucp/api/ucpx_route.h>
-#include <ucp/proto/trial.h>
+#include <ucp/core/worker.h>
+#include <ucp/proto/tuner.h>
 
 #include <deque>
 #include <poll.h>
+#include <set>
 
 namespace ucp_test
 {
@@ -63,8 +65,8 @@ TEST_P(Cma, ReceiverFinishesAloneWhileTheSenderIsBusy)
     EXPECT_EQ(wait(send), UCS_OK);
 }
 
-/* The sender reads its first invitation to copy when the shared word is on its 65,537th use. */
-TEST_P(Cma, HeavyBacklogOfInvitationsSpoilsNoLaterMessage)
+/* The sender reads its first COOP when the shared word is on its 65,537th use. */
+TEST_P(Cma, HeavyBacklogOfCoopsSpoilsNoLaterMessage)
 {
     constexpr unsigned GENERATIONS = 1 << 16;
     options.settings["RNDV_SCHEME"] = "put_zcopy";
@@ -80,7 +82,7 @@ TEST_P(Cma, HeavyBacklogOfInvitationsSpoilsNoLaterMessage)
     Send last(ep(), 2, bytes);
     ASSERT_TRUE(arrives(receiver(), 2));
 
-    /* This leaves the ring to the sender with room for one invitation, and not for its DONE. */
+    /* This leaves the ring to the sender with room for one COOP, and not for its ACK. */
     sender().stalled = true;
     for (unsigned i = 0; i < 15; i++) {
         ASSERT_EQ(Send(reverse_ep(), 3, {}).status, UCS_OK);
@@ -120,15 +122,16 @@ TEST_P(Cma, SenderMayBeRefusedHalfWay)
     refuse_half_way(receiver());
 }
 
-class Feed : public MessageTest
+class Pipeline : public MessageTest
 {
   public:
-    Feed()
+    Pipeline()
     {
-        options.settings.merge(Settings{{"RNDV_THRESH", "1K"}, {"RNDV_SCHEME", "feed"}});
+        options.settings.merge(Settings{{"RNDV_THRESH", "1K"}, {"RNDV_SCHEME", "pipeline"}});
     }
 
-    /* Until the receiver has asked, and the sender has then made `steps` calls of progress. */
+    /* Until the receiver has sent its CTS, and the sender has then made `steps` calls of progress.
+     */
     void start(ucp_tag_t tag, std::deque<Recv> &recvs, size_t length, unsigned steps)
     {
         ASSERT_TRUE(arrives(receiver(), tag));
@@ -150,7 +153,7 @@ class Feed : public MessageTest
     }
 };
 
-std::vector<Transports> feed_sets()
+std::vector<Transports> pipeline_sets()
 {
     Transports small = shm_cma(), no_pool = shm_cma();
 
@@ -159,9 +162,9 @@ std::vector<Transports> feed_sets()
     no_pool.settings.merge(Settings{{"SHM_POOL_SIZE", "0"}, {"SHM_FIFO_SIZE", "4"}});
     return {small, no_pool};
 }
-INSTANTIATE_OVER(Feed, feed_sets());
+INSTANTIATE_OVER(Pipeline, pipeline_sets());
 
-TEST_P(Feed, ReceiverFinishesAloneWhereverTheSenderStops)
+TEST_P(Pipeline, ReceiverFinishesAloneWhereverTheSenderStops)
 {
     for (unsigned steps = 0; steps < 4; steps++) {
         for (size_t length : {5 * KIB, 100 * KIB + 1, 700 * KIB + 3}) {
@@ -183,7 +186,7 @@ TEST_P(Feed, ReceiverFinishesAloneWhereverTheSenderStops)
     EXPECT_TRUE(works(ep(), receiver(), MIB));
 }
 
-TEST_P(Feed, DataThatIsNoLongerWantedHoldsUpNoAnswerFlushOrClose)
+TEST_P(Pipeline, DataThatIsNoLongerWantedHoldsUpNoAnswerFlushOrClose)
 {
     const Bytes bytes = pattern(MIB);
     std::deque<Recv> recvs;
@@ -210,7 +213,7 @@ TEST_P(Feed, DataThatIsNoLongerWantedHoldsUpNoAnswerFlushOrClose)
     EXPECT_EQ(close_ep(ep()), UCS_OK);
 }
 
-TEST_P(Feed, ASenderWithNoRoomSleepsUntilTheReceiverReads)
+TEST_P(Pipeline, ASenderWithNoRoomSleepsUntilTheReceiverReads)
 {
     const Bytes bytes = pattern(MIB);
     std::deque<Recv> recvs;
@@ -231,7 +234,7 @@ TEST_P(Feed, ASenderWithNoRoomSleepsUntilTheReceiverReads)
     EXPECT_EQ(wait(send), UCS_OK);
 }
 
-TEST_P(Feed, RefusedReceiverWaitsForTheSender)
+TEST_P(Pipeline, RefusedReceiverWaitsForTheSender)
 {
     const Bytes bytes = pattern(MIB);
     std::deque<Recv> recvs;
@@ -251,7 +254,7 @@ TEST_P(Feed, RefusedReceiverWaitsForTheSender)
 }
 
 /* After the close, the receiver may not read the second send either. */
-TEST_P(Feed, ASendThatIsTakenBackSpoilsNoReceiveAndHoldsNoOtherUp)
+TEST_P(Pipeline, ASendThatIsTakenBackSpoilsNoReceiveAndHoldsNoOtherUp)
 {
     for (size_t length : {40 * KIB, MIB}) {
         for (unsigned steps = 0; steps < 4; steps++) {
@@ -275,20 +278,53 @@ TEST_P(Feed, ASendThatIsTakenBackSpoilsNoReceiveAndHoldsNoOtherUp)
     }
 }
 
-TEST_P(Feed, ByDefaultBothWaysGetATurn)
+TEST_P(Pipeline, ByDefaultBothWaysGetATurn)
 {
     options.settings["RNDV_SCHEME"] = "auto";
-    std::string used;
+    std::set<std::string> used;
 
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < 64 && used.size() < 2; i++) {
         ASSERT_TRUE(works(ep(), receiver(), MIB));
-        used += transport_in_use() + " ";
+        used.insert(transport_in_use());
     }
-    EXPECT_EQ(used, "cma cma cma shm ");
+    EXPECT_EQ(used, (std::set<std::string>{"cma", "shm"}));
+}
+
+TEST_P(Pipeline, TheSchemesEarlierNameStillSelectsIt)
+{
+    options.settings["RNDV_SCHEME"] = "feed";
+    ASSERT_TRUE(works(ep(), receiver(), MIB));
+    EXPECT_EQ(transport_in_use(), "shm");
+}
+
+TEST_P(Pipeline, TheTunersClockStandsWhileTheApplicationComputes)
+{
+    options.settings["RNDV_SCHEME"] = "auto";
+    ucp_worker_h worker = receiver().worker;
+    std::deque<Recv> recvs;
+    Send send(ep(), 1, pattern(4 * MIB));
+    start(1, recvs, 4 * MIB, 0);
+
+    /* Once after the receive is posted, and once between two calls of progress. */
+    for (int i = 0; i < 2; i++) {
+        ASSERT_EQ(worker->clock_users, 1U);
+        const uint64_t before = ucp_worker_clock(worker), away = worker->away_ns;
+        const uint64_t start = ucs_clock_rough_ns();
+        usleep(2000);
+        const uint64_t computed = ucs_clock_rough_ns() - start;
+
+        EXPECT_EQ(ucp_worker_clock(worker), before);
+        ucp_worker_progress(worker);
+        EXPECT_GE(worker->away_ns - away, computed);
+        EXPECT_GT(ucp_worker_clock(worker), before);
+    }
+    EXPECT_EQ(wait(recvs[0]), UCS_OK);
+    EXPECT_EQ(wait(send), UCS_OK);
+    EXPECT_EQ(worker->clock_users, 0U);
 }
 
 /* Messages on a clock of its own, with a cost for each way. */
-class Trial : public testing::Test
+class Tuner : public testing::Test
 {
   protected:
     /* Keeps `window` messages under way, and returns the part of them that went way 1. */
@@ -299,20 +335,20 @@ class Trial : public testing::Test
 
         for (unsigned begun = 0; begun < count || !open.empty(); open.pop_front()) {
             for (; begun < count && open.size() < window; begun++) {
-                ones += open.emplace_back(ucp_trial_begin(&trial, length, now));
+                ones += open.emplace_back(ucp_tuner_begin(&tuner, length, now));
             }
             now += length * costs[open.front()];
-            ucp_trial_end(&trial, length, now);
+            ucp_tuner_end(&tuner, length, now);
         }
         return static_cast<double>(ones) / count;
     }
 
-    ucp_trial_t trial = {};
+    ucp_tuner_t tuner = {};
     uint64_t now = 1;
     uint64_t costs[2] = {100, 100};
 };
 
-TEST_F(Trial, KeepsToTheFasterWayForEachSizeAndLosesLittleToTheOther)
+TEST_F(Tuner, KeepsToTheFasterWayForEachSizeAndLosesLittleToTheOther)
 {
     for (unsigned window : {1, 32}) {
         for (int lap = 0; lap < 2; lap++) {
@@ -324,7 +360,7 @@ TEST_F(Trial, KeepsToTheFasterWayForEachSizeAndLosesLittleToTheOther)
     }
 }
 
-TEST_F(Trial, NoticesSoonThatItsFavouriteHasSlowedDown)
+TEST_F(Tuner, NoticesSoonThatItsChoiceHasSlowedDown)
 {
     costs[1] = 200;
     run(300, MIB);
@@ -333,7 +369,7 @@ TEST_F(Trial, NoticesSoonThatItsFavouriteHasSlowedDown)
     EXPECT_GT(run(100, MIB), 0.9);
 }
 
-TEST_F(Trial, NoticesInTheEndThatTheRivalHasSpedUp)
+TEST_F(Tuner, NoticesInTheEndThatTheOtherWayHasSpedUp)
 {
     costs[1] = 10000;
     run(300, MIB);
@@ -342,7 +378,7 @@ TEST_F(Trial, NoticesInTheEndThatTheRivalHasSpedUp)
     EXPECT_GT(run(1000, MIB), 0.98);
 }
 
-TEST_F(Trial, SoonGivesASecondChanceToAWayThatStartsCold)
+TEST_F(Tuner, SoonGivesASecondChanceToAWayThatStartsCold)
 {
     costs[1] = 500;
     run(6, MIB);
@@ -351,7 +387,7 @@ TEST_F(Trial, SoonGivesASecondChanceToAWayThatStartsCold)
     EXPECT_EQ(run(6, MIB), 1);
 }
 
-TEST_F(Trial, IsNotSwayedByPausesOrByOneInterruption)
+TEST_F(Tuner, IsNotSwayedByPausesOrByOneInterruption)
 {
     costs[1] = 110;
     for (int i = 0; i < 6; i++) {

@@ -6,7 +6,7 @@
 #include "common/temp_dir.h"
 #include "messages.h"
 
-#include <ucp/core/worker.h>
+#include <ucp/tag/tag.h>
 
 #include <deque>
 #include <fstream>
@@ -173,7 +173,8 @@ TEST_P(Meter, DataPastTheLimitWaitsAtTheSenderInOrder)
         for (unsigned i = 0; i < count; i++) {
             sends.emplace_back(ep(), 1, pattern(length, i));
         }
-        EXPECT_TRUE(progress_until([&] { return receiver().worker->unexpected.count == count; }));
+        EXPECT_TRUE(progress_until(
+            [&] { return ucp_tag_worker(receiver().worker)->unexpected.count == count; }));
         for (unsigned i = 0; i < count; i++) {
             EXPECT_EQ(sends[i].done(), i < 7) << i;
         }

@@ -34,7 +34,7 @@ std::vector<Transports> all_protocols()
     add(shm_cma(), "eager", {{"RNDV_THRESH", "inf"}});
     add(shm_cma(), "chunks",
         {{"RNDV_THRESH", "1K"}, {"RNDV_SCHEME", "get_zcopy"}, {"RNDV_CHUNK", "16K"}});
-    add(shm_cma(), "fed", {{"RNDV_THRESH", "1K"}, {"RNDV_SCHEME", "feed"}});
+    add(shm_cma(), "pipelined", {{"RNDV_THRESH", "1K"}, {"RNDV_SCHEME", "pipeline"}});
     add(shm_cma(), "messages", {{"RNDV_THRESH", "1K"}, {"RNDV_SCHEME", "am"}});
     return sets;
 }

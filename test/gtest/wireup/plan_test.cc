@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Lane and protocol choice, on transports that exist only as their attributes. */
-#include <ucp/proto/plan.h>
+#include <ucp/wireup/plan.h>
 #include <uct/base/chan.h>
+#include <uct/base/lane.h>
 
 #include <cstring>
 #include <deque>
@@ -65,10 +66,18 @@ class Wireup : public testing::Test
         tl.max_short = max_short;
     }
 
+    static void give_access(Transport &tl)
+    {
+        static const uct_lane_ops_t ops{};
+        tl.component.tl.lane_ops = &ops;
+        tl.attr.cap.flags = zcopy;
+    }
+
     Transport &add_shm()
     {
         Transport &tl = add("shm", UCT_DEVICE_TYPE_SHM, 131e-9, 11e9);
         carry_messages(tl, 2048);
+        give_access(tl);
         tl.component.md_flags = UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_NEED_RKEY | UCT_MD_FLAG_RKEY_PTR;
         tl.component.alloc_mem_types = host;
         return tl;
@@ -77,7 +86,7 @@ class Wireup : public testing::Test
     Transport &add_cma()
     {
         Transport &tl = add("cma", UCT_DEVICE_TYPE_SHM, 2e-6, 13e9);
-        tl.attr.cap.flags = zcopy;
+        give_access(tl);
         return tl;
     }
 
@@ -94,8 +103,7 @@ class Wireup : public testing::Test
         carry_messages(tl, 200);
         tl.component.md_flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY;
         tl.component.reg_mem_types = host;
-        tl.attr.cap.flags = zcopy;
-        tl.attr.cap.atomic32.fop_flags = UCS_BIT(UCT_ATOMIC_OP_ADD);
+        give_access(tl);
         tl.attr.cap.atomic64.fop_flags = UCS_BIT(UCT_ATOMIC_OP_ADD);
         return tl;
     }
@@ -105,7 +113,7 @@ class Wireup : public testing::Test
         ucp_unpacked_address_t remote{};
         tls.clear();
         for (const Transport &tl : transports) {
-            tls.push_back({&tl.component, tl.absent, &tl.attr, &tl, tl.max_short});
+            tls.push_back({&tl.component, tl.absent, &tl.attr, &tl, tl.max_short, false});
             if (tl.at_peer) {
                 snprintf(remote.entries[remote.entry_count++].tl_name, UCT_TL_NAME_MAX, "%s",
                          tl.component.name);
@@ -123,7 +131,7 @@ class Wireup : public testing::Test
         char *text = nullptr;
         size_t length = 0;
         FILE *stream = open_memstream(&text, &length);
-        ucp_plan_print(&plan, tls.data(), tls.size(), stream);
+        ucp_plan_print(&plan, stream);
         fclose(stream);
         std::string printed = text;
         free(text);
@@ -271,10 +279,12 @@ TEST_F(Wireup, TableOfRdma)
 #                       19057..inf       rdma: rendezvous, in messages
 # put                       0..inf       rdma: direct
 # get                       0..inf       rdma: direct
-# atomic                    0..inf       rdma: direct
+# atomic                    4..4         rdma: messages
+#                           8..8         rdma: direct
 # put, allocated            0..inf       rdma: direct
 # get, allocated            0..inf       rdma: direct
-# atomic, allocated         0..inf       rdma: direct
+# atomic, allocated         4..4         rdma: messages
+#                           8..8         rdma: direct
 )");
 }
 
@@ -287,9 +297,9 @@ TEST_F(Wireup, CmaServesTheRendezvousThoughItHasNoKey)
     build();
     EXPECT_EQ(send_proto(UCS_MIB), UCP_PROTO_RNDV_PULL);
     EXPECT_EQ(ucp_plan_select(&plan, UCP_OP_SEND, UCS_MIB)->tl, 1);
-    EXPECT_LT(plan.share_from, UCS_MIB);
+    EXPECT_LT(plan.coop_from, UCS_MIB);
 
-    /* Even a slow lane is offered, since the receiver may have the data fed instead. */
+    /* Even a slow lane is offered, since the receiver may ask for pipelining instead. */
     cma.attr.bandwidth.dedicated = 1e6;
     build();
     EXPECT_EQ(send_proto(UCS_MIB), UCP_PROTO_RNDV_PULL);
@@ -314,7 +324,7 @@ TEST_F(Wireup, SettingsOverrideCosts)
     build();
     EXPECT_EQ(plan.short_limit, 0U);
     EXPECT_EQ(send_proto(0), UCP_PROTO_RNDV_PULL);
-    EXPECT_EQ(plan.share_from, SIZE_MAX);
+    EXPECT_EQ(plan.coop_from, SIZE_MAX);
 
     settings.rndv_scheme = UCP_RNDV_SCHEME_MESSAGES;
     build();
@@ -332,7 +342,7 @@ TEST_F(Wireup, EverySchemeHasARendezvousHoweverSlowItsLane)
     add_shm();
     add_cma().attr.bandwidth.dedicated = 1e6;
 
-    for (settings.rndv_scheme = 0; settings.rndv_scheme <= UCP_RNDV_SCHEME_FEED;
+    for (settings.rndv_scheme = 0; settings.rndv_scheme <= UCP_RNDV_SCHEME_PIPELINE;
          settings.rndv_scheme++) {
         build();
         EXPECT_EQ(send_proto(64 * UCS_MIB), settings.rndv_scheme == UCP_RNDV_SCHEME_MESSAGES

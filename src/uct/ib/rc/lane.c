@@ -110,7 +110,7 @@ static ucs_status_t lane_start(uct_lane_t *base, uct_access_t *access)
 {
     uct_rc_lane_t *lane = lane_of(base);
 
-    return access->kind == UCT_ACCESS_PUT && access->memh == NULL &&
+    return access->kind == UCT_ACCESS_PUT && access->memh == NULL && !access->remote_completion &&
                    lane_put_inline(lane->chan, access)
                ? UCS_OK
                : lane_start_queued(lane, access);

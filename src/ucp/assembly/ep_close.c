@@ -1,0 +1,103 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * Closing endpoints. The channel stays, so a close needs no answer from the peer: it waits only
+ * until what is queued has left, which a UCP_MSG_MARKER at the end of the queue shows.
+ *
+ * UCP_MSG_EP_CLOSED, whose header is a key, fails the partner of an endpoint that `tells_close`.
+ */
+#include <ucp/assembly/modules.h>
+#include <ucp/rma/rma.h>
+
+static void close_tell_partner(ucp_ep_t *ep)
+{
+    if (ep->tells_close && ep->peer != NULL && ep->status == UCS_OK) {
+        ucp_peer_greet(ep->peer);
+        ucp_peer_notify(ep->peer, UCP_MSG_EP_CLOSED, &ep->remote_key, sizeof(ep->remote_key));
+    }
+}
+
+void ucp_ep_on_closed(void *owner, const uct_arrival_t *arrival)
+{
+    ucp_peer_t *peer = owner;
+    uint64_t key;
+
+    ucp_peer_drain(peer);
+    if (ucp_peer_read_header(peer, arrival, &key, sizeof(key))) {
+        ucp_ep_t *ep = ucp_ep_find(peer->worker, key);
+        if (ep != NULL && ep->tells_close) {
+            ucp_ep_fail(ep, UCS_ERR_CONNECTION_RESET);
+        }
+    }
+}
+
+static ucs_status_t close_post_marker(ucp_request_t *request)
+{
+    ucp_request_set_msg(request, UCP_MSG_MARKER, 0, 0);
+    return ucp_request_post(request, ucp_request_finish_ok);
+}
+
+static ucs_status_t close_begin_marker(ucp_request_t *request)
+{
+    return ucp_rma_after_backlog(request, close_post_marker);
+}
+
+/* Runs when a paused endpoint resumes. The caller still uses the endpoint, so a task frees it. */
+static ucs_status_t close_begin_late(ucp_request_t *request)
+{
+    ucp_ep_t *ep = request->ep;
+
+    close_tell_partner(ep);
+    uct_task_schedule(ep->worker->uct, &ep->error_task);
+    return close_begin_marker(request);
+}
+
+static ucs_status_ptr_t close_ep(ucp_ep_t *ep, ucp_request_t *request,
+                                 const ucp_request_param_t *param)
+{
+    bool force = ucp_param_flags(param) & UCP_EP_CLOSE_FLAG_FORCE;
+    ucs_status_t failure = ep->status;
+    ucs_status_ptr_t result;
+
+    if (failure == UCS_OK && ep->peer != NULL) {
+        failure = ucp_peer_status(ep->peer);
+    }
+
+    ep->closing = true;
+    bool aborted_all = force || failure != UCS_OK;
+    bool aborted = aborted_all
+                       ? ucp_ep_abort_requests(ep, failure != UCS_OK ? failure : UCS_ERR_CANCELED)
+                       : ucp_ep_abort_receives(ep, UCS_ERR_CANCELED);
+    if (!ucs_list_is_empty(&ep->held) || (ucp_ep_is_paused(ep) && !aborted_all)) {
+        /* A close cannot be tried again, so it waits even with UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL. */
+        return ucp_request_start(request, ep, close_begin_late, &(ucp_request_param_t){0});
+    }
+
+    close_tell_partner(ep);
+    if (!aborted_all && ep->peer != NULL &&
+        (ucp_peer_has_backlog(ep->peer) || ucp_rma_has_backlog(ep->peer))) {
+        result = ucp_request_start(request, ep, close_begin_marker, param);
+    } else if (aborted) {
+        /* The close ends after the requests that it has ended. */
+        ucp_request_complete_later(request, UCS_OK);
+        result = ucp_request_handle(request);
+    } else {
+        result = ucp_request_ended_in_call(request, UCS_OK, param);
+    }
+    ucp_ep_free(ep);
+    return result;
+}
+
+ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
+{
+    ucp_worker_t *worker = ep->worker;
+    ucs_status_ptr_t result = UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+
+    ucp_worker_lock(worker);
+    ucp_request_t *request = ucp_request_get_empty(worker, param);
+    if (request != NULL) {
+        result = close_ep(ep, request, param);
+    }
+    ucp_worker_unlock(worker);
+    return result;
+}
