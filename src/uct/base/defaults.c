@@ -63,6 +63,7 @@ UNSUPPORTED(ucs_status_t, no_iface_tag_recv_zcopy, uct_iface_h iface, uct_tag_t 
 UNSUPPORTED(ucs_status_t, no_iface_tag_recv_cancel, uct_iface_h iface, uct_tag_context_t *ctx,
             int force)
 UNSUPPORTED(ucs_status_t, no_ep_check, uct_ep_h ep, unsigned flags, uct_completion_t *comp)
+UNSUPPORTED(ucs_status_t, no_ep_create, const uct_ep_params_t *params, uct_ep_h *ep_p)
 UNSUPPORTED(ucs_status_t, no_ep_connect, uct_ep_h ep, const uct_ep_connect_params_t *params)
 UNSUPPORTED(ucs_status_t, no_ep_disconnect, uct_ep_h ep, unsigned flags)
 UNSUPPORTED(ucs_status_t, no_cm_ep_conn_notify, uct_ep_h ep)
@@ -129,23 +130,6 @@ ucs_status_t uct_ep_check_params(const uct_ep_params_t *params)
         ucs_diag("%s: cannot create an endpoint: %s", tl->name, reason);
         return UCS_ERR_UNREACHABLE;
     }
-    return UCS_OK;
-}
-
-static ucs_status_t default_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
-{
-    ucs_status_t status = uct_ep_check_params(params);
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    uct_ep_h ep = malloc(sizeof(*ep));
-    if (ep == NULL) {
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    ep->iface = params->iface;
-    *ep_p = ep;
     return UCS_OK;
 }
 
@@ -238,7 +222,7 @@ const uct_iface_ops_t uct_iface_default_ops = {
     .ep_flush = default_ep_flush,
     .ep_fence = default_ep_fence,
     .ep_check = no_ep_check,
-    .ep_create = default_ep_create,
+    .ep_create = no_ep_create,
     .ep_connect = no_ep_connect,
     .ep_disconnect = no_ep_disconnect,
     .cm_ep_conn_notify = no_cm_ep_conn_notify,

@@ -35,13 +35,6 @@ static ssize_t direct_put_bcopy(uct_ep_h ep, uct_pack_callback_t pack_cb, void *
     return (ssize_t)pack_cb(direct_target(ep, remote_addr, rkey), arg);
 }
 
-static ucs_status_t direct_put_zcopy(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
-                                     uint64_t remote_addr, uct_rkey_t rkey, uct_completion_t *comp)
-{
-    uct_iov_gather(direct_target(ep, remote_addr, rkey), iov, iovcnt);
-    return UCS_OK;
-}
-
 static ucs_status_t direct_get_short(uct_ep_h ep, void *buffer, unsigned length,
                                      uint64_t remote_addr, uct_rkey_t rkey)
 {
@@ -54,13 +47,6 @@ static ucs_status_t direct_get_bcopy(uct_ep_h ep, uct_unpack_callback_t unpack_c
                                      uct_completion_t *comp)
 {
     unpack_cb(arg, direct_target(ep, remote_addr, rkey), length);
-    return UCS_OK;
-}
-
-static ucs_status_t direct_get_zcopy(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
-                                     uint64_t remote_addr, uct_rkey_t rkey, uct_completion_t *comp)
-{
-    uct_iov_scatter(iov, iovcnt, direct_target(ep, remote_addr, rkey));
     return UCS_OK;
 }
 
@@ -213,10 +199,8 @@ void uct_iface_use_direct_access(uct_base_iface_t *iface, bool has_keys)
     iface->rkey_mask = has_keys ? UINTPTR_MAX : 0;
     ops->ep_put_short = direct_put_short;
     ops->ep_put_bcopy = direct_put_bcopy;
-    ops->ep_put_zcopy = direct_put_zcopy;
     ops->ep_get_short = direct_get_short;
     ops->ep_get_bcopy = direct_get_bcopy;
-    ops->ep_get_zcopy = direct_get_zcopy;
     ops->ep_atomic32_post = direct_post32;
     ops->ep_atomic64_post = direct_post64;
     ops->ep_atomic32_fetch = direct_fetch32;

@@ -23,7 +23,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/uio.h>
@@ -57,11 +56,6 @@ typedef struct {
     cma_address_t peer;
     uint64_t verified_at; /* rough time; 0 before the first check */
 } cma_lane_t;
-
-typedef struct {
-    uct_ep_t super;
-    cma_lane_t lane;
-} cma_ep_t;
 
 typedef ssize_t (*cma_call_t)(pid_t, const struct iovec *, unsigned long, const struct iovec *,
                               unsigned long, unsigned long);
@@ -173,20 +167,6 @@ static const uct_lane_ops_t cma_lane_ops = {
     .fence = cma_lane_fence,
 };
 
-static ucs_status_t cma_put_zcopy(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
-                                  uint64_t remote_addr, uct_rkey_t rkey, uct_completion_t *comp)
-{
-    return cma_access(&ucs_derived_of(ep, cma_ep_t)->lane.super, process_vm_writev, iov, iovcnt,
-                      remote_addr);
-}
-
-static ucs_status_t cma_get_zcopy(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
-                                  uint64_t remote_addr, uct_rkey_t rkey, uct_completion_t *comp)
-{
-    return cma_access(&ucs_derived_of(ep, cma_ep_t)->lane.super, process_vm_readv, iov, iovcnt,
-                      remote_addr);
-}
-
 static const char *cma_unreachable(const void *local, const void *remote, size_t length)
 {
     const cma_address_t *ours = local;
@@ -198,24 +178,6 @@ static const char *cma_unreachable(const void *local, const void *remote, size_t
     return ours->pid_namespace == theirs->pid_namespace
                ? NULL
                : "the peer is on another machine, or in another pid namespace";
-}
-
-static ucs_status_t cma_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
-{
-    ucs_status_t status = uct_ep_check_params(params);
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    cma_ep_t *ep = calloc(1, sizeof(*ep));
-    if (ep == NULL) {
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    ep->super.iface = params->iface;
-    cma_lane_init(&ep->lane.super, params->iface_addr);
-    *ep_p = &ep->super;
-    return UCS_OK;
 }
 
 /* Yama's scope 1 lets only ancestors in, unless the process says otherwise. */
@@ -263,10 +225,6 @@ static ucs_status_t cma_open(uct_base_iface_t *base, const uct_iface_spec_t *spe
                                                               : ucs_profile()->kernel_overhead;
     attr->bandwidth.dedicated =
         config->bandwidth > 0 ? config->bandwidth : ucs_profile()->kernel_bandwidth;
-
-    base->super.ops.ep_create = cma_ep_create;
-    base->super.ops.ep_put_zcopy = cma_put_zcopy;
-    base->super.ops.ep_get_zcopy = cma_get_zcopy;
     return UCS_OK;
 }
 

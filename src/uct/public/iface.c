@@ -138,8 +138,6 @@ static ucs_status_t api_find_device(uct_md_h md, const uct_iface_params_t *param
 static void api_withhold_zcopy(uct_base_iface_t *iface)
 {
     iface->attr.cap.flags &= ~(UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY);
-    iface->super.ops.ep_put_zcopy = uct_iface_default_ops.ep_put_zcopy;
-    iface->super.ops.ep_get_zcopy = uct_iface_default_ops.ep_get_zcopy;
 }
 
 static void api_install(uct_base_iface_t *iface)
