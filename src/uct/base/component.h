@@ -19,7 +19,6 @@ typedef struct uct_device_ops uct_device_ops_t;
 typedef struct uct_chan uct_chan_t;
 typedef struct uct_chan_ops uct_chan_ops_t;
 typedef struct uct_chan_consumer uct_chan_consumer_t;
-typedef struct uct_keyed_ops uct_keyed_ops_t;
 typedef struct uct_lane_ops uct_lane_ops_t;
 
 enum {
@@ -116,9 +115,8 @@ typedef struct {
      */
     const char *(*unreachable)(const void *local, const void *remote, size_t length);
 
-    const uct_chan_ops_t *chan_ops;   /* NULL if it carries no messages */
-    const uct_lane_ops_t *lane_ops;   /* NULL if it has no put, get or atomics */
-    const uct_keyed_ops_t *keyed_ops; /* NULL unless its channels have keyed access (keyed.h) */
+    const uct_chan_ops_t *chan_ops; /* NULL if it carries no messages */
+    const uct_lane_ops_t *lane_ops; /* NULL if it has no put, get or atomics */
 } uct_tl_t;
 
 struct uct_component {

@@ -20,10 +20,6 @@
 
 BEGIN_C_DECLS
 
-typedef struct {
-    uint32_t words[4];
-} uct_key_t;
-
 typedef enum {
     UCT_ACCESS_PUT,
     UCT_ACCESS_GET,
@@ -44,7 +40,6 @@ typedef struct uct_access {
     uint64_t address;
     ucs_memory_type_t mem_type; /* of `address`, if known; a lane that cares checks host memory */
     uct_rkey_t rkey; /* from the domain's rkey_unpack(), if it has UCT_MD_FLAG_NEED_RKEY */
-    uct_key_t key;
     bool readable; /* of a put: the key allows gets too, which a put over several adapters needs */
     bool remote_completion; /* of a put: it completes inline only if it has then taken effect */
     ucs_atomic_op_t op;

@@ -5,7 +5,6 @@
 #include <uct/ib/mlx5/path.h>
 #include <uct/ib/rc/address.h>
 #include <uct/ib/rc/iface.h>
-#include <uct/ib/rc/keyed.h>
 #include <uct/ib/rc/lane.h>
 #include <uct/ib/verbs/path.h>
 
@@ -84,8 +83,7 @@ static const uct_component_t ib_component = {
            .close = uct_rc_iface_close,
            .unreachable = uct_rc_unreachable,
            .chan_ops = &uct_rc_chan_ops,
-           .lane_ops = &uct_rc_lane_ops,
-           .keyed_ops = &uct_rc_keyed_ops},
+           .lane_ops = &uct_rc_lane_ops},
 };
 
 const uct_module_t uct_module = {.version = PACKAGE_VERSION,
