@@ -101,6 +101,7 @@ static ucs_status_t worker_open_iface(ucp_worker_t *worker, unsigned tl)
         info->attr = &worker->ifaces[tl]->attr;
         info->address = worker->ifaces[tl]->address;
         info->exclusive_atomics = resource->md->device_atomics && !resource->md->coherent_atomics;
+        worker->exclusive_atomics |= info->exclusive_atomics;
         info->max_short = worker->ifaces[tl]->max_short;
     }
     return status;

@@ -54,6 +54,7 @@ struct ucp_worker {
     bool ignore_leaks;
     bool has_held;     /* some endpoint may be paused, or hold operations until it is connected */
     bool has_failures; /* some endpoint may have a `failure` */
+    bool exclusive_atomics; /* some transport has them */
     char name[UCP_ENTITY_NAME_MAX];
     void *address; /* packed */
     size_t address_length;

@@ -115,7 +115,7 @@ void mcast_links_leave_slow(mcast_links_t *links, const uct_base_iface_t *lane)
 {
     const uct_tl_t *tl = &lane->component->tl;
     double bandwidth = lane->attr.bandwidth.dedicated + lane->attr.bandwidth.shared;
-    bool lane_uses_sockets = tl->device_type == UCT_DEVICE_TYPE_NET && tl->keyed_ops == NULL;
+    bool lane_uses_sockets = tl->device_type == UCT_DEVICE_TYPE_NET && tl->lane_ops == NULL;
 
     for (unsigned i = 0; i < links->count; i++) {
         const uct_group_link_t *link = links->list[i];

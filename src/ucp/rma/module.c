@@ -10,10 +10,6 @@ static ucs_status_t rma_worker_init(ucp_worker_t *worker, const ucp_worker_param
     ucp_poll_restart(worker);
     ucs_list_init(&ucp_rma_worker(worker)->unfenced);
     ucs_list_init(&ucp_rma_worker(worker)->groups);
-    for (unsigned tl = 0; tl < worker->context->tl_count; tl++) {
-        const struct uct_md *md = worker->context->resources[tl].md;
-        ucp_rma_worker(worker)->has_lane_atomics |= md != NULL && md->device_atomics;
-    }
     return UCS_OK;
 }
 

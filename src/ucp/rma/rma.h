@@ -24,9 +24,8 @@ typedef struct {
 
 typedef struct {
     ucp_rma_polling_t polling;
-    ucs_list_t unfenced;   /* peers that have had an access since the last fence */
-    ucs_list_t groups;     /* requests that wait for their parts */
-    bool has_lane_atomics; /* some region may have UCP_RMA_LANE_ATOMICS */
+    ucs_list_t unfenced; /* peers that have had an access since the last fence */
+    ucs_list_t groups;   /* requests that wait for their parts */
 } ucp_rma_worker_t;
 
 typedef struct {

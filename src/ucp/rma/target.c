@@ -218,7 +218,7 @@ static unsigned target_find_lane(ucp_worker_t *worker, const ucp_span_t *span, v
 {
     ucp_region_t *region;
 
-    if (span->length != sizeof(uint64_t) || !ucp_rma_worker(worker)->has_lane_atomics ||
+    if (span->length != sizeof(uint64_t) || !worker->exclusive_atomics ||
         ucp_region_lock(worker->context, span, &region) != UCS_OK) {
         return UCP_NO_TL;
     }

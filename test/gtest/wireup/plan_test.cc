@@ -273,10 +273,10 @@ TEST_F(Wireup, TableOfRdma)
 # message lane: rdma
 # access lane: rdma, for memory: host
 # send                      0..200       rdma: short
-#                         201..95280     rdma: eager
-#                       95281..inf       rdma: rendezvous, copied directly
-# send, packed              0..19056     rdma: eager
-#                       19057..inf       rdma: rendezvous, in messages
+#                         201..10586     rdma: eager
+#                       10587..inf       rdma: rendezvous, copied directly
+# send, packed              0..19055     rdma: eager
+#                       19056..inf       rdma: rendezvous, in messages
 # put                       0..inf       rdma: direct
 # get                       0..inf       rdma: direct
 # atomic                    4..4         rdma: messages
