@@ -16,8 +16,6 @@
 
 #include <ucp/core/peer.h>
 
-BEGIN_C_DECLS
-
 enum {
     UCP_AM_WIRE_REPLY = 1 << 0,
     UCP_AM_WIRE_RTS = 1 << 1
@@ -82,7 +80,5 @@ static inline ucp_am_peer_t *ucp_am_peer(const ucp_peer_t *peer)
 
 /* The handler of UCP_MSG_AM_REFUSED; `owner` is the peer. */
 void ucp_am_on_refused(void *owner, const uct_arrival_t *arrival);
-
-END_C_DECLS
 
 #endif

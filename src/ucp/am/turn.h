@@ -16,8 +16,6 @@
 
 #include <ucp/am/am.h>
 
-BEGIN_C_DECLS
-
 /* Whether a message of the peer may be delivered now. If so, none of its others is held. */
 static UCS_F_ALWAYS_INLINE bool ucp_am_take_turn(const ucp_peer_t *peer)
 {
@@ -50,7 +48,5 @@ void ucp_am_deliver_held(ucp_peer_t *peer);
 
 void ucp_am_peer_init(ucp_peer_t *peer);
 void ucp_am_turns_init(ucp_am_turns_t *turns);
-
-END_C_DECLS
 
 #endif

@@ -13,7 +13,7 @@
 
 BEGIN_C_DECLS
 
-/** Writes to a peer. Completion frees the buffer; only a flush shows that the data has landed. */
+/** Writes to a peer. Completion frees the buffer; only a flush shows that the data has arrived. */
 ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,
                              ucp_rkey_h rkey, const ucp_request_param_t *param);
 

@@ -34,7 +34,7 @@ typedef struct ucpx_route {
 
 /**
  * The entry of the endpoint's protocol table that applies. It can change, as when the kernel turns
- * out to refuse a transport, or the receiver has had the last direct offer sent as messages.
+ * out to refuse a transport, or the receiver has asked for the last rendezvous to be pipelined.
  * UCS_ERR_NOT_CONNECTED if the endpoint has no peer.
  */
 ucs_status_t ucpx_ep_route(ucp_ep_h ep, const ucpx_operation_t *operation, ucpx_route_t *route);

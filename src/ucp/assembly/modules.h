@@ -6,8 +6,6 @@
 
 #include <ucp/core/module.h>
 
-BEGIN_C_DECLS
-
 typedef struct {
     ucp_module_t *const *modules;
     ucp_extents_t sizes;
@@ -18,7 +16,5 @@ const ucp_assembly_t *ucp_assemble(void);
 
 /* The handler of UCP_MSG_EP_CLOSED. */
 void ucp_ep_on_closed(void *owner, const uct_arrival_t *arrival);
-
-END_C_DECLS
 
 #endif

@@ -6,8 +6,6 @@
 
 #include <ucp/core/module.h>
 
-BEGIN_C_DECLS
-
 /* Its state in an endpoint is a pointer, which is NULL unless that was made by socket address. */
 extern ucp_module_t ucp_cm_module;
 
@@ -18,7 +16,5 @@ ucs_status_t ucp_cm_ep_create(ucp_worker_t *worker, const ucp_ep_params_t *param
 ucs_status_t ucp_cm_ep_query(const ucp_ep_t *ep, ucp_ep_attr_t *attr);
 
 void ucp_cm_ep_cleanup(ucp_ep_t *ep);
-
-END_C_DECLS
 
 #endif

@@ -211,8 +211,7 @@ static unsigned client_on_connect(uct_watch_t *watch, uint32_t events)
         return 1;
     }
 
-    /* The application was slow to call progress, and the listener gave up on a silent connection.
-     */
+    /* Progress came late, and the listener has given up on the silent connection. */
     cm->retried = true;
     cm_hang_up(cm);
     ucs_status_t status = client_connect(cm);

@@ -19,8 +19,6 @@
 
 #include <ucs/sys/sock.h>
 
-BEGIN_C_DECLS
-
 typedef enum {
     UCP_CM_REQUEST = 1,
     UCP_CM_ACCEPT,
@@ -83,7 +81,5 @@ ucs_status_t ucp_cm_open_socket(const ucp_worker_t *worker, int family, const uc
 
 /* Frees a request that the application holds, and closes its socket unless that is -1. */
 void ucp_conn_request_free(ucp_conn_request_t *request);
-
-END_C_DECLS
 
 #endif

@@ -17,8 +17,7 @@ typedef struct ucp_listener {
     ucs_list_t link;
     uct_acceptor_t acceptor;
     ucs_sockaddr_t address;
-    /* Handlers may destroy the listener, which the acceptor's callback may not: so a task runs
-     * them. */
+    /* A task runs the handlers, since they may destroy the listener and so its acceptor. */
     ucs_list_t arrivals;
     uct_task_t announce_task;
     ucp_listener_conn_handler_t conn_handler; /* exactly one of the two is set */

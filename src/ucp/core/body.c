@@ -153,8 +153,7 @@ void ucp_body_to_request(ucp_peer_t *peer, const uct_arrival_t *arrival, ucp_req
         return;
     }
 
-    /* Some generic datatypes cannot resume inside an element, so they get each body in one piece.
-     */
+    /* Some generic datatypes cannot resume inside an element, so they get each body whole. */
     if (ucs_unlikely(data->kind == UCP_DATATYPE_GENERIC)) {
         peer->body.flattened = true;
         ucp_data_flatten(data, arrival->length, UCP_DATA_UNPACK);

@@ -12,8 +12,6 @@
 
 #include <ucp/core/request.h>
 
-BEGIN_C_DECLS
-
 /*
  * A descriptor: a message that UCP keeps. The body follows the struct, and a copy of the header
  * precedes it, so a pointer to the body leads back to all of it.
@@ -80,7 +78,5 @@ void ucp_body_discard(ucp_peer_t *peer);
 
 /* The channel's `sink_done` event; `owner` is the peer. */
 void ucp_body_on_sink_done(void *owner);
-
-END_C_DECLS
 
 #endif

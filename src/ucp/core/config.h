@@ -8,8 +8,6 @@
 
 #include <ucs/config/config.h>
 
-BEGIN_C_DECLS
-
 enum {
     UCP_MAX_TLS = 8,
     UCP_NO_TL = UINT8_MAX
@@ -59,7 +57,5 @@ struct ucp_config {
 };
 
 ucs_status_t ucp_config_clone(const ucp_config_t *config, ucp_config_t **copy_p);
-
-END_C_DECLS
 
 #endif

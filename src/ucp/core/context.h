@@ -10,8 +10,6 @@
 
 #include <uct/base/component.h>
 
-BEGIN_C_DECLS
-
 typedef struct {
     const uct_component_t *component;
     const char *absent; /* why it is not used; NULL if it is */
@@ -53,7 +51,5 @@ ucs_status_t ucp_resources_open(ucp_context_t *context);
 void ucp_resources_close(ucp_context_t *context);
 
 uint32_t ucp_domain_id(const uct_component_t *component);
-
-END_C_DECLS
 
 #endif

@@ -6,8 +6,6 @@
 
 #include <ucp/core/config.h>
 
-BEGIN_C_DECLS
-
 typedef enum {
     UCP_PROTO_SHORT,       /* one call of the message lane, and no request */
     UCP_PROTO_EAGER,       /* the data follows its header */
@@ -53,7 +51,5 @@ static inline void ucp_tally_take_back(ucp_tally_t *tally, size_t bytes)
     tally->operations--;
     tally->bytes -= bytes;
 }
-
-END_C_DECLS
 
 #endif

@@ -12,8 +12,6 @@
 
 #include <ucp/core/peer.h>
 
-BEGIN_C_DECLS
-
 struct ucp_ep {
     /* The fast path: below this length, send on `chan` at once. 0 whenever that would be wrong. */
     size_t short_limit;
@@ -103,7 +101,5 @@ bool ucp_ep_abort_receives(ucp_ep_t *ep, ucs_status_t status);
 
 /* Keeps the first such failure for the next flush. */
 void ucp_ep_keep_failure(ucp_ep_t *ep, ucs_status_t status);
-
-END_C_DECLS
 
 #endif

@@ -8,10 +8,18 @@
 #ifndef UCP_CORE_MODULE_H
 #define UCP_CORE_MODULE_H
 
-#include <ucp/core/types.h>
+#include <ucp/api/ucp.h>
 #include <ucp/core/wire.h>
 
-BEGIN_C_DECLS
+#include <uct/base/chan.h>
+
+typedef struct ucp_context ucp_context_t;
+typedef struct ucp_worker ucp_worker_t;
+typedef struct ucp_peer ucp_peer_t;
+typedef struct ucp_ep ucp_ep_t;
+typedef struct ucp_request ucp_request_t;
+typedef struct ucp_recv_desc ucp_desc_t;
+typedef struct ucp_plan ucp_plan_t;
 
 /* A number of bytes for each kind of object. */
 typedef struct {
@@ -60,7 +68,5 @@ typedef struct {
 #define ucp_for_each_module(_module, _context, _hook)                                         \
     for (ucp_module_t *const *_module = (_context)->modules; *(_module) != NULL; (_module)++) \
         if ((*(_module))->_hook != NULL)
-
-END_C_DECLS
 
 #endif

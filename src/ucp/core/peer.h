@@ -14,8 +14,6 @@
 
 #include <string.h>
 
-BEGIN_C_DECLS
-
 /* Where the body that is arriving goes; see body.h. */
 typedef struct {
     void (*step)(ucp_peer_t *peer); /* NULL: nowhere */
@@ -146,7 +144,5 @@ void ucp_peer_report_loss(ucp_peer_t *peer);
 void *ucp_peer_adopt(void *worker, uct_chan_t *chan);
 void ucp_peer_on_closed(void *owner, ucs_status_t status, const char *reason);
 void ucp_peer_on_goodbye(void *owner, const uct_arrival_t *arrival);
-
-END_C_DECLS
 
 #endif

@@ -15,8 +15,6 @@
 #include <ucp/core/ep.h>
 #include <ucp/dt/data.h>
 
-BEGIN_C_DECLS
-
 /* In op_attr_mask, from the wrappers of ucp_compat.h: the callback takes no user data. */
 #define UCP_OP_ATTR_FLAG_LEGACY_CALLBACK (UINT32_C(1) << 31)
 
@@ -258,8 +256,7 @@ void ucp_request_end_later(ucp_request_t *request, ucs_status_t status);
 /* Stops and untracks a request that is under way, and completes it at the next progress. */
 void ucp_request_abort(ucp_request_t *request, ucs_status_t status);
 
-/* Acts on what a step of the operation has answered: nothing, finish or abort. Only from progress.
- */
+/* Finishes or aborts the request, unless the status is UCS_INPROGRESS. Only from progress. */
 static inline void ucp_request_conclude(ucp_request_t *request, ucs_status_t status)
 {
     if (status == UCS_OK) {
@@ -310,7 +307,5 @@ void ucp_requests_init(ucp_worker_t *worker);
 unsigned ucp_requests_finish(ucp_worker_t *worker);
 
 void ucp_requests_cleanup(ucp_worker_t *worker);
-
-END_C_DECLS
 
 #endif

@@ -2,11 +2,9 @@
 
 /* Applying UCX_TLS and the device lists to the transports that the machine has. */
 #include <ucp/core/context.h>
-#include <ucp/core/tls.h>
 
 #include <ucs/datastruct/hash.h>
 #include <ucs/log/log.h>
-#include <ucs/type/text.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -31,8 +29,8 @@ static void resource_choose_devices(ucp_resource_t *resource, const ucp_settings
     unsigned variants_left_out = 0;
     resource->device_count = 0;
     for (unsigned i = 0; i < found; i++) {
-        if (!ucp_tls_allows_device(&settings->tls, &resource->component->tl,
-                                   &resource->devices[i])) {
+        if (!uctx_tls_allows_device(&settings->tls, &resource->component->tl,
+                                    &resource->devices[i])) {
             variants_left_out++;
         } else if (ucs_config_allows(list, resource->devices[i].dev_name)) {
             resource->devices[resource->device_count++] = resource->devices[i];
@@ -49,7 +47,7 @@ static ucs_status_t resource_open(ucp_resource_t *resource, const ucp_settings_t
 {
     const uct_component_t *component = resource->component;
 
-    if (!ucp_tls_allows(&settings->tls, &component->tl)) {
+    if (!uctx_tls_allows(&settings->tls, &component->tl)) {
         resource->absent = "UCX_TLS excludes it";
         return UCS_OK;
     }
@@ -75,67 +73,15 @@ static ucs_status_t resource_open(ucp_resource_t *resource, const ucp_settings_t
     return status;
 }
 
-static bool devices_have(const uct_tl_resource_desc_t *devices, unsigned count, const char *name)
-{
-    for (unsigned i = 0; i < count; i++) {
-        if (ucs_text_equal_in_any_case(devices[i].dev_name, name)) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static bool resources_have_device(const ucp_context_t *context, const char *name)
 {
     for (unsigned tl = 0; tl < context->tl_count; tl++) {
         const ucp_resource_t *resource = &context->resources[tl];
-        if (devices_have(resource->devices, resource->device_count, name)) {
+        if (uctx_devices_have(resource->devices, resource->device_count, name)) {
             return true;
         }
     }
     return false;
-}
-
-/* Whether any transport finds this network device here, even one that UCX_TLS excludes. */
-static bool machine_has_device(const ucp_context_t *context, const char *name)
-{
-    bool found = false;
-
-    for (unsigned tl = 0; tl < context->tl_count && !found; tl++) {
-        const uct_component_t *component = context->resources[tl].component;
-        uct_tl_resource_desc_t *devices;
-        unsigned count;
-        if (component->tl.device_type == UCT_DEVICE_TYPE_NET &&
-            uctx_component_devices(component, &devices, &count) == UCS_OK) {
-            found = devices_have(devices, count, name);
-            free(devices);
-        }
-    }
-    return found;
-}
-
-/* Lists the network devices of the transports that are allowed, each once, as "a, b". */
-static void resources_list_devices(const ucp_context_t *context, char *text, size_t size)
-{
-    text[0] = '\0';
-    for (unsigned tl = 0; tl < context->tl_count; tl++) {
-        const uct_component_t *component = context->resources[tl].component;
-        uct_tl_resource_desc_t *devices;
-        unsigned count;
-        if (component->tl.device_type != UCT_DEVICE_TYPE_NET ||
-            !ucp_tls_allows(&context->config->settings->tls, &component->tl) ||
-            uctx_component_devices(component, &devices, &count) != UCS_OK) {
-            continue;
-        }
-
-        for (unsigned i = 0; i < count; i++) {
-            if (i == 0 || strcmp(devices[i].dev_name, devices[i - 1].dev_name) != 0) {
-                ucs_text_append(text, size, "%s%s", text[0] != '\0' ? ", " : "",
-                                devices[i].dev_name);
-            }
-        }
-        free(devices);
-    }
 }
 
 /*
@@ -151,7 +97,7 @@ static void resources_warn_of_missing_devices(const ucp_context_t *context)
     for (unsigned tl = 0; tl < context->tl_count; tl++) {
         const uct_tl_t *transport = &context->resources[tl].component->tl;
         if (transport->device_type == UCT_DEVICE_TYPE_NET) {
-            wanted |= ucp_tls_allows(&settings->tls, transport);
+            wanted |= uctx_tls_allows(&settings->tls, transport);
             networked |= context->resources[tl].absent == NULL;
         }
     }
@@ -161,12 +107,10 @@ static void resources_warn_of_missing_devices(const ucp_context_t *context)
 
     for (unsigned i = 0; i < settings->net_devices.array.count; i++) {
         const char *name = settings->net_devices.array.names[i];
-        if (!resources_have_device(context, name) &&
-            !(networked && machine_has_device(context, name))) {
+        if (!resources_have_device(context, name) && !(networked && uctx_net_device_exists(name))) {
             char known[512];
-            resources_list_devices(context, known, sizeof(known));
             ucs_warn("UCX_NET_DEVICES names '%s', which is not available; the devices are: %s",
-                     name, known[0] != '\0' ? known : "none");
+                     name, uctx_tls_net_devices(&settings->tls, known, sizeof(known)));
         }
     }
 }
@@ -186,10 +130,10 @@ static ucs_status_t resources_check_for_messages(const ucp_context_t *context)
 
     ucs_config_get(context->config->settings, "TLS", tls, sizeof(tls));
     ucs_config_get(context->config->settings, "NET_DEVICES", devices, sizeof(devices));
-    resources_list_devices(context, known, sizeof(known));
     ucs_error("UCX_TLS=%s and UCX_NET_DEVICES=%s leave no transport that carries messages; the "
               "network devices are: %s; \"ucx_info -d\" lists the transports",
-              tls, devices, known[0] != '\0' ? known : "none");
+              tls, devices,
+              uctx_tls_net_devices(&context->config->settings->tls, known, sizeof(known)));
     return UCS_ERR_NO_DEVICE;
 }
 
@@ -216,7 +160,7 @@ static void resources_find_memory_types(ucp_context_t *context)
 ucs_status_t ucp_resources_open(ucp_context_t *context)
 {
     const ucp_settings_t *settings = context->config->settings;
-    ucs_status_t status = ucp_tls_check(&settings->tls);
+    ucs_status_t status = uctx_tls_check(&settings->tls);
 
     for (const uct_component_t *const *component = uctx_components(); *component; component++) {
         context->resources[context->tl_count++] =

@@ -11,8 +11,6 @@
 
 #include <pthread.h>
 
-BEGIN_C_DECLS
-
 /* A transport as lane and protocol choice see it. */
 typedef struct {
     const uct_component_t *component;
@@ -115,7 +113,5 @@ uint64_t ucp_worker_clock(ucp_worker_t *worker);
 
 ucs_status_t ucp_wakeup_init(ucp_worker_t *worker, const ucp_worker_params_t *params);
 void ucp_wakeup_cleanup(ucp_worker_t *worker);
-
-END_C_DECLS
 
 #endif

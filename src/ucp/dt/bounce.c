@@ -99,7 +99,6 @@ void ucp_bounce_put(ucp_stager_t *stager, ucp_bounce_t *bounce)
 
 void ucp_bounce_trim(ucp_stager_t *stager, size_t limit)
 {
-
     while (stager->pinned > limit && !ucs_list_is_empty(&stager->idle)) {
         ucp_bounce_t *bounce = ucs_container_of(ucs_list_pop(&stager->idle), ucp_bounce_t, link);
         stager->pinned -= bounce->capacity;

@@ -6,8 +6,6 @@
 
 #include <ucp/dt/memtype.h>
 
-BEGIN_C_DECLS
-
 typedef struct ucp_bounce {
     ucs_list_t link;
     char *bytes;
@@ -28,7 +26,5 @@ void ucp_bounce_put(ucp_stager_t *stager, ucp_bounce_t *bounce);
 
 /* Frees idle buffers until at most `limit` bytes are pinned, or none is left. */
 void ucp_bounce_trim(ucp_stager_t *stager, size_t limit);
-
-END_C_DECLS
 
 #endif

@@ -135,7 +135,8 @@ size_t ucp_data_pack(ucp_data_t *data, void *dest, size_t room)
         return data_pack_generic(data, dest, room);
     }
     if (data->kind == UCP_DATA_STAGED) {
-        return ucp_stage_pack(data, dest, room);
+        ucp_stage_copy(data, dest, room);
+        return room;
     }
 
     for (size_t done = 0; done < room;) {
@@ -166,7 +167,7 @@ void ucp_data_unpack_noncontig(ucp_data_t *data, const void *src, size_t length)
         return;
     }
     if (data->kind == UCP_DATA_STAGED) {
-        ucp_stage_unpack(data, src, length);
+        ucp_stage_copy(data, (char *)src, length);
         return;
     }
 

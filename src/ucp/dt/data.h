@@ -10,8 +10,6 @@
 #include <ucs/sys/copy.h>
 #include <ucs/sys/math.h>
 
-BEGIN_C_DECLS
-
 typedef enum {
     UCP_DATA_PACK,
     UCP_DATA_UNPACK
@@ -155,8 +153,7 @@ static inline bool ucp_data_has_state(const ucp_data_t *data)
  */
 ucs_status_t ucp_data_flatten(ucp_data_t *data, size_t length, ucp_data_direction_t direction);
 
-/* Unpacks what lies before the cursor, in one call of a generic datatype. Other data is left alone.
- */
+/* Unpacks flat data up to the cursor, in one call of a generic datatype. Ignores other data. */
 void ucp_data_unflatten(ucp_data_t *data);
 
 /* Unflattens, and waits until all that has been unpacked is in its place. Returns data->status. */
@@ -199,7 +196,5 @@ static UCS_F_ALWAYS_INLINE void ucp_data_unpack(ucp_data_t *data, const void *sr
         ucp_data_unpack_noncontig(data, src, length);
     }
 }
-
-END_C_DECLS
 
 #endif

@@ -6,8 +6,6 @@
 
 #include <ucp/api/ucp.h>
 
-BEGIN_C_DECLS
-
 typedef struct {
     ucp_generic_dt_ops_t ops;
     void *context;
@@ -33,7 +31,5 @@ static inline void *ucp_dt_object(ucp_datatype_t datatype)
 /* The packed length of `count` elements of any datatype but a generic one. Logs its errors. */
 ucs_status_t ucp_dt_measure(ucp_datatype_t datatype, const void *buffer, size_t count,
                             size_t *length_p);
-
-END_C_DECLS
 
 #endif

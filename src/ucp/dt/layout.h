@@ -6,8 +6,6 @@
 
 #include <ucp/dt/memtype.h>
 
-BEGIN_C_DECLS
-
 /* `count` blocks of `length` bytes, `stride` apart. It may be empty. */
 typedef struct {
     char *address;
@@ -22,8 +20,7 @@ typedef struct {
     ucp_place_t place;
 } ucp_layout_t;
 
-/* Shortens the next `length` bytes to end with a block, if that avoids a separate copy of a partial
- * one. */
+/* Shortens the next `length` bytes to end with a block, if that saves copying a part of one. */
 size_t ucp_layout_trim(const ucp_layout_t *layout, size_t length);
 
 /* Copies with one vector copy, and advances both. Answers as ucp_memtype_copy() does. */
@@ -33,7 +30,5 @@ ucs_status_t ucp_layout_copy(ucp_stager_t *stager, ucp_layout_t *dest, ucp_layou
 /* The same, to or from an unbroken run. */
 ucs_status_t ucp_layout_copy_run(ucp_stager_t *stager, ucp_layout_t *layout, bool to_run, void *run,
                                  ucp_place_t place, size_t length, uct_copy_job_t *job);
-
-END_C_DECLS
 
 #endif

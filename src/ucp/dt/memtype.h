@@ -7,8 +7,6 @@
 #include <ucp/api/ucp.h>
 #include <uct/base/device.h>
 
-BEGIN_C_DECLS
-
 /* Where some memory is. */
 typedef struct {
     ucs_memory_type_t type;
@@ -64,7 +62,5 @@ ucs_status_t ucp_memtype_wait(ucp_stager_t *stager, uct_copy_job_t *job);
 
 /* The size of the staging chunks for `length` bytes of this type. */
 size_t ucp_memtype_chunk(const ucp_memtypes_t *memtypes, ucs_memory_type_t type, size_t length);
-
-END_C_DECLS
 
 #endif

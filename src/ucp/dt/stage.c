@@ -39,7 +39,6 @@ struct ucp_stage {
     chunk_t chunks[STAGE_DEPTH];
     ucp_data_t *waiter;
     ucp_data_resume_t resume;
-    char *mirror;
     ucp_blocks_t entries[];
 };
 
@@ -268,49 +267,30 @@ size_t ucp_stage_next_run(ucp_data_t *data, size_t limit, char **run_p)
     return length;
 }
 
-/* The CPU needs no bounce buffer between two places in host memory. */
-static void stage_copy_on_host(ucp_data_t *data, void *bytes, size_t length)
+void ucp_stage_copy(ucp_data_t *data, char *bytes, size_t length)
 {
     ucp_stage_t *stage = data->stage;
-
-    if (ucp_stage_sync(data) == UCS_OK) {
-        stage_note(stage, ucp_layout_copy_run(stage->stager, &stage->layout, stage->packs, bytes,
-                                              stage_host, length, NULL));
-    }
-    stage->copied += length;
-    data->offset += length;
-    data->status = stage->status;
-}
-
-size_t ucp_stage_pack(ucp_data_t *data, void *dest, size_t length)
-{
     char *run;
 
+    /* The CPU needs no bounce buffer between two places in host memory. */
     if (!ucp_data_is_on_device(data)) {
-        stage_copy_on_host(data, dest, length);
-        return length;
-    }
-
-    for (size_t done = 0, piece; done < length; done += piece) {
-        piece = ucp_stage_next_run(data, length - done, &run);
-        ucs_copy((char *)dest + done, run, run != NULL ? piece : 0);
-    }
-    stage_read_ahead(data->stage);
-    return length;
-}
-
-void ucp_stage_unpack(ucp_data_t *data, const void *src, size_t length)
-{
-    char *run;
-
-    if (!ucp_data_is_on_device(data)) {
-        stage_copy_on_host(data, (void *)src, length);
+        if (ucp_stage_sync(data) == UCS_OK) {
+            stage_note(stage, ucp_layout_copy_run(stage->stager, &stage->layout, stage->packs,
+                                                  bytes, stage_host, length, NULL));
+        }
+        stage->copied += length;
+        data->offset += length;
+        data->status = stage->status;
         return;
     }
 
     for (size_t done = 0, piece; done < length; done += piece) {
         piece = ucp_stage_next_run(data, length - done, &run);
-        ucs_copy(run, (const char *)src + done, run != NULL ? piece : 0);
+        ucs_copy(stage->packs ? bytes + done : run, stage->packs ? run : bytes + done,
+                 run != NULL ? piece : 0);
+    }
+    if (stage->packs) {
+        stage_read_ahead(stage);
     }
 }
 
@@ -353,16 +333,7 @@ void ucp_stage_close(ucp_data_t *data)
     stage_empty(stage);
     data->kind = UCP_DATA_UNSTAGED;
     data->unstaged_type = stage->layout.place.type;
-    free(stage->mirror);
     free(stage);
-}
-
-char *ucp_stage_mirror(ucp_data_t *data)
-{
-    if (data->stage->mirror == NULL && (data->stage->mirror = malloc(data->length)) == NULL) {
-        ucs_error("no memory to stage %zu bytes", data->length);
-    }
-    return data->stage->mirror;
 }
 
 ucp_place_t ucp_data_place(const ucp_data_t *data)

@@ -15,8 +15,6 @@
 #include <ucp/dt/data.h>
 #include <ucp/dt/layout.h>
 
-BEGIN_C_DECLS
-
 /* Makes `data` staged, and returns `count` entries to fill in. NULL if there is no memory. */
 ucp_blocks_t *ucp_stage_open(ucp_data_t *data, ucp_stager_t *stager, size_t count, size_t length,
                              ucp_place_t place, ucp_data_direction_t direction);
@@ -24,10 +22,11 @@ ucp_blocks_t *ucp_stage_open(ucp_data_t *data, ucp_stager_t *stager, size_t coun
 /* Waits for the copies under way, and starts none. */
 void ucp_stage_close(ucp_data_t *data);
 
-/* These are as in data.h. A run is valid until the next call, and waiting for it blocks. */
+/* As ucp_data_next_run(). A run is valid until the next call, and waiting for it blocks. */
 size_t ucp_stage_next_run(ucp_data_t *data, size_t limit, char **run_p);
-size_t ucp_stage_pack(ucp_data_t *data, void *dest, size_t length);
-void ucp_stage_unpack(ucp_data_t *data, const void *src, size_t length);
+
+/* Packs into `bytes`, or unpacks from there. */
+void ucp_stage_copy(ucp_data_t *data, char *bytes, size_t length);
 
 /* Forgets what is staged, and moves the cursor. Nothing from `end` on will be wanted. */
 void ucp_stage_seek(ucp_data_t *data, size_t offset, size_t end);
@@ -49,9 +48,6 @@ bool ucp_stage_await_sync(ucp_data_t *data, ucp_data_resume_t resume);
 /* Takes such a `resume` back. */
 void ucp_data_stop_waiting(ucp_data_t *data);
 
-/* Host memory as large as the data, which lasts until the close. NULL if there is none. */
-char *ucp_stage_mirror(ucp_data_t *data);
-
 /* Host memory if the data is not staged. */
 ucp_place_t ucp_data_place(const ucp_data_t *data);
 
@@ -71,7 +67,5 @@ static inline void *ucp_data_run(const ucp_data_t *data)
 
 /* The layout from the start, of contiguous or staged data; `block` is room for the former's. */
 bool ucp_data_layout(const ucp_data_t *data, ucp_blocks_t *block, ucp_layout_t *layout);
-
-END_C_DECLS
 
 #endif

@@ -33,7 +33,7 @@ void mcast_buffer_init(mcast_buffer_t *buffer, ucp_worker_t *worker, uct_group_l
 void mcast_buffer_cleanup(mcast_buffer_t *buffer)
 {
     ucpx_mem_free(buffer->worker->context, buffer->ring);
-    ucpx_mem_free(buffer->worker->context, buffer->landing);
+    ucpx_mem_free(buffer->worker->context, buffer->device_queue);
 }
 
 /* The link's queue takes up what arrives meanwhile, so waiting here stalls no other member. */
@@ -53,21 +53,21 @@ ucs_status_t mcast_buffer_copy(mcast_buffer_t *buffer, void *dest, const void *s
     return buffer->status;
 }
 
-static bool buffer_add_landing(mcast_buffer_t *buffer)
+static bool buffer_add_device_queue(mcast_buffer_t *buffer)
 {
     uct_group_link_t *net = buffer->net;
     ucp_context_h context = buffer->worker->context;
-    void *landing;
+    void *device_queue;
 
     if (ucpx_mem_alloc(context, UCS_MEMORY_TYPE_CUDA, 2 * net->capacity * buffer->packet_size,
-                       buffer->data, &landing) != UCS_OK) {
+                       buffer->data, &device_queue) != UCS_OK) {
         return false;
     }
-    if (net->provider->add_device_buffer(net, landing, buffer->packet_size) != UCS_OK) {
-        ucpx_mem_free(context, landing);
+    if (net->provider->add_device_buffer(net, device_queue, buffer->packet_size) != UCS_OK) {
+        ucpx_mem_free(context, device_queue);
         return false;
     }
-    buffer->landing = landing;
+    buffer->device_queue = device_queue;
     return true;
 }
 
@@ -82,7 +82,7 @@ static bool buffer_try_direct(mcast_buffer_t *buffer)
         return buffer->length >= BUFFER_DIRECT_SEND &&
                net->provider->send_from(net, buffer->data, buffer->length) == UCS_OK;
     }
-    if ((buffer->landing != NULL || buffer_add_landing(buffer)) &&
+    if ((buffer->device_queue != NULL || buffer_add_device_queue(buffer)) &&
         net->provider->use_device_buffer(net, true) == UCS_OK) {
         return true;
     }
@@ -106,7 +106,7 @@ void mcast_buffer_begin(mcast_buffer_t *buffer, void *data, size_t length, ucs_m
 
     buffer->mode = type == UCS_MEMORY_TYPE_HOST ? MCAST_BUFFER_HOST : MCAST_BUFFER_STAGED;
     /* Should this fail, payloads only take a longer way. */
-    if (buffer->landing != NULL && !is_root) {
+    if (buffer->device_queue != NULL && !is_root) {
         buffer->net->provider->use_device_buffer(buffer->net, false);
     }
     if (buffer->mode == MCAST_BUFFER_STAGED && buffer->ring == NULL) {

@@ -6,17 +6,15 @@
  *   host     Packets are sent from the buffer, and copied into it.
  *   staged   Device memory, through a ring of pinned host memory that holds a window and a chunk.
  *            Whole chunks go between ring and device. Repairs use the ring.
- *   direct   Device memory that the adapter reaches. The root sends from the buffer. Packets land
+ *   direct   Device memory that the adapter reaches. The root sends from the buffer. Packets arrive
  *            on the device, and each run of them is one copy there. Only repairs touch the host.
  */
 #ifndef UCP_MCAST_BUFFER_H
 #define UCP_MCAST_BUFFER_H
 
-#include <ucp/core/types.h>
+#include <ucp/core/module.h>
 
 #include <uct/base/group.h>
-
-BEGIN_C_DECLS
 
 typedef enum {
     MCAST_BUFFER_HOST,
@@ -39,7 +37,7 @@ typedef struct {
 
     /* These two are allocated on first use, and kept. */
     char *ring;
-    char *landing;
+    char *device_queue;
     size_t chunk;
     size_t ring_size;
     bool direct_refused;
@@ -87,7 +85,5 @@ const void *mcast_buffer_read(mcast_buffer_t *buffer, size_t offset, size_t *len
 
 /* Copies between any two types of memory, and waits for that. */
 ucs_status_t mcast_buffer_copy(mcast_buffer_t *buffer, void *dest, const void *src, size_t length);
-
-END_C_DECLS
 
 #endif

@@ -17,21 +17,20 @@
  * A member finishes when all below it have everything. Repairs therefore come straight from the
  * broadcast's own buffer, and nobody depends on a member that has finished.
  *
- * The owner feeds datagrams and messages in, then calls mcast_flow_advance(), which alone sends.
+ * The owner passes datagrams and messages in, then calls mcast_flow_advance(), which alone sends.
  */
 #ifndef UCP_MCAST_FLOW_H
 #define UCP_MCAST_FLOW_H
 
 #include <ucp/api/ucpx_group.h>
-#include <ucp/mcast/bits.h>
 #include <ucp/mcast/tree.h>
 #include <ucp/mcast/wire.h>
-
-BEGIN_C_DECLS
+#include <ucs/datastruct/seq_set.h>
 
 #define MCAST_NEVER UINT64_MAX
 
 enum {
+    MCAST_WINDOW_MAX = UCS_SEQ_SET_SPAN,
     MCAST_NACK_RANGES = 64 /* in one message */
 };
 
@@ -67,7 +66,7 @@ typedef struct {
 typedef enum {
     MCAST_TAKEN,
     MCAST_DROPPED,
-    MCAST_EARLY,    /* of a later broadcast: offer it again then */
+    MCAST_EARLY,    /* of a later broadcast: pass it in again then */
     MCAST_MISMATCH, /* the sender was given another root or length */
     MCAST_INVALID   /* the protocol does not allow it */
 } mcast_verdict_t;
@@ -75,7 +74,7 @@ typedef enum {
 typedef struct {
     uint64_t acked;
     uint64_t wanted_end; /* no packet from here on is wanted */
-    mcast_bits_t wanted;
+    ucs_seq_set_t wanted;
 } mcast_child_t;
 
 struct mcast_flow {
@@ -100,12 +99,12 @@ struct mcast_flow {
     uint64_t lost;      /* include the last loss here or below */
     uint64_t recovered; /* were sent before the root last slowed down */
 
-    size_t allowance;   /* the part of the window that this member uses when it is the root */
-    uint8_t stride_log; /* see mcast_header_t */
-    bool heard;         /* a new datagram has come since the last advance */
-    bool hearing;       /* one has come since the last POLL that found a loss */
-    uint64_t active_at; /* when the root last sent or heard news, or a member heard a datagram */
-    mcast_bits_t ahead; /* the packets past `have` that are here */
+    size_t allowance;    /* the part of the window that this member uses when it is the root */
+    uint8_t stride_log;  /* see mcast_header_t */
+    bool heard;          /* a new datagram has come since the last advance */
+    bool hearing;        /* one has come since the last POLL that found a loss */
+    uint64_t active_at;  /* when the root last sent or heard news, or a member heard a datagram */
+    ucs_seq_set_t ahead; /* the packets past `have` that are here */
     mcast_child_t children[MCAST_RADIX];
 };
 
@@ -120,7 +119,7 @@ void mcast_flow_begin(mcast_flow_t *flow, unsigned root, size_t length, uint64_t
 
 /*
  * Judges a datagram of `length` bytes in all, and reads only its header, if it has one. After
- * MCAST_TAKEN the caller keeps the data, which belongs at `*offset_p`. Offer none after
+ * MCAST_TAKEN the caller keeps the data, which belongs at `*offset_p`. Pass in none after
  * MCAST_EARLY until the next broadcast: those behind it in the queue are early too.
  */
 mcast_verdict_t mcast_flow_on_datagram(mcast_flow_t *flow, const void *packed, size_t length,
@@ -130,7 +129,7 @@ mcast_verdict_t mcast_flow_on_datagram(mcast_flow_t *flow, const void *packed, s
 mcast_verdict_t mcast_flow_on_control(mcast_flow_t *flow, const mcast_control_t *control,
                                       const void *body, size_t length);
 
-/* Sends what is due. Call it only when the datagrams that have arrived have been offered. */
+/* Sends what is due. Call it only when the datagrams that have arrived have been passed in. */
 void mcast_flow_advance(mcast_flow_t *flow, uint64_t now);
 
 /* When to advance again if nothing arrives. */
@@ -165,7 +164,5 @@ static inline uint64_t mcast_flow_limit(const mcast_flow_t *flow, uint64_t acked
 {
     return flow->end - acked < flow->params.window ? flow->end : acked + flow->params.window;
 }
-
-END_C_DECLS
 
 #endif

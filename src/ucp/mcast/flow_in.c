@@ -42,10 +42,10 @@ void mcast_flow_begin(mcast_flow_t *flow, unsigned root, size_t length, uint64_t
 static void flow_mark(mcast_flow_t *flow, uint64_t from, uint64_t to)
 {
     if (from == flow->have) {
-        flow->have = mcast_bits_find(&flow->ahead, to, mcast_flow_limit(flow, flow->acked), false);
-        mcast_bits_fill(&flow->ahead, to, flow->have, false);
+        flow->have = ucs_seq_set_find(&flow->ahead, to, mcast_flow_limit(flow, flow->acked), false);
+        ucs_seq_set_fill(&flow->ahead, to, flow->have, false);
     } else {
-        mcast_bits_fill(&flow->ahead, from, to, true);
+        ucs_seq_set_fill(&flow->ahead, from, to, true);
     }
 }
 
@@ -105,7 +105,7 @@ mcast_verdict_t mcast_flow_on_datagram(mcast_flow_t *flow, const void *packed, s
         seq >= (flow->tree.is_root ? flow->have : mcast_flow_limit(flow, flow->acked))) {
         return flow_drop(&counters->malformed);
     }
-    if (seq < flow->have || mcast_bits_has(&flow->ahead, seq)) {
+    if (seq < flow->have || ucs_seq_set_has(&flow->ahead, seq)) {
         return flow_drop(&counters->duplicate);
     }
 
@@ -125,7 +125,7 @@ static bool flow_on_ack(mcast_flow_t *flow, mcast_child_t *child, const mcast_co
     if (control->seq <= child->acked || control->seq > limit || control->lost > flow->end) {
         return false;
     }
-    mcast_bits_fill(&child->wanted, child->acked, ucs_min(control->seq, child->wanted_end), false);
+    ucs_seq_set_fill(&child->wanted, child->acked, ucs_min(control->seq, child->wanted_end), false);
     child->acked = control->seq;
     flow->lost = ucs_max(flow->lost, control->lost);
     return true;
@@ -146,7 +146,7 @@ static bool flow_on_nack(mcast_flow_t *flow, mcast_child_t *child, uint64_t base
         if (to > limit) {
             return false;
         }
-        mcast_bits_fill(&child->wanted, from, to, true);
+        ucs_seq_set_fill(&child->wanted, from, to, true);
         child->wanted_end = ucs_max(child->wanted_end, to);
     }
     return true;
@@ -169,9 +169,9 @@ static bool flow_on_repair(mcast_flow_t *flow, uint64_t seq, const char *body, s
 
     /* Only what is missing: the parent may have reused the memory of what was acknowledged. */
     uint64_t from;
-    while ((from = mcast_bits_find(&flow->ahead, ucs_max(seq, flow->have), end, false)) < end) {
+    while ((from = ucs_seq_set_find(&flow->ahead, ucs_max(seq, flow->have), end, false)) < end) {
         size_t offset = mcast_flow_offset(flow, from);
-        seq = mcast_bits_find(&flow->ahead, from, end, true);
+        seq = ucs_seq_set_find(&flow->ahead, from, end, true);
         flow->params.ops->store(flow, offset, body + (offset - start),
                                 mcast_flow_offset(flow, seq) - offset);
         flow->counters.repaired += seq - from;

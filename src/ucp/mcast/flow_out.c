@@ -124,8 +124,8 @@ static void flow_ask(mcast_flow_t *flow, uint64_t end)
     uint64_t base = ucs_max(flow->asked, flow->have), from = base;
     size_t count = 0;
 
-    while ((from = mcast_bits_find(&flow->ahead, from, end, false)) < end) {
-        uint64_t to = mcast_bits_find(&flow->ahead, from, end, true);
+    while ((from = ucs_seq_set_find(&flow->ahead, from, end, false)) < end) {
+        uint64_t to = ucs_seq_set_find(&flow->ahead, from, end, true);
         if (count == MCAST_NACK_RANGES) {
             flow_send(flow, flow->tree.parent, MCAST_NACK, base, ranges, sizeof(ranges));
             count = 0;
@@ -175,7 +175,7 @@ static void flow_member_advance(mcast_flow_t *flow, uint64_t now)
 
 static void flow_repair_run(mcast_flow_t *flow, unsigned index, uint64_t from, uint64_t to)
 {
-    mcast_bits_fill(&flow->children[index].wanted, from, to, false);
+    ucs_seq_set_fill(&flow->children[index].wanted, from, to, false);
     flow->counters.repairs_sent += to - from;
     while (from < to) {
         mcast_control_t control = flow_control(flow, MCAST_REPAIR, from);
@@ -192,12 +192,12 @@ static void flow_repair(mcast_flow_t *flow, unsigned index)
     uint64_t end = ucs_min(child->wanted_end, mcast_flow_limit(flow, flow->acked));
     uint64_t from = child->acked;
 
-    while ((from = mcast_bits_find(&child->wanted, from, end, true)) < end) {
-        uint64_t run_end = mcast_bits_find(&child->wanted, from, end, false);
+    while ((from = ucs_seq_set_find(&child->wanted, from, end, true)) < end) {
+        uint64_t run_end = ucs_seq_set_find(&child->wanted, from, end, false);
         uint64_t to = ucs_min(flow->have, run_end);
         if (from >= flow->have) {
-            from = mcast_bits_find(&flow->ahead, from, run_end, true);
-            to = mcast_bits_find(&flow->ahead, from, run_end, false);
+            from = ucs_seq_set_find(&flow->ahead, from, run_end, true);
+            to = ucs_seq_set_find(&flow->ahead, from, run_end, false);
         }
         flow_repair_run(flow, index, from, to);
         from = to;

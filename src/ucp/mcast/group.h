@@ -13,8 +13,6 @@
 #include <ucp/mcast/flow.h>
 #include <ucp/mcast/mcast.h>
 
-BEGIN_C_DECLS
-
 enum {
     MCAST_REPAIR_MAX = 64 * UCS_KIB, /* the longest body of a message */
     MCAST_DESCRIPTION_MAX = 160
@@ -127,7 +125,5 @@ unsigned mcast_bcast_advance(mcast_group_t *group, uint64_t now);
 
 /* Completes every broadcast with an error. */
 void mcast_bcast_abort_all(mcast_group_t *group, ucs_status_t status);
-
-END_C_DECLS
 
 #endif

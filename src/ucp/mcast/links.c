@@ -8,10 +8,6 @@
 #include <ucs/log/log.h>
 #include <ucs/sys/math.h>
 
-#include <arpa/inet.h>
-#include <stdlib.h>
-#include <string.h>
-
 enum {
     LINKS_PROBE_COPIES = 4,
     LINKS_READ_LIMIT = 4096 /* datagrams from a link in one round */
@@ -19,38 +15,6 @@ enum {
 
 /* The link's own limit, then what an IPoIB group, plain Ethernet and RoCE on that carry. */
 static const size_t links_sizes[MCAST_PACKET_SIZES] = {SIZE_MAX, 2032, 1436, 1008};
-
-static bool links_choose_address(const char *range, uint64_t secret, uint32_t *address_p)
-{
-    char text[INET_ADDRSTRLEN] = "", digits[3] = "32";
-    struct in_addr base;
-    int end = 0;
-
-    sscanf(range, "%15[0-9.]%n/%2[0-9]%n", text, &end, digits, &end);
-    unsigned long prefix = strtoul(digits, NULL, 10);
-    if (range[end] != '\0' || inet_pton(AF_INET, text, &base) != 1 || prefix < 4 || prefix > 32 ||
-        !IN_MULTICAST(ntohl(base.s_addr))) {
-        ucs_error("invalid UCX_MCAST_ADDRESSES: '%s' is no range of IPv4 multicast addresses, such "
-                  "as 239.192.0.0/14",
-                  range);
-        return false;
-    }
-
-    uint32_t free_bits = (uint32_t)UCS_MASK(32 - prefix);
-    *address_p = (ntohl(base.s_addr) & ~free_bits) | ((uint32_t)ucs_hash_mix(secret) & free_bits);
-    return true;
-}
-
-static bool links_check_providers(const ucs_config_names_array_t *list)
-{
-    for (unsigned i = 0; i < list->count; i++) {
-        if (strcmp(list->names[i], "ud") != 0 && strcmp(list->names[i], "udp") != 0) {
-            ucs_error("invalid UCX_MCAST_TLS: '%s' is neither ud nor udp", list->names[i]);
-            return false;
-        }
-    }
-    return true;
-}
 
 void mcast_links_join(mcast_links_t *links, const ucp_settings_t *settings,
                       const ucpx_group_params_t *params)
@@ -62,8 +26,7 @@ void mcast_links_join(mcast_links_t *links, const ucp_settings_t *settings,
                              .loop = !(params->flags & UCPX_GROUP_FLAG_ONE_PER_HOST)};
 
     links->secret = params->secret;
-    if (links_check_providers(&spec.providers->array) &&
-        links_choose_address(settings->mcast.addresses, params->secret, &spec.address)) {
+    if (uctx_group_prepare(&spec, settings->mcast.addresses, params->secret)) {
         links->count = uctx_group_join(&spec, links->list);
     }
 }

@@ -6,8 +6,6 @@
 
 #include <ucp/core/module.h>
 
-BEGIN_C_DECLS
-
 typedef struct {
     ucs_list_t groups;
     ucs_list_t unclaimed; /* messages for groups that are yet to be created here */
@@ -20,7 +18,5 @@ static inline ucp_mcast_worker_t *ucp_mcast_worker(const ucp_worker_t *worker)
 {
     return (ucp_mcast_worker_t *)UCS_PTR_BYTE_OFFSET(worker, ucp_mcast_module.offsets.worker);
 }
-
-END_C_DECLS
 
 #endif

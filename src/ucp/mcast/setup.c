@@ -30,7 +30,7 @@ static const uint64_t setup_join_poll = UCS_NS_PER_MS;
 static const uint64_t setup_join_limit = 2000 * UCS_NS_PER_MS;
 
 typedef struct {
-    uint32_t culprit; /* a member that has nothing to offer */
+    uint32_t culprit; /* a member that has no usable link */
     uint16_t capacity[MCAST_CANDIDATES];
 } setup_report_t;
 

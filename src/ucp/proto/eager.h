@@ -10,8 +10,6 @@
 #include <ucp/core/request.h>
 #include <ucp/wireup/plan.h>
 
-BEGIN_C_DECLS
-
 /* The flags of a message that is sent with these parameters. */
 static inline uint8_t ucp_eager_msg_flags(const ucp_request_param_t *param)
 {
@@ -46,7 +44,5 @@ ucs_status_t ucp_eager_begin(ucp_request_t *request);
 
 /* The `begin` function for UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL: done now, or UCS_ERR_NO_RESOURCE. */
 ucs_status_t ucp_eager_begin_now(ucp_request_t *request);
-
-END_C_DECLS
 
 #endif

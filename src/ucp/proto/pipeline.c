@@ -75,7 +75,7 @@ static void pipeline_read(ucp_request_t *request)
     size_t received =
         request->data.offset - (peer->body.request == request ? peer->chan->sink.room : 0);
     size_t missing = rndv->read_from - ucs_min(received, rndv->read_from);
-    ucp_range_t range = {rndv->read_from - ucs_min(missing, pipeline_step_limit(peer)),
+    ucs_range_t range = {rndv->read_from - ucs_min(missing, pipeline_step_limit(peer)),
                          rndv->read_from};
     ucs_status_t status = missing > 0 ? ucp_rndv_copy(request, UCT_ACCESS_GET, range) : UCS_OK;
 

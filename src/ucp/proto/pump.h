@@ -11,8 +11,6 @@
 #include <ucp/core/request.h>
 #include <ucp/dt/stage.h>
 
-BEGIN_C_DECLS
-
 /* Whether data with no rendezvous should go in fragments. Shorter data is fetched in its call. */
 static inline bool ucp_pump_fragments(const ucp_data_t *data)
 {
@@ -26,7 +24,5 @@ static inline bool ucp_pump_fragments(const ucp_data_t *data)
 ucs_status_t ucp_pump_begin(ucp_request_t *request, size_t end, ucp_request_begin_t post);
 
 ucs_status_t ucp_pump_post(ucp_request_t *request);
-
-END_C_DECLS
 
 #endif

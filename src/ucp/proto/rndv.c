@@ -102,7 +102,7 @@ void ucp_rndv_enter(ucp_request_t *request, ucp_rndv_state_t state)
     case UCP_RNDV_ENDED:
         ucp_zcopy_free(&rndv->zcopy);
         if (rndv->timed) {
-            ucp_tuner_end(peer->tuner, rndv->coop.length, ucp_worker_clock(request->worker));
+            ucs_tuner_end(peer->tuner, rndv->coop.length, ucp_worker_clock(request->worker));
             request->worker->clock_users--;
         }
         break;
@@ -111,7 +111,7 @@ void ucp_rndv_enter(ucp_request_t *request, ucp_rndv_state_t state)
     }
 }
 
-ucs_status_t ucp_rndv_copy(ucp_request_t *request, uct_access_kind_t kind, ucp_range_t range)
+ucs_status_t ucp_rndv_copy(ucp_request_t *request, uct_access_kind_t kind, ucs_range_t range)
 {
     const ucp_rndv_t *rndv = ucp_rndv(request);
     uct_lane_t *lane = ucp_peer_lane(request->peer, rndv->tl);

@@ -38,8 +38,6 @@
 #include <ucp/core/request.h>
 #include <ucp/wireup/wireup.h>
 
-BEGIN_C_DECLS
-
 typedef struct {
     uint64_t length;
     uint64_t sender_id;
@@ -114,7 +112,5 @@ static inline void ucp_rndv_ack(ucp_peer_t *peer, uint64_t sender_id)
 
 /* Whether the last send that the peer acknowledged went through the message lane. */
 bool ucp_rndv_last_was_pipelined(const ucp_peer_t *peer);
-
-END_C_DECLS
 
 #endif

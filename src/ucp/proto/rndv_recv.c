@@ -48,18 +48,18 @@ static void rndv_open_coop(ucp_request_t *request)
                                 .slot = (uint16_t)slot,
                                 .generation = ++peer->generation};
 
-        ucp_coop_open(&rndv->coop, &chan->local_words[slot], coop.generation);
+        ucs_coop_open(&rndv->coop, &chan->local_words[slot], coop.generation);
         ucp_peer_notify(request->peer, UCP_MSG_RNDV_COOP, &coop, sizeof(coop));
     }
 }
 
-/* As ucp_coop_close(). */
+/* As ucs_coop_close(). */
 static bool rndv_close_coop(ucp_request_t *request, bool only_if_over, size_t *end_p)
 {
-    ucp_coop_t *coop = &ucp_rndv(request)->coop;
+    ucs_coop_t *coop = &ucp_rndv(request)->coop;
     size_t slot = (size_t)(coop->word - request->peer->chan->local_words);
 
-    if (!ucp_coop_close(coop, only_if_over, end_p)) {
+    if (!ucs_coop_close(coop, only_if_over, end_p)) {
         return false;
     }
     ucp_rndv_peer(request->peer)->busy_slots[slot / 64] &= ~UCS_BIT(slot % 64);
@@ -71,10 +71,10 @@ static void rndv_abandon_coop(ucp_request_t *request)
 {
     uct_chan_t *chan = request->peer->chan;
     double deadline = ucs_clock_seconds() + rndv_coop_timeout;
-    ucp_range_t rest;
+    ucs_range_t rest;
 
     /* Claiming the rest keeps the sender from starting another write. */
-    ucp_coop_claim_front(&ucp_rndv(request)->coop, SIZE_MAX, &rest);
+    ucs_coop_claim_front(&ucp_rndv(request)->coop, SIZE_MAX, &rest);
     while (!rndv_close_coop(request, false, &rest.end) &&
            !(chan->ops->peer_gone != NULL && chan->ops->peer_gone(chan))) {
         if (ucs_clock_seconds() > deadline) {
@@ -211,7 +211,7 @@ static bool rndv_read_piece(ucp_request_t *request)
     ucp_rndv_t *rndv = ucp_rndv(request);
     size_t chunk = ucp_worker_settings(request->worker)->rndv_chunk;
     size_t start = request->data.offset;
-    ucp_range_t range = {start, start + ucs_min(rndv->coop.length - start, chunk)};
+    ucs_range_t range = {start, start + ucs_min(rndv->coop.length - start, chunk)};
     const ucs_list_t *reading = &ucp_rndv_worker(request->worker)->reading;
 
     if (rndv->state != UCP_RNDV_READING || range.start == range.end) {
@@ -223,7 +223,7 @@ static bool rndv_read_piece(ucp_request_t *request)
         return true;
     }
     if (rndv->coop.word != NULL &&
-        !ucp_coop_claim_front(&rndv->coop, ucp_rndv_step_limit(request, reading), &range)) {
+        !ucs_coop_claim_front(&rndv->coop, ucp_rndv_step_limit(request, reading), &range)) {
         return false;
     }
 
@@ -322,7 +322,7 @@ static void rndv_start_registered(ucp_request_t *request, const ucp_rndv_rts_t *
 static bool rndv_choose_pipelining(ucp_request_t *request)
 {
     ucp_worker_t *worker = request->worker;
-    ucp_tuner_t **tuner = &ucp_rndv_peer(request->peer)->tuner;
+    ucs_tuner_t **tuner = &ucp_rndv_peer(request->peer)->tuner;
     size_t length = ucp_rndv(request)->coop.length;
     bool can = request->peer->plan->pipelines;
 
@@ -335,7 +335,7 @@ static bool rndv_choose_pipelining(ucp_request_t *request)
     }
     ucp_rndv(request)->timed = true;
     worker->clock_users++;
-    return ucp_tuner_begin(*tuner, length, ucp_worker_clock(worker)) != 0;
+    return ucs_tuner_begin(*tuner, length, ucp_worker_clock(worker)) != 0;
 }
 
 static void rndv_start_keyless(ucp_request_t *request)
@@ -420,8 +420,7 @@ static void rndv_on_piece_received(ucp_request_t *request)
     }
 }
 
-/* Whether all that is under way overflows its half of the cache; the sender's data has the other.
- */
+/* Whether the receives under way need over half of the cache. The senders need the rest. */
 static bool rndv_outgrows_cache(const ucp_request_t *request)
 {
     const ucp_rndv_t *rndv = ucp_rndv(request);

@@ -275,7 +275,7 @@ void ucp_rndv_on_coop(void *owner, const uct_arrival_t *arrival)
 
     ucp_rndv_t *rndv = ucp_rndv(request);
     rndv->remote_address = coop.address;
-    rndv->coop = (ucp_coop_t){&peer->chan->remote_words[coop.slot], coop.length, coop.generation};
+    rndv->coop = (ucs_coop_t){&peer->chan->remote_words[coop.slot], coop.length, coop.generation};
     ucs_list_unlink(&rndv->link);
     ucs_list_append(&worker->helping, &rndv->link);
     uct_task_schedule(worker->uct, &worker->task);
@@ -287,13 +287,13 @@ unsigned ucp_rndv_help_step(ucp_rndv_worker_t *worker)
     while (!ucs_list_is_empty(&worker->helping)) {
         ucp_request_t *request = ucp_rndv_request(worker->helping.prev);
         ucp_rndv_t *rndv = ucp_rndv(request);
-        ucp_range_t range;
+        ucs_range_t range;
 
-        if (ucp_coop_claim_back(&rndv->coop, ucp_rndv_step_limit(request, &worker->helping),
+        if (ucs_coop_claim_back(&rndv->coop, ucp_rndv_step_limit(request, &worker->helping),
                                 &range)) {
             ucs_status_t status = ucp_rndv_copy(request, UCT_ACCESS_PUT, range);
 
-            ucp_coop_release(&rndv->coop, range, status == UCS_OK);
+            ucs_coop_release(&rndv->coop, range, status == UCS_OK);
             if (status == UCS_OK) {
                 return 1;
             }

@@ -4,12 +4,10 @@
 #ifndef UCP_PROTO_RNDV_STATE_H
 #define UCP_PROTO_RNDV_STATE_H
 
-#include <ucp/proto/coop.h>
 #include <ucp/proto/rndv.h>
-#include <ucp/proto/tuner.h>
 #include <ucp/proto/zcopy.h>
-
-BEGIN_C_DECLS
+#include <ucs/datastruct/coop.h>
+#include <ucs/datastruct/tuner.h>
 
 enum {
     UCP_RNDV_EPOCH_WORD = 0, /* of a channel's shared words */
@@ -39,7 +37,7 @@ typedef struct {
     ucs_list_t link;         /* in the list that its state names, or empty */
     uint64_t remote_id;      /* of the other side's request; 0 until it is known */
     uint64_t remote_address; /* of the other side's buffer */
-    ucp_coop_t coop;         /* its length is that of the transfer */
+    ucs_coop_t coop;         /* its length is that of the transfer */
     size_t end;              /* of the bytes that are asked for, or being read */
     size_t read_from;        /* a pipelined receive has read those from here on; else `end` */
     ucp_zcopy_t *zcopy;      /* or NULL */
@@ -57,7 +55,7 @@ typedef struct {
     uint64_t announced;   /* the bytes of all DATA that has begun to arrive */
     uint64_t arrived;     /* of those, at the last look */
     uint64_t quiet_since; /* a rough time, or 0 */
-    ucp_tuner_t *tuner;   /* NULL until it is needed */
+    ucs_tuner_t *tuner;   /* NULL until it is needed */
     ucp_zcopy_t *orphans; /* the registrations of aborted sends, which the peer may yet read */
     uint64_t busy_slots[UCT_CHAN_WORD_COUNT / 64];
     uint16_t generation;
@@ -98,7 +96,7 @@ static inline ucp_rndv_worker_t *ucp_rndv_worker(const ucp_worker_t *worker)
 void ucp_rndv_enter(ucp_request_t *request, ucp_rndv_state_t state);
 
 /* Copies a part of the request's buffer from or to the other side's, if the lane does it inline. */
-ucs_status_t ucp_rndv_copy(ucp_request_t *request, uct_access_kind_t kind, ucp_range_t range);
+ucs_status_t ucp_rndv_copy(ucp_request_t *request, uct_access_kind_t kind, ucs_range_t range);
 
 /* The two sides halve a cooperative copy that is alone in `list`, and take others whole. */
 size_t ucp_rndv_step_limit(const ucp_request_t *request, const ucs_list_t *list);
@@ -129,7 +127,5 @@ bool ucp_rndv_read_is_valid(const ucp_request_t *request);
 /* ---- pipeline.c: the peer's task ---- */
 
 unsigned ucp_rndv_pipeline_run(uct_task_t *task);
-
-END_C_DECLS
 
 #endif

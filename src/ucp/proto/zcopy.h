@@ -1,13 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A request's access on a lane (uct/base/lane.h), with the registration and the key that it needs.
- */
+/* A request's access on a lane (uct/base/lane.h), with its registration and its key. */
 #ifndef UCP_PROTO_ZCOPY_H
 #define UCP_PROTO_ZCOPY_H
 
 #include <ucp/core/request.h>
-
-BEGIN_C_DECLS
 
 typedef void (*ucp_zcopy_done_t)(ucp_request_t *request, ucs_status_t status);
 
@@ -38,7 +35,5 @@ ucs_status_t ucp_zcopy_start(ucp_zcopy_t *zcopy, ucp_zcopy_done_t done);
 
 /* Cancels the access if it is in progress, frees all, and clears the pointer, which may be NULL. */
 void ucp_zcopy_free(ucp_zcopy_t **zcopy_p);
-
-END_C_DECLS
 
 #endif

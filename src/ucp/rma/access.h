@@ -13,10 +13,7 @@
 #include <ucp/rma/rkey.h>
 #include <ucp/rma/rma.h>
 
-BEGIN_C_DECLS
-
-/* The state of a request for an access, a flush or a close. An atomic's operands are in
- * send.header. */
+/* The state of an access, a flush or a close. An atomic's operands are in send.header. */
 typedef struct {
     ucs_list_t link; /* in the peer's queue, or empty */
     ucp_span_t span;
@@ -106,8 +103,7 @@ ucs_status_ptr_t ucp_rma_submit(ucp_request_t *request, ucp_ep_t *ep, const ucp_
 /* Sets up the state of a tracked request that is no access. */
 void ucp_rma_op_init(ucp_request_t *request);
 
-/* For a `begin` function: answers as `begin` does, which runs at once or at its turn in the queue.
- */
+/* For a `begin` function: answers as `begin` does, which runs now or at its turn in the queue. */
 ucs_status_t ucp_rma_in_turn(ucp_request_t *request, ucp_request_begin_t begin);
 
 /* Holds later accesses back, until the request lets them go on or ends. */
@@ -131,8 +127,7 @@ void ucp_rma_update_fenced(ucp_peer_t *peer);
 
 unsigned ucp_rma_run_queue(uct_task_t *task);
 
-/* ---- lane.c. After UCS_ERR_NO_RESOURCE, the bytes from the cursor on have yet to be moved. ----
- */
+/* ---- lane.c. After UCS_ERR_NO_RESOURCE, the bytes from the cursor on are still to move ---- */
 
 /* Completes an access whose route is not messages, if that can be done at once. */
 ucs_status_t ucp_rma_try_inline(ucp_request_t *request);
@@ -203,7 +198,5 @@ static inline void ucp_rma_let_go(void *handle)
 {
     ucp_request_of(handle)->flags |= UCP_REQUEST_RELEASED;
 }
-
-END_C_DECLS
 
 #endif

@@ -9,8 +9,6 @@
  */
 #include <ucp/rma/answer.h>
 
-#include <ucp/rma/device.h>
-
 #include <stdlib.h>
 
 enum {

@@ -6,8 +6,6 @@
 
 #include <ucp/rma/rma.h>
 
-BEGIN_C_DECLS
-
 /* A reply with no body. */
 void ucp_answer(ucp_peer_t *peer, uint64_t id, ucs_status_t status, uint64_t value);
 
@@ -32,7 +30,5 @@ void ucp_rma_on_flush(void *owner, const uct_arrival_t *arrival);
 
 /* Lets go of all that the peer's accesses hold here. */
 void ucp_rma_target_cleanup(ucp_peer_t *peer);
-
-END_C_DECLS
 
 #endif

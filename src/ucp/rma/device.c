@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Accesses to regions on a device, through the context's lane to its own process. */
-#include <ucp/rma/device.h>
+/*
+ * Accesses to regions on a device, through the context's lane to its own process. Each copy is
+ * waited for while the region is locked, so none is under way when an unmap returns.
+ */
+#include <ucp/rma/region.h>
 
 /* The caller holds `bridge_lock`. */
 static ucs_status_t device_access(const ucp_region_t *region, const ucp_span_t *span, void *buffer)

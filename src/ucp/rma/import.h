@@ -10,8 +10,6 @@
 
 #include <ucp/rma/region.h>
 
-BEGIN_C_DECLS
-
 /* Packs a handle into a malloc'ed buffer. Logs its errors, as the next call does. */
 ucs_status_t ucp_export_pack(const ucp_region_t *region, bool quiet, void **buffer_p,
                              size_t *size_p);
@@ -31,7 +29,5 @@ ucs_status_t ucp_import_copy(const ucp_region_t *region, const ucp_span_t *span,
 /* The `open` of an imported region; see ucp_mem_head_t. Logs its errors. */
 ucs_status_t ucp_data_open_imported(ucp_data_t *data, ucp_mem_h region, const void *buffer,
                                     size_t length, ucp_data_direction_t direction);
-
-END_C_DECLS
 
 #endif

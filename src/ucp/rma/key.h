@@ -15,8 +15,6 @@
 
 #include <ucp/core/context.h>
 
-BEGIN_C_DECLS
-
 enum {
     UCP_KEY_PLAIN_SIZE = 9,
     /*
@@ -71,7 +69,5 @@ const ucp_key_entry_t *ucp_key_find(const ucp_key_t *key, const uct_component_t 
  */
 bool ucp_key_attach(const ucp_key_t *key, const uct_component_t *component,
                     uct_rkey_bundle_t *bundle, char **local_p);
-
-END_C_DECLS
 
 #endif

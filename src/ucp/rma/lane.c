@@ -4,7 +4,6 @@
 #include <ucp/rma/access.h>
 
 #include <ucp/dt/stage.h>
-#include <ucp/rma/device.h>
 
 enum {
     /* Below this, a copy costs less than the registration cache with its occasional misses. */

@@ -134,11 +134,8 @@ static ucs_status_t list_find_device(const list_t *list, ucs_memory_type_t decla
 
 static ucs_status_t list_empty_mirror(ucp_request_t *group, ucs_status_t status)
 {
-    if (status != UCS_OK) {
-        return status;
-    }
-    ucp_data_unpack(&group->data, ucp_stage_mirror(&group->data), group->data.length);
-    return ucp_data_sync(&group->data);
+    group->data.offset = group->data.length;
+    return status == UCS_OK ? ucp_data_sync(&group->data) : status;
 }
 
 /* `*mirror_p` stays NULL if the entries are to go from where they are. */
@@ -146,6 +143,7 @@ static ucs_status_t list_mirror(const list_t *list, ucp_request_t *group,
                                 ucs_memory_type_t declared, char **mirror_p)
 {
     bool puts = list->access == UCP_ACCESS_PUT;
+    ucp_data_direction_t direction = puts ? UCP_DATA_PACK : UCP_DATA_UNPACK;
     ucp_place_t place = {0};
     size_t length = 0;
 
@@ -154,9 +152,9 @@ static ucs_status_t list_mirror(const list_t *list, ucp_request_t *group,
         return status;
     }
 
-    ucp_blocks_t *entries = ucp_stage_open(&group->data, &group->worker->stager, list->count,
-                                           length, place, puts ? UCP_DATA_PACK : UCP_DATA_UNPACK);
-    if (entries == NULL || (*mirror_p = ucp_stage_mirror(&group->data)) == NULL) {
+    ucp_blocks_t *entries =
+        ucp_stage_open(&group->data, &group->worker->stager, list->count, length, place, direction);
+    if (entries == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
     for (size_t i = 0; i < list->count; i++) {
@@ -164,10 +162,9 @@ static ucs_status_t list_mirror(const list_t *list, ucp_request_t *group,
     }
 
     ucp_rma_group(group)->end = puts ? NULL : list_empty_mirror;
-    if (puts) {
-        ucp_data_pack(&group->data, *mirror_p, length);
-    }
-    return group->data.status;
+    status = ucp_data_flatten(&group->data, length, direction);
+    *mirror_p = group->data.buffer;
+    return status;
 }
 
 static void list_start(const list_t *list, ucp_request_t *group, const ucp_request_param_t *param,

@@ -105,8 +105,7 @@ static void order_take_messages(ucp_request_t *request)
     ucp_rma_op(request)->route.proto = UCP_PROTO_RMA_MESSAGE;
 }
 
-/* Diverts an access that nothing is queued before, if need be. False if lanes need a flush first.
- */
+/* Makes the access a message if a fence needs that. False if lanes need a flush first. */
 static bool order_admit(ucp_request_t *request)
 {
     ucp_peer_t *peer = request->peer;
@@ -354,8 +353,7 @@ ucs_status_ptr_t ucp_rma_submit(ucp_request_t *request, ucp_ep_t *ep, const ucp_
                          .held = ep->ready == NULL};
     ucs_list_init(&op->link);
     request->flags |= UCP_REQUEST_FLUSHED;
-    /* A message may wait for a system call that it can share, if the caller says that more follow.
-     */
+    /* If the caller says that more follow, a message may wait to share their system call. */
     ucp_request_set_msg(request, ids[access], 0,
                         (mask & UCP_OP_ATTR_FLAG_MULTI_SEND) && !op->now ? UCT_MSG_MAY_WAIT : 0);
 

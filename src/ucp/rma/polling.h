@@ -18,8 +18,6 @@
 
 #include <ucp/rma/rma.h>
 
-BEGIN_C_DECLS
-
 /* Begins the first interval, with nothing deferred. */
 void ucp_poll_restart(ucp_worker_t *worker);
 
@@ -48,7 +46,5 @@ static inline ucs_status_ptr_t ucp_poll_end_flush(ucp_worker_t *worker, ucs_stat
                ? ucp_poll_defer(worker, param)
                : result;
 }
-
-END_C_DECLS
 
 #endif

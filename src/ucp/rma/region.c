@@ -3,7 +3,6 @@
 /* The context's table of regions, and checked access to them. */
 #include <ucp/rma/region.h>
 
-#include <ucp/rma/device.h>
 #include <ucp/rma/import.h>
 
 #include <ucs/log/log.h>

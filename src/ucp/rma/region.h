@@ -14,8 +14,6 @@
 
 #include <uct/base/lane.h>
 
-BEGIN_C_DECLS
-
 enum {
     UCP_RMA_READ = UCP_MEM_MAP_PROT_REMOTE_READ,
     UCP_RMA_WRITE = UCP_MEM_MAP_PROT_REMOTE_WRITE,
@@ -57,8 +55,7 @@ typedef struct {
     pthread_rwlock_t lock; /* held to read during an access, and to write for a map or an unmap */
     ucs_hash_t by_token;
     ucs_list_t regions;
-    /* Interfaces that reach imported and device memory, where the application may have no worker.
-     */
+    /* Interfaces to imported and device memory, since the application may have no worker. */
     pthread_mutex_t bridge_lock;
     uct_worker_h bridge_worker;
     uct_base_iface_t *bridges[UCP_MAX_TLS];
@@ -133,6 +130,13 @@ static inline char *ucp_region_at(const ucp_region_t *region, uint64_t address)
     return region->local + (address - region->address);
 }
 
+static inline ucp_place_t ucp_region_place(const ucp_region_t *region)
+{
+    bool on_device = region->mem_type != UCS_MEMORY_TYPE_HOST && region->import == NULL;
+
+    return (ucp_place_t){region->mem_type, on_device ? (void *)region->address : NULL};
+}
+
 /* The put or the get of a span of the region, to be completed inline. */
 uct_access_t ucp_span_access(const ucp_region_t *region, const ucp_span_t *span, void *buffer);
 
@@ -143,13 +147,16 @@ ucs_status_t ucp_region_copy(ucp_context_h context, const ucp_span_t *span, void
 ucs_status_t ucp_region_atomic(ucp_context_h context, const ucp_span_t *span, ucs_atomic_op_t op,
                                uint64_t compare, uint64_t *value);
 
+/* The same two for a region on a device, which is locked. */
+ucs_status_t ucp_device_copy(const ucp_region_t *region, const ucp_span_t *span, void *buffer);
+ucs_status_t ucp_device_atomic(const ucp_region_t *region, const ucp_span_t *span,
+                               ucs_atomic_op_t op, uint64_t compare, uint64_t *value);
+
 /* The lane that alone may apply its atomics of 8 bytes, or UCP_NO_TL. */
 unsigned ucp_region_atomics_tl(const ucp_region_t *region);
 
 /* Describes the region for a peer. `room` keeps the bytes of the entries. */
 void ucp_region_describe(const ucp_region_t *region, ucp_key_t *key,
                          uint8_t room[UCP_MAX_TLS][UCT_RKEY_MAX]);
-
-END_C_DECLS
 
 #endif

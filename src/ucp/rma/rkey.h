@@ -7,8 +7,6 @@
 #include <ucp/rma/region.h>
 #include <ucp/wireup/wireup.h>
 
-BEGIN_C_DECLS
-
 typedef struct {
     const uct_component_t *component;
     uct_rkey_bundle_t bundle;
@@ -62,7 +60,5 @@ static inline void ucp_rkey_hold(const ucp_rkey_t *rkey)
 {
     __atomic_add_fetch(&((ucp_rkey_t *)rkey)->refs, 1, __ATOMIC_RELAXED);
 }
-
-END_C_DECLS
 
 #endif

@@ -9,8 +9,6 @@
 #include <ucp/rma/region.h>
 #include <ucp/rma/wire.h>
 
-BEGIN_C_DECLS
-
 /* See polling.h. */
 typedef struct {
     int64_t calls_left;  /* in this interval */
@@ -92,7 +90,5 @@ static inline bool ucp_rma_has_backlog(const ucp_peer_t *peer)
 
 /* For a `begin` function: answers as `then` does, which runs at once or when those have ended. */
 ucs_status_t ucp_rma_after_backlog(ucp_request_t *request, ucp_request_begin_t then);
-
-END_C_DECLS
 
 #endif

@@ -5,7 +5,6 @@
 
 #include <ucp/core/body.h>
 #include <ucp/proto/zcopy.h>
-#include <ucp/rma/device.h>
 #include <ucp/wireup/wireup.h>
 
 /* For an access that has no reply. Does nothing with UCS_OK. */

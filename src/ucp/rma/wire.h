@@ -19,7 +19,7 @@
 #ifndef UCP_RMA_WIRE_H
 #define UCP_RMA_WIRE_H
 
-#include <ucp/core/types.h>
+#include <ucp/core/module.h>
 
 typedef struct {
     uint64_t token;

@@ -13,10 +13,6 @@
 
 #include <ucp/core/module.h>
 
-BEGIN_C_DECLS
-
 extern ucp_module_t ucp_stream_module;
-
-END_C_DECLS
 
 #endif

@@ -12,8 +12,6 @@
 
 #include <ucp/core/body.h>
 
-BEGIN_C_DECLS
-
 /* Entries hashed by their tag under one mask. Equal keys queue up, oldest first. */
 typedef struct {
     ucs_list_t link; /* in its queue's indexes */
@@ -118,7 +116,5 @@ void ucp_unexpected_add(ucp_unexpected_t *unexpected, ucp_desc_t *desc, ucp_tag_
 ucp_desc_t *ucp_unexpected_search(ucp_unexpected_t *unexpected, ucp_tag_t tag, ucp_tag_t mask);
 
 void ucp_unexpected_remove(ucp_unexpected_t *unexpected, ucp_desc_t *desc);
-
-END_C_DECLS
 
 #endif

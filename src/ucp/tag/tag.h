@@ -15,8 +15,6 @@
 #include <ucp/proto/rndv.h>
 #include <ucp/tag/match.h>
 
-BEGIN_C_DECLS
-
 typedef struct {
     ucp_tag_t tag;
     uint64_t sender_id;
@@ -45,7 +43,5 @@ void ucp_tag_on_eager(void *owner, const uct_arrival_t *arrival);
 void ucp_tag_on_sync(void *owner, const uct_arrival_t *arrival);
 void ucp_tag_on_rts(void *owner, const uct_arrival_t *arrival);
 void ucp_tag_on_ack(void *owner, const uct_arrival_t *arrival);
-
-END_C_DECLS
 
 #endif

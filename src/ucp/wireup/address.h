@@ -16,8 +16,6 @@
 
 #include <uct/api/uct.h>
 
-BEGIN_C_DECLS
-
 /* MPICH reads this many bytes of an address whatever its length, so every buffer has that size. */
 enum {
     UCP_ADDRESS_MAX = 4096
@@ -49,7 +47,5 @@ ucs_status_t ucp_address_read(const void *buffer, size_t limit, ucp_unpacked_add
 /* NULL if the address has no such transport. */
 const ucp_address_entry_t *ucp_address_find(const ucp_unpacked_address_t *address,
                                             const char *tl_name);
-
-END_C_DECLS
 
 #endif

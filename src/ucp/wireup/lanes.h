@@ -13,8 +13,6 @@
 #include <ucp/core/worker.h>
 #include <ucp/wireup/address.h>
 
-BEGIN_C_DECLS
-
 typedef struct {
     uint8_t message; /* a tl, or UCP_NO_TL if the peer is unreachable */
     /* By tl, the memory types for which it is an access lane, as bit masks. */
@@ -39,8 +37,7 @@ const ucp_address_entry_t *ucp_lanes_reach(const ucp_tl_info_t *tl,
                                            const ucp_unpacked_address_t *remote,
                                            const char **reason_p);
 
-/* Whether the transport's domain reaches only memory that has been registered or allocated there.
- */
+/* Whether the transport reaches only memory that its domain has registered or allocated. */
 static inline bool ucp_tl_needs_registration(const ucp_tl_info_t *tl)
 {
     return tl->component->md_flags & (UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY);
@@ -55,7 +52,5 @@ bool ucp_lanes_serve(const ucp_lanes_t *lanes, const ucp_tl_info_t *tls, unsigne
 
 /* The seconds that one operation of the transport takes, by length. */
 ucs_linear_func_t ucp_lanes_cost(const ucp_tl_info_t *tl);
-
-END_C_DECLS
 
 #endif

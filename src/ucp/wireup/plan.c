@@ -141,8 +141,7 @@ static unsigned plan_choose_pull_lane(const plan_input_t *input, ucs_memory_type
     return input->settings->rndv_scheme != UCP_RNDV_SCHEME_MESSAGES ? best : UCP_NO_TL;
 }
 
-/* Within a node, split the copy when half of it takes longer than the round trip that sets it up.
- */
+/* Within a node, split the copy if half of it takes longer than the round trip to set it up. */
 static size_t plan_choose_coop_from(const plan_input_t *input)
 {
     const ucp_tl_info_t *message = &input->tls[input->plan->lanes.message];

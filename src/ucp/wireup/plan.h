@@ -10,8 +10,6 @@
 
 #include <ucp/wireup/lanes.h>
 
-BEGIN_C_DECLS
-
 typedef enum {
     UCP_OP_SEND,        /* tag or active message, from contiguous memory */
     UCP_OP_SEND_PACKED, /* from an IOV list or a generic datatype */
@@ -73,8 +71,7 @@ struct ucp_plan {
     uint8_t pull_tl[UCS_MEMORY_TYPE_LAST]; /* the lane that reads a sender's buffer, or UCP_NO_TL */
     /* Ascending; the last range of each ends at SIZE_MAX. */
     ucp_proto_range_t tables[UCP_OP_COUNT][UCP_PLAN_MAX_RANGES];
-    /* To host memory that the peer brings, then to what it allocates, then others that were shown.
-     */
+    /* For the peer's own host memory, for what it allocates, and others that were printed. */
     ucp_routes_t routes[UCP_PLAN_MAX_SHOWN];
     unsigned route_count;
 };
@@ -104,7 +101,5 @@ const char *ucp_proto_name(ucp_proto_t proto);
 void ucp_plan_print(const ucp_plan_t *plan, FILE *stream);
 void ucp_plan_print_routes(const ucp_plan_t *plan, const ucp_routes_t *routes, const char *suffix,
                            FILE *stream);
-
-END_C_DECLS
 
 #endif

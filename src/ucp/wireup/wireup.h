@@ -7,8 +7,6 @@
 #include <ucp/core/peer.h>
 #include <ucp/wireup/plan.h>
 
-BEGIN_C_DECLS
-
 extern ucp_module_t ucp_wireup_module;
 
 /* Packs the address into UCP_ADDRESS_MAX bytes, and returns its length. */
@@ -33,7 +31,5 @@ void ucp_wireup_show_routes(const ucp_peer_t *peer, const ucp_routes_t *routes,
 
 /* Prints the plan of a peer that has one, and why each other transport was passed over. */
 void ucp_wireup_print(const ucp_peer_t *peer, FILE *stream);
-
-END_C_DECLS
 
 #endif

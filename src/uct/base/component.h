@@ -143,6 +143,25 @@ ucs_status_t uctx_component_devices(const uct_component_t *component,
 ucs_status_t uctx_md_open(const uct_component_t *component, const uct_md_spec_t *spec,
                           uct_md_h *md_p);
 
+/* ---- What the entries of UCX_TLS mean: names, aliases, variants and the transports of UCX ---- */
+
+/* Logs the first entry that is no transport, here or in UCX. */
+ucs_status_t uctx_tls_check(const ucs_config_allow_list_t *list);
+
+bool uctx_tls_allows(const ucs_config_allow_list_t *list, const uct_tl_t *tl);
+
+/* For a device of an allowed transport: whether the variant that drives it is allowed too. */
+bool uctx_tls_allows_device(const ucs_config_allow_list_t *list, const uct_tl_t *tl,
+                            const uct_tl_resource_desc_t *device);
+
+/* The network devices of the allowed transports, as "a, b" in `text`, or "none". */
+const char *uctx_tls_net_devices(const ucs_config_allow_list_t *list, char *text, size_t size);
+
+/* Whether any transport finds this network device. */
+bool uctx_net_device_exists(const char *name);
+
+bool uctx_devices_have(const uct_tl_resource_desc_t *devices, unsigned count, const char *name);
+
 END_C_DECLS
 
 #endif

@@ -95,6 +95,9 @@ struct uct_group_provider {
     ucs_status_t (*use_device_buffer)(uct_group_link_t *link, bool on_device);
 };
 
+/* Checks the providers, and draws the address from a range such as 239.192.0.0/14. Logs errors. */
+bool uctx_group_prepare(uct_group_spec_t *spec, const char *addresses, uint64_t secret);
+
 /* Joins wherever the spec allows, and returns the number of links. The best comes first. */
 unsigned uctx_group_join(const uct_group_spec_t *spec,
                          uct_group_link_t *links[UCT_GROUP_MAX_LINKS]);

@@ -4,10 +4,14 @@
 #include <uct/base/group.h>
 #include <uct/base/module.h>
 
+#include <ucs/datastruct/hash.h>
 #include <ucs/log/log.h>
+#include <ucs/sys/math.h>
 
+#include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -115,6 +119,44 @@ static unsigned group_join_with(const uct_group_provider_t *provider, const uct_
         }
     }
     return count;
+}
+
+static bool group_choose_address(const char *range, uint64_t secret, uint32_t *address_p)
+{
+    char text[INET_ADDRSTRLEN] = "", digits[3] = "32";
+    struct in_addr base;
+    int end = 0;
+
+    sscanf(range, "%15[0-9.]%n/%2[0-9]%n", text, &end, digits, &end);
+    unsigned long prefix = strtoul(digits, NULL, 10);
+    if (range[end] != '\0' || inet_pton(AF_INET, text, &base) != 1 || prefix < 4 || prefix > 32 ||
+        !IN_MULTICAST(ntohl(base.s_addr))) {
+        ucs_error("invalid UCX_MCAST_ADDRESSES: '%s' is no range of IPv4 multicast addresses, such "
+                  "as 239.192.0.0/14",
+                  range);
+        return false;
+    }
+
+    uint32_t free_bits = (uint32_t)UCS_MASK(32 - prefix);
+    *address_p = (ntohl(base.s_addr) & ~free_bits) | ((uint32_t)ucs_hash_mix(secret) & free_bits);
+    return true;
+}
+
+static bool group_check_providers(const ucs_config_names_array_t *list)
+{
+    for (unsigned i = 0; i < list->count; i++) {
+        if (strcmp(list->names[i], "ud") != 0 && strcmp(list->names[i], "udp") != 0) {
+            ucs_error("invalid UCX_MCAST_TLS: '%s' is neither ud nor udp", list->names[i]);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool uctx_group_prepare(uct_group_spec_t *spec, const char *addresses, uint64_t secret)
+{
+    return group_check_providers(&spec->providers->array) &&
+           group_choose_address(addresses, secret, &spec->address);
 }
 
 unsigned uctx_group_join(const uct_group_spec_t *spec, uct_group_link_t *links[UCT_GROUP_MAX_LINKS])

@@ -9,8 +9,10 @@
 #include <rma/window.h>
 #include <ucp/messages.h>
 
+extern "C" {
 #include <ucp/core/ep.h>
 #include <ucp/wireup/plan.h>
+}
 #include <uct/ib/base/config.h>
 
 #include <arpa/inet.h>

@@ -12,7 +12,9 @@
 #include <ucc/job.h>
 
 #include <ucp/api/ucpx.h>
+extern "C" {
 #include <ucp/mcast/group.h>
+}
 
 #include <deque>
 #include <random>

@@ -11,7 +11,9 @@
 #ifndef TEST_MCAST_SIMULATOR_H
 #define TEST_MCAST_SIMULATOR_H
 
+extern "C" {
 #include <ucp/mcast/flow.h>
+}
 
 BEGIN_C_DECLS
 

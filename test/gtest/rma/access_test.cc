@@ -3,8 +3,10 @@
 /* Put, get and atomics, over every route. */
 #include "window.h"
 
+extern "C" {
 #include <ucp/core/ep.h>
 #include <ucp/rma/rkey.h>
+}
 #include <ucs/log/log.h>
 
 #include <atomic>

@@ -3,8 +3,10 @@
 /* The order of accesses, and how they fail. access_test.cc instantiates the suites. */
 #include "window.h"
 
+extern "C" {
 #include <ucp/core/ep.h>
 #include <ucp/rma/wire.h>
+}
 #include <ucs/log/log.h>
 
 #include <deque>

@@ -3,8 +3,10 @@
 /* Mapping, keys, and exported handles. */
 #include "window.h"
 
+extern "C" {
 #include <ucp/core/context.h>
 #include <ucp/rma/key.h>
+}
 
 #include <deque>
 #include <set>

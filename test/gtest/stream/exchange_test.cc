@@ -5,7 +5,9 @@
 
 #include "rma/window.h"
 
+extern "C" {
 #include <ucp/cm/exchange.h>
+}
 #include <uct/base/acceptor.h>
 
 #include <poll.h>

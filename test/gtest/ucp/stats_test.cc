@@ -6,7 +6,9 @@
 #include "common/temp_dir.h"
 #include "messages.h"
 
+extern "C" {
 #include <ucp/tag/tag.h>
+}
 
 #include <deque>
 #include <fstream>

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Lane and protocol choice, on transports that exist only as their attributes. */
+extern "C" {
 #include <ucp/wireup/plan.h>
+}
 #include <uct/base/chan.h>
 #include <uct/base/lane.h>
 

@@ -9,8 +9,8 @@
  * computing. Such a period uses one way, and belongs to the size class of its first message.
  * Periods add up to samples, and a way's cost is its best of a few.
  */
-#ifndef UCP_PROTO_TUNER_H
-#define UCP_PROTO_TUNER_H
+#ifndef UCS_DATASTRUCT_TUNER_H
+#define UCS_DATASTRUCT_TUNER_H
 
 #include <ucs/sys/compiler_def.h>
 #include <ucs/sys/math.h>
@@ -22,18 +22,18 @@
 BEGIN_C_DECLS
 
 enum {
-    UCP_TUNER_CLASSES = 4
+    UCS_TUNER_CLASSES = 4
 };
 
 typedef enum {
-    UCP_TUNER_TIME_CHOSEN,
-    UCP_TUNER_TIME_OTHER, /* and then the two are compared */
-    UCP_TUNER_STEADY
-} ucp_tuner_phase_t;
+    UCS_TUNER_TIME_CHOSEN,
+    UCS_TUNER_TIME_OTHER, /* and then the two are compared */
+    UCS_TUNER_STEADY
+} ucs_tuner_phase_t;
 
 /* Costs are times for a byte. */
 typedef struct {
-    ucp_tuner_phase_t phase;
+    ucs_tuner_phase_t phase;
     uint8_t chosen;         /* way 0 or 1 */
     uint8_t samples;        /* of this phase; when steady, those in a row that were far off */
     uint16_t last_interval; /* in lengths of the other way's phase; 0 with a new choice */
@@ -42,23 +42,23 @@ typedef struct {
     int64_t bytes;          /* of this phase; when steady, those that are left */
     uint64_t sample_bytes;
     uint64_t sample_time;
-} ucp_tuner_class_t;
+} ucs_tuner_class_t;
 
 /* All zeros is the start, with way 0 chosen. */
 typedef struct {
-    ucp_tuner_class_t classes[UCP_TUNER_CLASSES];
-    ucp_tuner_class_t *current; /* the period's */
+    ucs_tuner_class_t classes[UCS_TUNER_CLASSES];
+    ucs_tuner_class_t *current; /* the period's */
     uint64_t started_at;
     size_t ended_bytes;
     size_t open_bytes; /* of the messages that are under way */
     size_t most_open;
-} ucp_tuner_t;
+} ucs_tuner_t;
 
 /* Returns the way, 0 or 1, for a message that is not empty. `now` is in any unit. */
-unsigned ucp_tuner_begin(ucp_tuner_t *tuner, size_t length, uint64_t now);
+unsigned ucs_tuner_begin(ucs_tuner_t *tuner, size_t length, uint64_t now);
 
-/* Follows each ucp_tuner_begin(), with the same length. */
-void ucp_tuner_end(ucp_tuner_t *tuner, size_t length, uint64_t now);
+/* Follows each ucs_tuner_begin(), with the same length. */
+void ucs_tuner_end(ucs_tuner_t *tuner, size_t length, uint64_t now);
 
 END_C_DECLS
 

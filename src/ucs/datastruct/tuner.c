@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Periods, samples and phases (tuner.h). */
-#include <ucp/proto/tuner.h>
+#include <ucs/datastruct/tuner.h>
 
 enum {
     TUNER_SAMPLE_BYTES = UCS_MIB,
@@ -22,7 +22,7 @@ static const float tuner_drift = 1.4F;   /* counts as far off */
 static const float tuner_overhead =
     0.005F; /* the part of all time that may be lost to the slower way */
 
-static void tuner_enter(ucp_tuner_class_t *sizes, ucp_tuner_phase_t phase, int64_t bytes)
+static void tuner_enter(ucs_tuner_class_t *sizes, ucs_tuner_phase_t phase, int64_t bytes)
 {
     sizes->phase = phase;
     sizes->bytes = bytes;
@@ -33,7 +33,7 @@ static void tuner_enter(ucp_tuner_class_t *sizes, ucp_tuner_phase_t phase, int64
  * The slower the losing way, the longer until it is timed again. A new choice is checked sooner,
  * since the loser's samples may have included page faults or an interruption.
  */
-static void tuner_choose(ucp_tuner_class_t *sizes)
+static void tuner_choose(ucs_tuner_class_t *sizes)
 {
     float loser = sizes->best;
 
@@ -50,24 +50,24 @@ static void tuner_choose(ucp_tuner_class_t *sizes)
     size_t least = sizes->bytes < TUNER_AMPLE_BYTES ? TUNER_FIRST_INTERVAL : TUNER_USUAL_INTERVAL;
     size_t limit = ucs_max((size_t)sizes->last_interval * TUNER_INTERVAL_GROWTH, least);
     sizes->last_interval = (uint16_t)ucs_min(interval, limit);
-    tuner_enter(sizes, UCP_TUNER_STEADY, sizes->bytes * sizes->last_interval);
+    tuner_enter(sizes, UCS_TUNER_STEADY, sizes->bytes * sizes->last_interval);
 }
 
 /* Each sample in a row that is far off the chosen way's cost counts twice as much as the last. */
-static void tuner_count_down(ucp_tuner_class_t *sizes, int64_t bytes, float cost)
+static void tuner_count_down(ucs_tuner_class_t *sizes, int64_t bytes, float cost)
 {
     bool drifts = cost > sizes->cost * tuner_drift || cost * tuner_drift < sizes->cost;
 
     sizes->samples = drifts ? (uint8_t)ucs_min(sizes->samples + 1U, TUNER_MAX_DRIFTS) : 0;
     sizes->bytes -= bytes << sizes->samples;
     if (sizes->bytes <= 0) {
-        tuner_enter(sizes, UCP_TUNER_TIME_CHOSEN, 0);
+        tuner_enter(sizes, UCS_TUNER_TIME_CHOSEN, 0);
     }
 }
 
-static void tuner_add_sample(ucp_tuner_class_t *sizes, int64_t bytes, float cost)
+static void tuner_add_sample(ucs_tuner_class_t *sizes, int64_t bytes, float cost)
 {
-    if (sizes->phase == UCP_TUNER_STEADY) {
+    if (sizes->phase == UCS_TUNER_STEADY) {
         tuner_count_down(sizes, bytes, cost);
         return;
     }
@@ -77,15 +77,15 @@ static void tuner_add_sample(ucp_tuner_class_t *sizes, int64_t bytes, float cost
     if (sizes->samples < (sizes->bytes < TUNER_AMPLE_BYTES ? TUNER_SAMPLES : 2)) {
         return;
     }
-    if (sizes->phase == UCP_TUNER_TIME_CHOSEN) {
+    if (sizes->phase == UCS_TUNER_TIME_CHOSEN) {
         sizes->cost = sizes->best;
-        tuner_enter(sizes, UCP_TUNER_TIME_OTHER, 0);
+        tuner_enter(sizes, UCS_TUNER_TIME_OTHER, 0);
     } else {
         tuner_choose(sizes);
     }
 }
 
-static void tuner_start_period(ucp_tuner_t *tuner, size_t length, uint64_t now)
+static void tuner_start_period(ucs_tuner_t *tuner, size_t length, uint64_t now)
 {
     unsigned index = (length >= 256 * UCS_KIB) + (length >= 2 * UCS_MIB) + (length >= 16 * UCS_MIB);
 
@@ -95,19 +95,19 @@ static void tuner_start_period(ucp_tuner_t *tuner, size_t length, uint64_t now)
     tuner->most_open = tuner->open_bytes;
 }
 
-unsigned ucp_tuner_begin(ucp_tuner_t *tuner, size_t length, uint64_t now)
+unsigned ucs_tuner_begin(ucs_tuner_t *tuner, size_t length, uint64_t now)
 {
     if (tuner->open_bytes == 0) {
         tuner_start_period(tuner, length, now);
     }
     tuner->open_bytes += length;
     tuner->most_open = ucs_max(tuner->most_open, tuner->open_bytes);
-    return tuner->current->chosen ^ (tuner->current->phase == UCP_TUNER_TIME_OTHER);
+    return tuner->current->chosen ^ (tuner->current->phase == UCS_TUNER_TIME_OTHER);
 }
 
-void ucp_tuner_end(ucp_tuner_t *tuner, size_t length, uint64_t now)
+void ucs_tuner_end(ucs_tuner_t *tuner, size_t length, uint64_t now)
 {
-    ucp_tuner_class_t *sizes = tuner->current;
+    ucs_tuner_class_t *sizes = tuner->current;
 
     tuner->open_bytes -= length;
     tuner->ended_bytes += length;

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Matching the entries of UCX_TLS against transports. */
-#include <ucp/core/tls.h>
+/* Matching the entries of UCX_TLS against transports, and finding their network devices. */
+#include <uct/base/component.h>
 
 #include <ucs/log/log.h>
 #include <ucs/type/text.h>
 
+#include <stdlib.h>
 #include <string.h>
 
 /* Job scripts name these, so they are no mistake, though nothing here answers to them. */
@@ -76,7 +77,7 @@ static bool variant_is_allowed(const ucs_config_allow_list_t *list, const uct_tl
     return listed == allows;
 }
 
-bool ucp_tls_allows(const ucs_config_allow_list_t *list, const uct_tl_t *tl)
+bool uctx_tls_allows(const ucs_config_allow_list_t *list, const uct_tl_t *tl)
 {
     bool negated = list->mode != UCS_CONFIG_ALLOW_LIST_ALLOW;
 
@@ -100,8 +101,8 @@ bool ucp_tls_allows(const ucs_config_allow_list_t *list, const uct_tl_t *tl)
     return negated && tl->parts == NULL;
 }
 
-bool ucp_tls_allows_device(const ucs_config_allow_list_t *list, const uct_tl_t *tl,
-                           const uct_tl_resource_desc_t *device)
+bool uctx_tls_allows_device(const ucs_config_allow_list_t *list, const uct_tl_t *tl,
+                            const uct_tl_resource_desc_t *device)
 {
     const uct_tl_variant_t *variant = entry_variant(device->tl_name, tl);
 
@@ -130,7 +131,7 @@ static ucs_status_t entry_check(const char *entry)
     return UCS_ERR_INVALID_PARAM;
 }
 
-ucs_status_t ucp_tls_check(const ucs_config_allow_list_t *list)
+ucs_status_t uctx_tls_check(const ucs_config_allow_list_t *list)
 {
     ucs_status_t status = UCS_OK;
 
@@ -138,4 +139,53 @@ ucs_status_t ucp_tls_check(const ucs_config_allow_list_t *list)
         status = entry_check(list->array.names[i]);
     }
     return status;
+}
+
+bool uctx_devices_have(const uct_tl_resource_desc_t *devices, unsigned count, const char *name)
+{
+    for (unsigned i = 0; i < count; i++) {
+        if (ucs_text_equal_in_any_case(devices[i].dev_name, name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool uctx_net_device_exists(const char *name)
+{
+    bool found = false;
+
+    for (const uct_component_t *const *component = uctx_components(); *component; component++) {
+        uct_tl_resource_desc_t *devices;
+        unsigned count;
+        if (!found && (*component)->tl.device_type == UCT_DEVICE_TYPE_NET &&
+            uctx_component_devices(*component, &devices, &count) == UCS_OK) {
+            found = uctx_devices_have(devices, count, name);
+            free(devices);
+        }
+    }
+    return found;
+}
+
+const char *uctx_tls_net_devices(const ucs_config_allow_list_t *list, char *text, size_t size)
+{
+    text[0] = '\0';
+    for (const uct_component_t *const *component = uctx_components(); *component; component++) {
+        uct_tl_resource_desc_t *devices;
+        unsigned count;
+        if ((*component)->tl.device_type != UCT_DEVICE_TYPE_NET ||
+            !uctx_tls_allows(list, &(*component)->tl) ||
+            uctx_component_devices(*component, &devices, &count) != UCS_OK) {
+            continue;
+        }
+
+        for (unsigned i = 0; i < count; i++) {
+            if (!uctx_devices_have(devices, i, devices[i].dev_name)) {
+                ucs_text_append(text, size, "%s%s", text[0] != '\0' ? ", " : "",
+                                devices[i].dev_name);
+            }
+        }
+        free(devices);
+    }
+    return text[0] != '\0' ? text : "none";
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The shared word of a copy: from the low bits up, front, back, the busy mark, the generation. */
-#include <ucp/proto/coop.h>
+#include <ucs/datastruct/coop.h>
 
 #include <ucs/sys/math.h>
 
@@ -14,7 +14,7 @@ enum {
 
 static const uint64_t coop_busy = UINT64_C(1) << 2 * COOP_FIELD_BITS;
 
-static size_t coop_unit(const ucp_coop_t *coop)
+static size_t coop_unit(const ucs_coop_t *coop)
 {
     return ucs_align_up(coop->length / COOP_MAX_UNITS + 1, COOP_MIN_UNIT);
 }
@@ -29,12 +29,12 @@ static size_t coop_back(uint64_t word)
     return word >> COOP_FIELD_BITS & COOP_MAX_UNITS;
 }
 
-static size_t coop_offset(const ucp_coop_t *coop, size_t units)
+static size_t coop_offset(const ucs_coop_t *coop, size_t units)
 {
     return ucs_min(units * coop_unit(coop), coop->length);
 }
 
-static size_t coop_units_to_claim(const ucp_coop_t *coop, uint64_t word, size_t limit)
+static size_t coop_units_to_claim(const ucs_coop_t *coop, uint64_t word, size_t limit)
 {
     if (word >> COOP_GENERATION_SHIFT != coop->generation || coop_front(word) >= coop_back(word)) {
         return 0;
@@ -49,7 +49,7 @@ static bool coop_swap(uint64_t *place, uint64_t *expected, uint64_t word)
                                        __ATOMIC_ACQUIRE);
 }
 
-void ucp_coop_open(ucp_coop_t *coop, uint64_t *word, uint16_t generation)
+void ucs_coop_open(ucs_coop_t *coop, uint64_t *word, uint16_t generation)
 {
     uint64_t units = ucs_div_round_up(coop->length, coop_unit(coop));
 
@@ -59,7 +59,7 @@ void ucp_coop_open(ucp_coop_t *coop, uint64_t *word, uint16_t generation)
                      __ATOMIC_RELEASE);
 }
 
-bool ucp_coop_claim_front(const ucp_coop_t *coop, size_t limit, ucp_range_t *range)
+bool ucs_coop_claim_front(const ucs_coop_t *coop, size_t limit, ucs_range_t *range)
 {
     uint64_t word = __atomic_load_n(coop->word, __ATOMIC_ACQUIRE);
     size_t units;
@@ -70,12 +70,12 @@ bool ucp_coop_claim_front(const ucp_coop_t *coop, size_t limit, ucp_range_t *ran
         }
     } while (!coop_swap(coop->word, &word, word + units));
 
-    *range = (ucp_range_t){coop_offset(coop, coop_front(word)),
+    *range = (ucs_range_t){coop_offset(coop, coop_front(word)),
                            coop_offset(coop, coop_front(word) + units)};
     return true;
 }
 
-bool ucp_coop_close(ucp_coop_t *coop, bool only_if_over, size_t *end_p)
+bool ucs_coop_close(ucs_coop_t *coop, bool only_if_over, size_t *end_p)
 {
     uint64_t word = __atomic_load_n(coop->word, __ATOMIC_ACQUIRE);
 
@@ -91,7 +91,7 @@ bool ucp_coop_close(ucp_coop_t *coop, bool only_if_over, size_t *end_p)
     return true;
 }
 
-bool ucp_coop_claim_back(const ucp_coop_t *coop, size_t limit, ucp_range_t *range)
+bool ucs_coop_claim_back(const ucs_coop_t *coop, size_t limit, ucs_range_t *range)
 {
     uint64_t word = __atomic_load_n(coop->word, __ATOMIC_ACQUIRE);
     size_t units;
@@ -102,15 +102,15 @@ bool ucp_coop_claim_back(const ucp_coop_t *coop, size_t limit, ucp_range_t *rang
         }
     } while (!coop_swap(coop->word, &word, (word - (units << COOP_FIELD_BITS)) | coop_busy));
 
-    *range = (ucp_range_t){coop_offset(coop, coop_back(word) - units),
+    *range = (ucs_range_t){coop_offset(coop, coop_back(word) - units),
                            coop_offset(coop, coop_back(word))};
     return true;
 }
 
-void ucp_coop_release(const ucp_coop_t *coop, ucp_range_t range, bool written)
+void ucs_coop_release(const ucs_coop_t *coop, ucs_range_t range, bool written)
 {
     uint64_t units = written ? 0 : ucs_div_round_up(range.end - range.start, coop_unit(coop));
 
-    /* Release; pairs with the acquire in ucp_coop_close(). */
+    /* Release; pairs with the acquire in ucs_coop_close(). */
     __atomic_fetch_add(coop->word, (units << COOP_FIELD_BITS) - coop_busy, __ATOMIC_RELEASE);
 }
