@@ -224,7 +224,7 @@ static bool stage_await_chunk(ucp_data_t *data, unsigned index, ucp_data_resume_
 
 bool ucp_data_await(ucp_data_t *data, ucp_data_resume_t resume)
 {
-    if (data->kind != UCP_DATA_STAGED || ucp_data_remaining(data) == 0) {
+    if (!ucp_data_is_on_device(data) || ucp_data_remaining(data) == 0) {
         return true;
     }
     if (data->stage->packs) {

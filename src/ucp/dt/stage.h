@@ -37,8 +37,8 @@ ucs_status_t ucp_stage_sync(ucp_data_t *data);
 typedef void (*ucp_data_resume_t)(ucp_data_t *data);
 
 /*
- * Whether the next run can be had without blocking, as it always can in data that is not staged. If
- * not, progress calls `resume` when it is worth asking again.
+ * Whether the next run can be had without blocking, as it always can in host memory. If not,
+ * progress calls `resume` when it is worth asking again.
  */
 bool ucp_data_await(ucp_data_t *data, ucp_data_resume_t resume);
 

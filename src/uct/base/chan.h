@@ -280,7 +280,8 @@ void uctx_chan_fail(uct_chan_t *chan, ucs_status_t status, const char *format, .
 /*
  * From `message` or `sink_done`: nothing more is delivered until uctx_chan_resume(), not even the
  * peer's close. Sending goes on. What the peer sends meanwhile takes bounded memory, and a worker
- * whose only input is on a paused channel is idle and can sleep.
+ * whose only input is on a paused channel is idle and can sleep. A fault of the connection may
+ * still fail a paused channel at once, as it would lose what is in flight on any other.
  */
 void uctx_chan_pause(uct_chan_t *chan);
 

@@ -341,6 +341,20 @@ TEST_P(CudaBetweenWorkers, StagesOverlap)
     EXPECT_EQ(calls("cuStreamSynchronize"), 0U);
 }
 
+TEST_P(CudaBetweenWorkers, ADeviceThatIsBehindPausesTheChannelAndBlocksNoCall)
+{
+    NEEDS_DOUBLE();
+    options.settings["RNDV_FRAG_SIZE"] = "4K";
+    const Bytes content = pattern(2 * MIB);
+    Memory from(HOST, content);
+    Memory to(DEVICE, content.size());
+
+    reset_counts();
+    ASSERT_EQ(move(Way::TAG, from, to), UCS_OK);
+    EXPECT_EQ(calls("cuEventSynchronize") + calls("cuStreamSynchronize"), 0U);
+    EXPECT_TRUE(same(to.content(), content));
+}
+
 TEST_P(CudaBetweenWorkers, EquallyStridedBlocksTakeOneCallAChunk)
 {
     NEEDS_DOUBLE();

@@ -11,11 +11,11 @@
 #ifndef TEST_MCAST_SIMULATOR_H
 #define TEST_MCAST_SIMULATOR_H
 
-extern "C" {
-#include <ucp/mcast/flow.h>
-}
+#include <ucs/sys/compiler_def.h>
 
 BEGIN_C_DECLS
+
+#include <ucp/mcast/flow.h>
 
 typedef struct {
     uint64_t seed;
