@@ -46,7 +46,8 @@ typedef struct {
 /* See turn.h. */
 typedef struct {
     bool enabled;
-    uint64_t round;          /* the last progress that delivered a message */
+    bool overdue;   /* a close came in a muted progress, so the task delivers all that is held */
+    uint64_t round; /* the last progress that delivered a message */
     const ucp_peer_t *owner; /* whose turn that was; it may have been freed since */
     ucs_list_t waiting;      /* peers with held messages, the longest waiting first */
     uct_task_t task;         /* scheduled exactly while there are some */

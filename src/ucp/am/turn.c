@@ -26,7 +26,11 @@ void ucp_am_deliver_held(ucp_peer_t *peer)
 {
     ucp_am_turns_t *turns = &ucp_am_worker(peer->worker)->turns;
 
-    if (ucs_list_is_empty(&ucp_am_peer(peer)->held) || peer->worker->muted) {
+    if (ucs_list_is_empty(&ucp_am_peer(peer)->held)) {
+        return;
+    }
+    if (peer->worker->muted) {
+        turns->overdue = true;
         return;
     }
 
@@ -56,7 +60,8 @@ static unsigned turn_run(uct_task_t *task)
     do {
         turns->owner = peer = ucs_list_first(&turns->waiting, ucp_am_peer_t, link)->peer;
         ucp_am_deliver_held(peer);
-    } while (!turns->enabled && !ucs_list_is_empty(&turns->waiting));
+    } while ((!turns->enabled || turns->overdue) && !ucs_list_is_empty(&turns->waiting));
+    turns->overdue = false;
     return 1;
 }
 

@@ -4,18 +4,11 @@
  * Closing endpoints. The channel stays, so a close needs no answer from the peer: it waits only
  * until what is queued has left, which a UCP_MSG_MARKER at the end of the queue shows.
  *
- * UCP_MSG_EP_CLOSED, whose header is a key, fails the partner of an endpoint that `tells_close`.
+ * UCP_MSG_EP_CLOSED, whose header is a key, fails the partner of an endpoint that `tells_close`. It
+ * takes the marker's place, and so follows the accesses that are queued.
  */
 #include <ucp/assembly/modules.h>
 #include <ucp/rma/rma.h>
-
-static void close_tell_partner(ucp_ep_t *ep)
-{
-    if (ep->tells_close && ep->peer != NULL && ep->status == UCS_OK) {
-        ucp_peer_greet(ep->peer);
-        ucp_peer_notify(ep->peer, UCP_MSG_EP_CLOSED, &ep->remote_key, sizeof(ep->remote_key));
-    }
-}
 
 void ucp_ep_on_closed(void *owner, const uct_arrival_t *arrival)
 {
@@ -33,22 +26,23 @@ void ucp_ep_on_closed(void *owner, const uct_arrival_t *arrival)
 
 static ucs_status_t close_post_marker(ucp_request_t *request)
 {
-    ucp_request_set_msg(request, UCP_MSG_MARKER, 0, 0);
     return ucp_request_post(request, ucp_request_finish_ok);
 }
 
 static ucs_status_t close_begin_marker(ucp_request_t *request)
 {
+    bool tells = request->ep->tells_close;
+
+    request->send.header[0] = request->ep->remote_key;
+    ucp_request_set_msg(request, tells ? UCP_MSG_EP_CLOSED : UCP_MSG_MARKER,
+                        tells ? sizeof(uint64_t) : 0, 0);
     return ucp_rma_after_backlog(request, close_post_marker);
 }
 
 /* Runs when a paused endpoint resumes. The caller still uses the endpoint, so a task frees it. */
 static ucs_status_t close_begin_late(ucp_request_t *request)
 {
-    ucp_ep_t *ep = request->ep;
-
-    close_tell_partner(ep);
-    uct_task_schedule(ep->worker->uct, &ep->error_task);
+    uct_task_schedule(request->worker->uct, &request->ep->error_task);
     return close_begin_marker(request);
 }
 
@@ -73,9 +67,13 @@ static ucs_status_ptr_t close_ep(ucp_ep_t *ep, ucp_request_t *request,
         return ucp_request_start(request, ep, close_begin_late, &(ucp_request_param_t){0});
     }
 
-    close_tell_partner(ep);
-    if (!aborted_all && ep->peer != NULL &&
-        (ucp_peer_has_backlog(ep->peer) || ucp_rma_has_backlog(ep->peer))) {
+    bool behind_accesses = !aborted_all && ep->peer != NULL && ucp_rma_has_backlog(ep->peer);
+    if (!behind_accesses && ep->tells_close && ep->peer != NULL && ep->status == UCS_OK) {
+        ep->tells_close = false;
+        ucp_peer_greet(ep->peer);
+        ucp_peer_notify(ep->peer, UCP_MSG_EP_CLOSED, &ep->remote_key, sizeof(ep->remote_key));
+    }
+    if (behind_accesses || (!aborted_all && ep->peer != NULL && ucp_peer_has_backlog(ep->peer))) {
         result = ucp_request_start(request, ep, close_begin_marker, param);
     } else if (aborted) {
         /* The close ends after the requests that it has ended. */

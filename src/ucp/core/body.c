@@ -156,7 +156,10 @@ void ucp_body_to_request(ucp_peer_t *peer, const uct_arrival_t *arrival, ucp_req
     /* Some generic datatypes cannot resume inside an element, so they get each body whole. */
     if (ucs_unlikely(data->kind == UCP_DATATYPE_GENERIC)) {
         peer->body.flattened = true;
-        ucp_data_flatten(data, arrival->length, UCP_DATA_UNPACK);
+        /* After a failure the rest of the body is dropped, but the cursor has to pass it. */
+        if (ucp_data_flatten(data, arrival->length, UCP_DATA_UNPACK) != UCS_OK) {
+            data->offset += ucs_min(arrival->length - arrival->available, ucp_data_remaining(data));
+        }
     }
     ucp_data_unpack(data, arrival->body, arrival->available);
     body_request_step(peer);

@@ -39,7 +39,7 @@ typedef struct {
     void (*context_init)(ucp_context_t *context);
     void (*context_cleanup)(ucp_context_t *context);
 
-    /* It runs before the interfaces open. The other two run even if it has failed. */
+    /* Before the interfaces open. If it fails, worker_stop and worker_cleanup still run. */
     ucs_status_t (*worker_init)(ucp_worker_t *worker, const ucp_worker_params_t *params);
     void (*worker_stop)(ucp_worker_t *worker);    /* before the endpoints are freed */
     void (*worker_cleanup)(ucp_worker_t *worker); /* after the last peer has closed */
@@ -59,7 +59,7 @@ typedef struct {
     bool (*ep_abort)(ucp_ep_t *ep, ucs_status_t status);
     void (*ep_cleanup)(ucp_ep_t *ep);
 
-    /* Shows `visit` each list of requests that have UCP_REQUEST_POSTED. */
+    /* Shows `visit` the lists of posted requests that UCX_WARN_STUCK_AFTER is to watch. */
     void (*list_posted)(ucp_worker_t *worker, ucp_list_visitor_t visit, void *arg);
     void (*print_counters)(const ucp_worker_t *worker, FILE *stream);
 } ucp_module_t;

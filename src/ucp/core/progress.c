@@ -14,7 +14,7 @@ uint64_t ucp_worker_clock(ucp_worker_t *worker)
     return (worker->progressing ? ucs_clock_rough_ns() : worker->left_at) - worker->away_ns;
 }
 
-/* It follows the yield, since a peer on the same core does its part of a transfer then. */
+/* Called after any yield, so that the time in which a peer on this core copies is counted. */
 static UCS_F_NOINLINE void progress_stop_clock(ucp_worker_t *worker)
 {
     ucp_worker_lock(worker);

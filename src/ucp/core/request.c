@@ -83,13 +83,17 @@ void ucp_request_complete(ucp_request_t *request, ucs_status_t status)
         return;
     }
 
+    /* All that the application can see waits, so that completions keep their order. */
+    if (ucs_unlikely(request->worker->muted) &&
+        (request->flags & (UCP_REQUEST_CALLBACK | UCP_REQUEST_RELEASED)) != UCP_REQUEST_RELEASED) {
+        ucp_request_complete_later(request, status);
+        return;
+    }
+
     bool external = request->flags & UCP_REQUEST_EXTERNAL;
     if (!(request->flags & UCP_REQUEST_CALLBACK) || ucs_unlikely(request->worker->destroying)) {
         /* Release; pairs with ucp_request_check_status(). */
         __atomic_store_n(&request->status, status, __ATOMIC_RELEASE);
-    } else if (ucs_unlikely(request->worker->muted)) {
-        ucp_request_complete_later(request, status);
-        return;
     } else {
         request->flags |= UCP_REQUEST_IN_CALLBACK;
         request_call_back(request, status);

@@ -91,7 +91,8 @@ static void request_describe(const ucp_request_t *request, char *text, size_t si
     if (posted) {
         request->posted->describe(request, awaited, sizeof(awaited));
     }
-    snprintf(text, size, "%s of %zu bytes: %s%s", kinds[request->kind], request->data.length,
+    snprintf(text, size, "%s of %zu bytes: %s%s", kinds[request->kind],
+             ucp_data_original(&request->data)->length,
              posted ? "waits for " : ucs_status_string(request->status), awaited);
 }
 

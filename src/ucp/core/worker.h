@@ -93,7 +93,7 @@ static inline void ucp_worker_unlock(ucp_worker_t *worker)
     }
 }
 
-/* Progress for a call that may not run the application's callbacks. The caller holds the lock. */
+/* Progress that completes no request and calls no handler. The caller holds the lock. */
 void ucp_worker_progress_muted(ucp_worker_t *worker);
 
 /* For a task that calls the application: true, with the task scheduled again, if it has to wait. */

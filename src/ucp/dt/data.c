@@ -80,9 +80,14 @@ void ucp_data_close_state(ucp_data_t *data)
     }
 }
 
+const ucp_data_t *ucp_data_original(const ucp_data_t *data)
+{
+    return data->kind == UCP_DATA_FLAT ? &data->flat->original : data;
+}
+
 ucs_memory_type_t ucp_data_type(const ucp_data_t *data)
 {
-    data = data->kind == UCP_DATA_FLAT ? &data->flat->original : data;
+    data = ucp_data_original(data);
     return data->kind == UCP_DATA_UNSTAGED ? data->unstaged_type : ucp_data_place(data).type;
 }
 

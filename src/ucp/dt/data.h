@@ -179,6 +179,9 @@ size_t ucp_data_pack(ucp_data_t *data, void *dest, size_t room);
 /* Packs all that is left. Returns data->status. */
 ucs_status_t ucp_data_pack_all(ucp_data_t *data, char *dest);
 
+/* What flat data stands in for, or else the data itself. */
+const ucp_data_t *ucp_data_original(const ucp_data_t *data);
+
 /* It holds after the close too. */
 ucs_memory_type_t ucp_data_type(const ucp_data_t *data);
 

@@ -19,7 +19,7 @@ static ucs_status_t pump_next_piece(ucp_request_t *request)
     if (ucp_data_is_contig(data)) {
         wanted = ucs_min(wanted, ucp_worker_settings(request->worker)->rndv_chunk);
     } else if (wanted > 0 && !ucp_data_is_on_device(data)) {
-        /* A receive that is too short may end inside an element, so the room ignores its end. */
+        /* A datatype packs whole elements, so it may pack past the end of a truncated message. */
         ucp_data_flatten(data, PUMP_PACKED_PIECE, UCP_DATA_PACK);
     }
     if (data->status == UCS_OK) {

@@ -89,6 +89,9 @@ void ucp_rndv_enter(ucp_request_t *request, ucp_rndv_state_t state)
         request->worker->counters.fallbacks[UCP_FALLBACK_RNDV] +=
             rndv->remote_address != 0 && request->data.offset < rndv->end;
         ucp_zcopy_free(&rndv->zcopy);
+        if (ucp_data_is_on_device(&request->data)) {
+            ucp_stage_seek(&request->data, request->data.offset, request->data.length);
+        }
         rndv_send_cts(request, UCP_MSG_RNDV_CTS);
         break;
     case UCP_RNDV_PIPELINED:

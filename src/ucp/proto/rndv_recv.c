@@ -30,8 +30,8 @@ static unsigned rndv_take_slot(ucp_rndv_peer_t *peer)
 }
 
 /*
- * A COOP never queues up behind another. So the unread ones all fit the ring, which is too short
- * for the generation to wrap before a late sender has read its ACK.
+ * A COOP is sent only when the channel's queue is empty, so the ring bounds how many are unread.
+ * The generation therefore cannot wrap around while a late sender still works on an old copy.
  */
 static void rndv_open_coop(ucp_request_t *request)
 {

@@ -64,8 +64,9 @@ static bool rndv_expose(ucp_request_t *request, unsigned tl, ucp_rndv_rts_t *rts
     ucp_zcopy_t **zcopy = &ucp_rndv(request)->zcopy;
     char *key;
 
+    /* With no key the receiver may ask for a cooperative copy or a pipeline, which need the CPU. */
     if (!ucp_tl_needs_registration(info)) {
-        return true;
+        return ucp_data_is_contig(&request->data);
     }
     if (request->send.msg.header_length + key_length + sizeof(*rts) > UCT_CHAN_MAX_HEADER ||
         ucp_peer_lane(request->peer, tl) == NULL || (*zcopy = ucp_zcopy_new(request, tl)) == NULL) {
@@ -135,7 +136,7 @@ static ucp_request_t *rndv_find_unanswered(ucp_peer_t *peer, uint64_t id)
                : NULL;
 }
 
-/* The same, for a message after which the receiver reads no more. It hears of an abort. */
+/* The same for a CTS, an RTR or an ACK. If the send was aborted, it tells the receiver so. */
 static ucp_request_t *rndv_take_answer(ucp_peer_t *peer, uint64_t id, uint64_t receiver_id)
 {
     ucp_request_t *request = rndv_find_unanswered(peer, id);

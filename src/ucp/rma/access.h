@@ -17,7 +17,7 @@
 typedef struct {
     ucs_list_t link; /* in the peer's queue, or empty */
     ucp_span_t span;
-    uint64_t fences; /* the peer's, when it was queued */
+    uint64_t fences; /* the peer's count of fences when it was queued */
     uint64_t number; /* what its reply confirms */
     const ucp_rkey_t *rkey;
     const ucp_region_t *local; /* the application's mapping of the buffer, or NULL */
@@ -27,13 +27,14 @@ typedef struct {
     uint8_t access; /* ucp_access_t */
     uint8_t lanes;  /* those that it has yet to flush */
     bool holds_key;
-    bool has_lane; /* the plan has a better route than messages */
-    bool tried;    /* its lane has declined to complete it inline */
-    bool now;      /* UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL */
-    bool held;     /* it was started while its endpoint was not ready */
-    bool diverted; /* it is a message only because of a fence */
-    bool drained;  /* it has flushed the lanes before it */
-    bool unseen;   /* it counts in the peer's `backlog` */
+    bool has_lane;   /* the plan has a better route than messages */
+    bool tried;      /* its lane has declined to complete it inline */
+    bool now;        /* UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL */
+    bool held;       /* it was started while its endpoint was not ready */
+    bool diverted;   /* it is a message only because of a fence */
+    bool drained;    /* it has flushed the lanes before it */
+    bool in_backlog; /* it is an atomic that does not fetch, and counts in the peer's `backlog` */
+    bool pauses_ep;  /* until its last fragment is posted */
 } ucp_rma_op_t;
 
 /* The state of a request that is made of others, and ends with the first error among them. */

@@ -98,7 +98,7 @@ static UCS_F_ALWAYS_INLINE void atomic_apply(const atomic_t *atomic, void *targe
 
 /*
  * Nobody waits for an atomic that does not fetch, so a loop of them would fill the memory. This
- * makes progress, with no callbacks, until the backlog has halved. It gives up on a peer that takes
+ * makes muted progress until the backlog has halved. It gives up on a peer that takes
  * nothing, which may be waiting for this very process, and then allows as many again.
  */
 static void atomic_throttle(ucp_peer_t *peer)
@@ -117,6 +117,9 @@ static void atomic_throttle(ucp_peer_t *peer)
         }
         ucp_worker_progress_muted(peer->worker);
     }
+    /* Flushes complete after the requests that the muted progress has put off. */
+    ucp_poll_restart(peer->worker);
+    ucp_rma_worker(peer->worker)->polling.overdue = !ucs_list_is_empty(&peer->worker->finished);
     ucp_peer_release(peer);
 }
 

@@ -58,7 +58,10 @@ static ucs_status_t lane_started(ucp_request_t *request, ucs_status_t status)
         return UCS_ERR_NO_RESOURCE;
     }
     if (status == UCS_ERR_CONNECTION_RESET) {
-        uctx_chan_fail(peer->chan, status, "its process has gone");
+        /* A channel of the lane's own transport closes by itself, once it has delivered all. */
+        if (op->route.tl != peer->plan->lanes.message) {
+            uctx_chan_fail(peer->chan, status, "its process has gone");
+        }
     } else if (UCS_STATUS_IS_ERR(status) && status != UCS_ERR_NO_RESOURCE) {
         ucp_rma_report(peer, op->span.address, op->span.length, status);
     } else if (!uct_lane_is_idle(peer->lanes[op->route.tl])) {
@@ -119,7 +122,7 @@ static ucs_status_t lane_try_mapped(ucp_request_t *request)
     return ucp_data_sync(data);
 }
 
-/* While the lane has one chunk, a device has the others. */
+/* Copies each staged chunk inline, while the device copies the chunks before or after it. */
 static ucs_status_t lane_try_chunks(ucp_request_t *request)
 {
     ucp_data_t *data = &request->data;
@@ -260,7 +263,6 @@ static void lane_on_done(ucp_request_t *request, ucs_status_t status)
     ucp_rma_finish(request, status == UCS_OK ? lane_deliver(request, access) : status);
 }
 
-/* Device memory that the lane cannot reach where it lies is staged, and goes as messages. */
 ucs_status_t ucp_rma_post_on_lane(ucp_request_t *request)
 {
     ucp_rma_op_t *op = ucp_rma_op(request);
@@ -268,6 +270,7 @@ ucs_status_t ucp_rma_post_on_lane(ucp_request_t *request)
     bool on_device = ucp_data_is_on_device(data) && !ucp_rma_op_is_atomic(op);
     unsigned types = request->peer->plan->lanes.user_types[op->route.tl];
 
+    /* Device data that is short, or that the lane cannot reach, is staged and goes as messages. */
     if (op->route.proto != UCP_PROTO_RMA_LANE ||
         ucp_peer_lane(request->peer, op->route.tl) == NULL ||
         (on_device && (ucp_data_run(data) == NULL || data->length < LANE_MIN_ZERO_COPY ||

@@ -36,7 +36,7 @@ static void message_number(ucp_request_t *request)
     ucp_rma_note_use(peer);
 }
 
-/* Follows it, and returns `status`. */
+/* Follows the post of each message, and returns `status`. */
 static ucs_status_t message_posted(ucp_request_t *request, ucs_status_t status)
 {
     /* No fence could see an access while it was held, so assume that one follows each. */
@@ -66,10 +66,12 @@ static ucs_status_t message_post_fragment(ucp_request_t *request)
 {
     message_set_header(request, request->data.offset - request->send.msg.length);
     message_number(request);
+
+    ucs_status_t status = message_posted(request, ucp_pump_post(request));
     if (ucp_data_remaining(&request->data) == 0) {
         ucp_rma_unblock_queue(request);
     }
-    return message_posted(request, ucp_pump_post(request));
+    return status;
 }
 
 static void message_atomic_sent(ucp_request_t *request)
@@ -98,6 +100,10 @@ ucs_status_t ucp_rma_post_message(ucp_request_t *request)
     peer->worker->counters.fallbacks[UCP_FALLBACK_ACCESS] += op->has_lane;
     if (op->access == UCP_ACCESS_PUT && !op->now && ucp_pump_fragments(&request->data)) {
         ucp_rma_block_queue(request);
+        if (request->ep != NULL && request->ep->ready != NULL) {
+            ucp_rma_op(request)->pauses_ep = true;
+            ucp_ep_pause(request->ep);
+        }
         return ucp_pump_begin(request, request->data.length, message_post_fragment);
     }
 

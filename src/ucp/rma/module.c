@@ -36,7 +36,7 @@ static void rma_peer_lost(ucp_peer_t *peer)
 {
     ucp_rma_peer_t *rma = ucp_rma_peer(peer);
 
-    /* A peer that has left in good order wants nothing more. */
+    /* Unconfirmed accesses are no error if the peer has destroyed its worker on purpose. */
     if (!peer->said_goodbye) {
         ucp_rma_blame(peer, peer->status);
     }

@@ -7,11 +7,10 @@
  * remain:
  *   - Messages lie before the fence. Until a reply confirms them, later accesses are diverted: they
  *     go as messages too.
- *   - A get's reply could be read from memory after a later message. The target is told; see
- * wire.h.
+ *   - A get's reply could be read from memory after a later message. The target is told (wire.h).
  *   - A lane has accesses from before the fence, and the next takes another route. That access
  *     flushes the lane first. Until it has started, all later ones, with their fences and flushes,
- *     wait in the peer's queue. So they do behind a put that goes in fragments.
+ *     wait in the peer's queue. A put that goes in fragments blocks the queue too.
  */
 #include <ucp/rma/access.h>
 
@@ -149,6 +148,10 @@ void ucp_rma_unblock_queue(ucp_request_t *request)
         rma->head = NULL;
         uct_task_schedule(request->worker->uct, &rma->task);
     }
+    if (ucp_rma_op(request)->pauses_ep && request->ep != NULL) {
+        ucp_rma_op(request)->pauses_ep = false;
+        ucp_ep_resume(request->ep);
+    }
 }
 
 ucs_status_t ucp_rma_in_turn(ucp_request_t *request, ucp_request_begin_t begin)
@@ -183,6 +186,8 @@ unsigned ucp_rma_run_queue(uct_task_t *task)
 
         ucs_list_unlink(&op->link);
         order_apply_fences(rma, op->fences);
+        /* The barrier of the fence or flush call ran before the queued loads and stores did. */
+        __atomic_thread_fence(__ATOMIC_SEQ_CST);
         ucs_status_t status = request->send.begin(request);
         if (status != UCS_INPROGRESS) {
             ucp_request_abort(request, status); /* whose callback runs later, outside this loop */
@@ -192,8 +197,10 @@ unsigned ucp_rma_run_queue(uct_task_t *task)
         rma->queueing = false;
         order_apply_fences(rma, rma->fences);
         ucp_rma_update_fenced(rma->peer);
+        __atomic_thread_fence(__ATOMIC_SEQ_CST);
     }
-    return 1;
+    /* A flush would find nothing to wait for now, so the accesses that have ended complete. */
+    return rma->peer->worker->muted ? 1 : 1 + ucp_requests_finish(rma->peer->worker);
 }
 
 /* ---- An access ---- */
@@ -218,9 +225,9 @@ void ucp_rma_release(ucp_request_t *request)
     ucs_list_unlink(&op->link);
     order_release_key(request);
     ucp_rma_unblock_queue(request);
-    if (op->unseen) {
+    if (op->in_backlog) {
         assert(rma->backlog > 0);
-        op->unseen = false;
+        op->in_backlog = false;
         rma->backlog--;
         rma->backlog_mark = ucs_min(rma->backlog_mark, rma->backlog);
     }
@@ -289,8 +296,8 @@ static ucs_status_t order_begin(ucp_request_t *request)
     ucp_rma_op_t *op = ucp_rma_op(request);
 
     request->stop = ucp_rma_release;
-    op->unseen = ucp_rma_op_is_atomic(op) && request->data.length == 0;
-    rma->backlog += op->unseen;
+    op->in_backlog = ucp_rma_op_is_atomic(op) && request->data.length == 0;
+    rma->backlog += op->in_backlog;
     if (op->route.proto != UCP_PROTO_RMA_MESSAGE) {
         ucp_rkey_hold(op->rkey);
         op->holds_key = true;

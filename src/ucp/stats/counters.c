@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 static const char *const fallback_names[UCP_FALLBACK_COUNT] = {
-    [UCP_FALLBACK_RNDV] = "rendezvous received in messages, though a direct copy was planned",
+    [UCP_FALLBACK_RNDV] = "rendezvous received in messages, though offered for a direct copy",
     [UCP_FALLBACK_ACCESS] = "accesses sent as messages, though they have a lane",
     [UCP_FALLBACK_METER] = "messages held back by UCX_MAX_UNEXPECTED",
 };

@@ -87,8 +87,8 @@ static void stuck_sweep_list(stuck_sweep_t *sweep, const ucs_list_t *requests,
             char text[STUCK_TEXT_MAX];
             explain(request, text);
             ucs_log(UCS_LOG_LEVEL_PRINT, "worker %s: %s of %zu bytes has waited over %g s for %s",
-                    sweep->worker->name, stuck_operation(request), request->data.length, sweep->age,
-                    text);
+                    sweep->worker->name, stuck_operation(request),
+                    ucp_data_original(&request->data)->length, sweep->age, text);
         }
     }
 }

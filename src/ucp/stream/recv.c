@@ -17,6 +17,7 @@ typedef struct {
     ucs_list_t arrived;       /* descriptors, oldest first; none is empty */
     size_t available;         /* their unconsumed bytes */
     ucs_list_t ready_link;
+    uct_task_t serve_task; /* after a muted progress; no receive is served before it has run */
 } stream_ep_t;
 
 typedef struct {
@@ -131,6 +132,9 @@ static void stream_serve(ucp_ep_t *ep)
     stream_worker_t *shared = stream_worker(ep->worker);
     ucp_request_t *request;
 
+    if (ucp_worker_postpones(ep->worker, &stream_ep(ep)->serve_task)) {
+        return;
+    }
     stream_mark_ready(ep);
     shared->serving = ep;
     while (shared->serving != NULL && (request = stream_first_receive(stream_ep(ep))) != NULL) {
@@ -142,6 +146,15 @@ static void stream_serve(ucp_ep_t *ep)
         recv_complete(request, status);
     }
     shared->serving = NULL;
+}
+
+static unsigned stream_run_serve(uct_task_t *task)
+{
+    ucp_ep_t *ep = ucs_container_of(task, stream_ep_t, serve_task)->ep;
+    bool muted = ep->worker->muted;
+
+    stream_serve(ep);
+    return !muted;
 }
 
 /* ---- Arrivals ---- */
@@ -179,9 +192,12 @@ static void recv_on_received(ucp_request_t *request)
     ucp_request_untrack(request);
     if (status == UCS_INPROGRESS) {
         ucs_list_append(stream->receives.next, &request->link); /* before the first */
-    } else {
-        recv_complete(request, status);
+        return;
     }
+
+    ucp_worker_t *worker = request->worker;
+    recv_complete(request, status);
+    ucp_worker_postpones(worker, &stream->serve_task);
 }
 
 static void stream_on_data(void *owner, const uct_arrival_t *arrival)
@@ -199,7 +215,8 @@ static void stream_on_data(void *owner, const uct_arrival_t *arrival)
     }
 
     ucp_request_t *request = stream_first_receive(stream_ep(ep));
-    if (request == NULL || recv_intake(request, arrival->length) < arrival->length) {
+    if (request == NULL || peer->worker->muted ||
+        recv_intake(request, arrival->length) < arrival->length) {
         ucp_body_to_desc(peer, arrival, 0, stream_on_desc);
         return;
     }
@@ -225,6 +242,7 @@ static void stream_ep_init(ucp_ep_t *ep)
     ucs_list_init(&stream_ep(ep)->receives);
     ucs_list_init(&stream_ep(ep)->arrived);
     ucs_list_init(&stream_ep(ep)->ready_link);
+    uct_task_init(&stream_ep(ep)->serve_task, stream_run_serve);
 }
 
 static bool stream_ep_has_data(const ucp_ep_t *ep)
@@ -259,6 +277,7 @@ static bool stream_ep_abort(ucp_ep_t *ep, ucs_status_t status)
 
 static void stream_ep_cleanup(ucp_ep_t *ep)
 {
+    uct_task_cancel(&stream_ep(ep)->serve_task);
     while (stream_ep(ep)->available > 0) {
         ucp_desc_free(stream_take_desc(stream_ep(ep)));
     }
@@ -320,13 +339,14 @@ static size_t recv_unit(const ucp_data_t *data, const ucp_request_param_t *param
 static ucs_status_t recv_begin(ucp_ep_t *ep, ucp_request_t *request, bool may_wait)
 {
     stream_ep_t *stream = stream_ep(ep);
-    bool first = stream->receiving == NULL && ucs_list_is_empty(&stream->receives);
+    bool first = stream->receiving == NULL && ucs_list_is_empty(&stream->receives) &&
+                 !uct_task_is_scheduled(&stream->serve_task);
 
     if (stream_recv_of(request)->unit == 0 ||
         (first && stream->available >= stream_recv_of(request)->unit)) {
         return stream_fill(stream, request);
     }
-    if (ep->status != UCS_OK) {
+    if (ep->status != UCS_OK && !uct_task_is_scheduled(&stream->serve_task)) {
         return ep->status;
     }
     if (!may_wait) {
@@ -398,8 +418,9 @@ static ucs_status_ptr_t stream_lend(ucp_ep_t *ep, size_t *length)
     if (stream_ep(ep)->available == 0) {
         return UCS_STATUS_PTR(ep->status);
     }
-    /* Seen only from a callback: the receives that are still to be served come first. */
-    if (!ucs_list_is_empty(&stream_ep(ep)->receives)) {
+    /* Receives that are still to be served, or to call back, come first. */
+    if (!ucs_list_is_empty(&stream_ep(ep)->receives) ||
+        uct_task_is_scheduled(&stream_ep(ep)->serve_task)) {
         return NULL;
     }
 

@@ -5,8 +5,8 @@
  *
  * A send is one eager UCP_MSG_STREAM, whose header is the key of the receiving endpoint. Its body
  * goes straight to the oldest receive if that takes all of it. Otherwise it is kept in a
- * descriptor, from which receives are served. So outside a callback, an endpoint has either
- * receives or kept bytes, never both.
+ * descriptor, from which receives are served. So an endpoint has both receives and kept bytes
+ * only in a callback, or after a muted progress.
  */
 #ifndef UCP_STREAM_STREAM_H
 #define UCP_STREAM_STREAM_H

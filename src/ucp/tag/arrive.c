@@ -94,7 +94,7 @@ void ucp_tag_on_eager(void *owner, const uct_arrival_t *arrival)
     }
 
     request->info.length = arrival->length;
-    if (ucs_likely(arrival->available == arrival->length)) {
+    if (ucs_likely(arrival->available == arrival->length && ucp_data_is_contig(&request->data))) {
         ucp_data_unpack(&request->data, arrival->body, arrival->length);
         ucp_request_complete(request, ucp_request_recv_status(request));
     } else {

@@ -16,7 +16,8 @@ static bool route_lane_can(const uct_iface_attr_t *attr, ucp_access_t access)
     case UCP_ACCESS_ATOMIC:
         return attr->cap.atomic64.fop_flags != 0;
     default:
-        /* Other peers' atomics of this size are applied by the CPU. */
+        /* Atomics of 4 bytes that come as messages use the CPU, so the lane's must mix with those.
+         */
         return attr->cap.flags & UCT_IFACE_FLAG_ATOMIC_CPU;
     }
 }

@@ -59,7 +59,10 @@ typedef struct {
     uct_base_iface_t *iface;
 } uct_lane_t;
 
-/* None of these calls back. Any but `start` may be NULL in a lane that has no use for it. */
+/*
+ * None of these calls back. A lane that can answer UCS_INPROGRESS needs `is_idle` and `cancel`.
+ * Otherwise any but `start` may be NULL.
+ */
 struct uct_lane_ops {
     size_t lane_size; /* of a struct that begins with uct_lane_t */
 
@@ -113,8 +116,7 @@ struct uct_lane_ops {
     void (*invalidate)(uct_lane_t *lane);
     bool (*gets_are_valid)(const uct_lane_t *lane);
 
-    /* The peer accesses nothing here any more. The transport's channel to it, if any, has failed.
-     */
+    /* Ends the peer's access to memory here. It fails the transport's channel to it, if any. */
     void (*revoke)(uct_lane_t *lane);
 };
 

@@ -193,6 +193,26 @@ TEST_P(CudaBetweenWorkers, FenceOrdersAFlagBehindDeviceData)
     EXPECT_EQ(flush(), UCS_OK);
 }
 
+TEST_P(CudaBetweenWorkers, ASendWaitsBehindAPutInFragments)
+{
+    options.settings["RNDV_FRAG_SIZE"] = "cuda:64K";
+    const Bytes content = pattern(MIB);
+    Memory from(DEVICE, content);
+    Memory to(DEVICE, Bytes(MIB));
+    Mapping data(receiver().context, ep(), to.bytes, MIB);
+    Op recv;
+    Op send;
+    connect();
+
+    recv = ucp_tag_recv_nbx(receiver().worker, nullptr, 0, 0, 0, recv.tag_param());
+    ASSERT_EQ(ucp_put_nbi(ep(), from.bytes, MIB, data.address, data.rkey), UCS_INPROGRESS);
+    ucp_worker_fence(sender().worker);
+    send = ucp_tag_send_nbx(ep(), "", 0, 0, send.param());
+    ASSERT_EQ(wait(recv), UCS_OK);
+    EXPECT_TRUE(same(to.content(), content));
+    EXPECT_EQ(wait(send), UCS_OK);
+}
+
 TEST_P(CudaBetweenWorkers, GetBeforeAFenceReadsTheOldBytes)
 {
     options.settings["RNDV_FRAG_SIZE"] = "cuda:256K";

@@ -441,6 +441,46 @@ TEST_P(RmaDirect, HeavyBacklogOfAtomicsRunsNoCallbackInsideTheirCall)
     EXPECT_EQ(counter.word(), COUNT);
 }
 
+TEST_P(RmaDirect, HeavyBacklogOfAtomicsKeepsTheOrderOfStreamReceives)
+{
+    Window counter = window(Kind::PLAIN, Bytes(8));
+    ucp_ep_h from = reverse_ep();
+    char got[9] = "";
+    std::string order;
+    struct Part {
+        std::string *order;
+        const char *bytes;
+    } parts[] = {{&order, got}, {&order, got + 4}};
+    auto receive = [&](Part &part) {
+        ucp_request_param_t param = {};
+        size_t length;
+        param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+        param.user_data = &part;
+        param.cb.recv_stream = [](void *request, ucs_status_t, size_t count, void *arg) {
+            static_cast<Part *>(arg)->order->append(static_cast<Part *>(arg)->bytes, count);
+            ucp_request_free(request);
+        };
+        if (ucp_stream_recv_nbx(ep(), const_cast<char *>(part.bytes), 4, &length, &param) ==
+            nullptr) {
+            order.append(part.bytes, length);
+        }
+    };
+    connect();
+    settle();
+
+    receive(parts[0]);
+    sender().stalled = true;
+    ASSERT_EQ(wait(ucp_stream_send_nbx(from, "AAAABBBB", 8, &NO_PARAM)), UCS_OK);
+    for (int i = 0; i < 10000; i++) {
+        ASSERT_EQ(ucp_atomic_add64(ep(), 1, counter.at(), counter.rkey), UCS_OK);
+    }
+    receive(parts[1]);
+    sender().stalled = false;
+    EXPECT_EQ(flush(), UCS_OK);
+    EXPECT_TRUE(progress_until([&] { return order.size() == 8; }));
+    EXPECT_EQ(order, "AAAABBBB");
+}
+
 /* The memory goes from the process at the unmap, so a later write to it would be fatal. */
 TEST_P(RmaDirect, ThreadThatUnmapsWaitsForThePieceOfAPutThatIsBeingCopied)
 {

@@ -107,6 +107,23 @@ TEST_P(MadeUp, EachAccessTakesTheRouteThatIsReportedAndHappensOnce)
     EXPECT_EQ(first->done[UCT_ACCESS_PUT], 0U);
 }
 
+TEST_P(MadeUp, AFlushDoesNotOvertakeAnAccessThatHasLeftTheQueue)
+{
+    Window plain = window(Kind::PLAIN, Bytes(8));
+    Window mapped = window(Kind::ALLOCATED, Bytes(8, 0xff));
+    uint64_t seen[2] = {};
+    Op gets[2];
+
+    ASSERT_EQ(ucp_atomic_add64(ep(), 1, plain.at(), plain.rkey), UCS_OK);
+    ucp_worker_fence(sender().worker);
+    for (int i = 0; i < 2; i++) {
+        gets[i] = ucp_get_nbx(ep(), &seen[i], 8, mapped.at(), mapped.rkey, gets[i].param());
+    }
+    ASSERT_TRUE(progress_until([&] { return seen[1] != 0; }));
+    EXPECT_EQ(ucp_ep_flush(ep()), UCS_OK);
+    EXPECT_TRUE(gets[0].done() && gets[1].done());
+}
+
 TEST_P(MadeUp, AnAccessBehindAFenceWaitsInAQueueAndNotInItsCall)
 {
     Window target = window(Kind::PLAIN, Bytes(16));

@@ -373,6 +373,25 @@ TEST_P(Request, QueryDescribesItWithinTheBuffer)
     EXPECT_EQ(wait(recv), UCS_ERR_CANCELED);
 }
 
+TEST_P(Request, QueryGivesTheWholeLengthOfDataThatIsPackedInPieces)
+{
+    Send send(ep(), 1, pattern(4 * MIB), Layout::IOV);
+    Recv recv(receiver(), 1, 4 * MIB);
+    char text[128];
+    ucp_request_attr_t attr = {};
+    attr.field_mask = UCP_REQUEST_ATTR_FIELD_INFO_STRING | UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE;
+    attr.debug_string = text;
+    attr.debug_string_size = sizeof(text);
+
+    EXPECT_TRUE(progress_until([&] {
+        if (!send.done()) {
+            ucp_request_query(send.request, &attr);
+            EXPECT_THAT(text, testing::HasSubstr("4194304 bytes"));
+        }
+        return send.done() && recv.done();
+    }));
+}
+
 TEST_P(Request, BadDatatypesGiveAStatusAndAMessage)
 {
     const std::pair<ucp_datatype_t, size_t> cases[] = {
