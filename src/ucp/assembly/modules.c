@@ -6,7 +6,7 @@
 #include <ucp/am/am.h>
 #include <ucp/cm/cm.h>
 #include <ucp/core/body.h>
-#include <ucp/mcast/mcast.h>
+#include <ucp/mcast/group.h>
 #include <ucp/proto/rndv.h>
 #include <ucp/rma/rma.h>
 #include <ucp/stats/stats.h>

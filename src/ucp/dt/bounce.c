@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Pinning takes milliseconds, so buffers come in few sizes and are kept for reuse. */
-#include <ucp/dt/bounce.h>
+#include <ucp/dt/memtype.h>
 
 #include <ucs/log/log.h>
 #include <ucs/sys/math.h>

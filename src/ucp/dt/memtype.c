@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Detecting and copying memory, through the device component or with the CPU. */
-#include <ucp/dt/bounce.h>
+#include <ucp/dt/memtype.h>
 
 #include <ucs/log/log.h>
 #include <ucs/sys/copy.h>

@@ -3,8 +3,6 @@
 /* The ring of chunks behind staged data. */
 #include <ucp/dt/stage.h>
 
-#include <ucp/dt/bounce.h>
-
 #include <ucs/log/log.h>
 
 #include <assert.h>

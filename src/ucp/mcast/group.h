@@ -11,12 +11,24 @@
 #include <ucp/core/body.h>
 #include <ucp/mcast/buffer.h>
 #include <ucp/mcast/flow.h>
-#include <ucp/mcast/mcast.h>
 
 enum {
     MCAST_REPAIR_MAX = 64 * UCS_KIB, /* the longest body of a message */
     MCAST_DESCRIPTION_MAX = 160
 };
+
+typedef struct {
+    ucs_list_t groups;
+    ucs_list_t unclaimed; /* messages for groups that are yet to be created here */
+    unsigned unclaimed_count;
+} ucp_mcast_worker_t;
+
+extern ucp_module_t ucp_mcast_module;
+
+static inline ucp_mcast_worker_t *ucp_mcast_worker(const ucp_worker_t *worker)
+{
+    return (ucp_mcast_worker_t *)UCS_PTR_BYTE_OFFSET(worker, ucp_mcast_module.offsets.worker);
+}
 
 /* The state of a request, whose data is the buffer. */
 typedef struct {

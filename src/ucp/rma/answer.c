@@ -7,7 +7,7 @@
  * channel does not take at once is copied aside, and the next piece waits until it has left. So the
  * channel never points into a region, an unmap stops a reply, and a slow reader holds one piece.
  */
-#include <ucp/rma/answer.h>
+#include <ucp/rma/rma.h>
 
 #include <stdlib.h>
 

@@ -2,7 +2,6 @@
 
 /* One-sided access as a module. */
 #include <ucp/rma/access.h>
-#include <ucp/rma/answer.h>
 #include <ucp/rma/polling.h>
 
 static ucs_status_t rma_worker_init(ucp_worker_t *worker, const ucp_worker_params_t *params)

@@ -5,7 +5,6 @@
 #define UCP_RMA_RMA_H
 
 #include <ucp/core/request.h>
-#include <ucp/dt/bounce.h>
 #include <ucp/rma/region.h>
 #include <ucp/rma/wire.h>
 
@@ -90,5 +89,32 @@ static inline bool ucp_rma_has_backlog(const ucp_peer_t *peer)
 
 /* For a `begin` function: answers as `then` does, which runs at once or when those have ended. */
 ucs_status_t ucp_rma_after_backlog(ucp_request_t *request, ucp_request_begin_t then);
+
+/* ---- answer.c: the target's replies, which leave in the order of their requests ---- */
+
+/* A reply with no body. */
+void ucp_answer(ucp_peer_t *peer, uint64_t id, ucs_status_t status, uint64_t value);
+
+/* The reply to a get: the span's bytes, or a refusal. */
+void ucp_answer_with_data(ucp_peer_t *peer, uint64_t id, const ucp_span_t *span);
+
+/* Reads now all that waiting replies would have read later. */
+void ucp_answers_fence(ucp_peer_t *peer);
+
+void ucp_answers_drop(ucp_peer_t *peer);
+
+/* A bounce buffer for the first chunk of the span, whose length is lowered to that. */
+ucs_status_t ucp_span_bounce(ucp_worker_t *worker, ucp_place_t place, ucp_span_t *span,
+                             ucp_bounce_t **bounce_p);
+
+/* ---- target.c; `owner` is the peer ---- */
+
+void ucp_rma_on_put(void *owner, const uct_arrival_t *arrival);
+void ucp_rma_on_get(void *owner, const uct_arrival_t *arrival);
+void ucp_rma_on_atomic(void *owner, const uct_arrival_t *arrival);
+void ucp_rma_on_flush(void *owner, const uct_arrival_t *arrival);
+
+/* Lets go of all that the peer's accesses hold here. */
+void ucp_rma_target_cleanup(ucp_peer_t *peer);
 
 #endif

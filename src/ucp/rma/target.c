@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The target: carrying out the accesses that arrive as messages. */
-#include <ucp/rma/answer.h>
+#include <ucp/rma/rma.h>
 
 #include <ucp/core/body.h>
 #include <ucp/proto/zcopy.h>

@@ -24,7 +24,7 @@ static UCS_F_ALWAYS_INLINE ucp_request_t *tag_match(ucp_worker_t *worker, ucp_ta
     return request;
 }
 
-ucs_status_t ucp_tag_take(ucp_request_t *request, ucp_desc_t *desc)
+ucs_status_t ucp_tag_receive_desc(ucp_request_t *request, ucp_desc_t *desc)
 {
     ucs_status_t status = UCS_INPROGRESS;
 
@@ -65,7 +65,7 @@ static void tag_match_or_keep(ucp_peer_t *peer, ucp_desc_t *desc)
     }
     desc->peer = ucp_peer_hold(peer);
     ucp_unexpected_entry(desc)->tag = tag;
-    ucp_request_complete(request, ucp_tag_take(request, desc));
+    ucp_request_complete(request, ucp_tag_receive_desc(request, desc));
 }
 
 static void tag_receive_unexpected(ucp_peer_t *peer, const uct_arrival_t *arrival)

@@ -46,7 +46,7 @@ static UCS_F_ALWAYS_INLINE ucp_desc_t *tag_find_message(ucp_worker_t *worker, uc
 static ucs_status_ptr_t tag_recv_message(ucp_request_t *request, ucp_desc_t *desc,
                                          const ucp_request_param_t *param)
 {
-    ucs_status_t status = ucp_tag_take(request, desc);
+    ucs_status_t status = ucp_tag_receive_desc(request, desc);
     void *handle = ucp_request_handle(request);
 
     if (status == UCS_INPROGRESS) {

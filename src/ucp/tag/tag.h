@@ -36,7 +36,7 @@ static inline ucp_tag_worker_t *ucp_tag_worker(const ucp_worker_t *worker)
  * Gives a message that was kept to a receive, and frees it. Returns the receive's final status, or
  * UCS_INPROGRESS if a rendezvous has begun.
  */
-ucs_status_t ucp_tag_take(ucp_request_t *request, ucp_desc_t *desc);
+ucs_status_t ucp_tag_receive_desc(ucp_request_t *request, ucp_desc_t *desc);
 
 /* Message handlers; `owner` is the peer. */
 void ucp_tag_on_eager(void *owner, const uct_arrival_t *arrival);
