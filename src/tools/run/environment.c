@@ -20,6 +20,7 @@
 #include <unistd.h>
 
 #define MAX_NAMES       3
+#define EXIT_ON_RESET   "UCX_EXIT_ON_RESET"
 #define MPI_COLLECTIVES "LANEWAY_MPI_COLLECTIVES"
 
 typedef struct {
@@ -197,6 +198,10 @@ bool set_environment(const run_options_t *options)
     char *prefix = install_prefix(self);
     bool is_first = set_preload(prefix);
     allow_sanitizer();
+    /* An MPI that gives UCP no error handler would wait for ever for a lost message. */
+    if (getenv(EXIT_ON_RESET) == NULL) {
+        assign(EXIT_ON_RESET, "y");
+    }
     if (options->mpi_collectives && !variable_is(MPI_COLLECTIVES, "y")) {
         assign(MPI_COLLECTIVES, "y");
     }

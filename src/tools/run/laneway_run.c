@@ -17,7 +17,7 @@ static const char usage[] =
     "\n"
     "  --mpi-collectives  leave collectives to the MPI\n"
     "  --print            show the settings as shell assignments and run nothing\n"
-    "  --rank             set only the preload; Open MPI starts each rank this way\n"
+    "  --rank             set only what a rank needs; Open MPI starts each this way\n"
     "  --version          show Laneway's version\n"
     "  --help             show this text\n";
 

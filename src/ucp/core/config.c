@@ -132,6 +132,12 @@ static const ucs_config_field_t settings_fields[] = {
      .type = UCS_CONFIG_TYPE_BOOL,
      .offset = offsetof(ucp_settings_t, cm_reuseaddr),
      .aliases = (const char *const[]){"TCP_CM_REUSEADDR", NULL}},
+    {.name = "EXIT_ON_RESET",
+     .default_value = "n",
+     .help = "End the process if a connection breaks while both sides are running, and no error\n"
+             "handler can tell the program. laneway-run sets it, since an MPI would hang.",
+     .type = UCS_CONFIG_TYPE_BOOL,
+     .offset = offsetof(ucp_settings_t, exit_on_reset)},
     {.name = "MCAST_TLS",
      .default_value = "all",
      .help = "What may carry multicast, or with a leading ^ what may not: ud, udp.",

@@ -31,6 +31,7 @@ typedef struct {
     char *stats_dest;
     bool proto_info;
     bool cm_reuseaddr;
+    bool exit_on_reset;
     struct {
         ucs_config_allow_list_t providers;
         char *addresses;

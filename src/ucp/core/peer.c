@@ -190,8 +190,7 @@ void ucp_peer_on_closed(void *owner, ucs_status_t status, const char *reason)
     ucp_peer_t *peer = owner;
 
     ucp_peer_drain(peer);
-    bool is_error = peer_loss_is_error(peer);
-
+    peer->unhandled = peer_loss_is_error(peer);
     peer->status = status;
     peer->reason = strdup(reason);
     ucp_body_discard(peer);
@@ -207,7 +206,7 @@ void ucp_peer_on_closed(void *owner, ucs_status_t status, const char *reason)
     uct_task_cancel(&peer->greet_task);
     ucs_list_remove(&peer->link);
     peer->chan = NULL;
-    if (is_error) {
+    if (peer->unhandled) {
         ucp_peer_report_loss(peer);
     } else if (!peer->said_goodbye && !peer->worker->destroying) {
         peer_log_loss(peer, UCS_LOG_LEVEL_DIAG);

@@ -40,8 +40,9 @@ struct ucp_peer {
     bool greeted;        /* the peer has this worker's address, or is about to */
     bool heard;          /* it has greeted this worker */
     bool said_goodbye;
-    bool reported; /* its loss has been logged */
-    unsigned refs; /* the channel, endpoints and descriptors */
+    bool unhandled; /* it was lost while in use, and no error handler reports that */
+    bool reported;  /* its loss has been logged */
+    unsigned refs;  /* the channel, endpoints and descriptors */
     uint64_t id;
     ucs_hash_node_t by_id;
     uint32_t eps_created;

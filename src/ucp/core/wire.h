@@ -20,9 +20,10 @@ enum {
 };
 
 typedef enum {
-    /* core/peer.c and assembly/ep_close.c */
+    /* core/peer.c, wireup/wireup.c and assembly/ep_close.c */
     UCP_MSG_HELLO,
     UCP_MSG_GOODBYE,
+    UCP_MSG_RESET,
     UCP_MSG_MARKER,
     UCP_MSG_EP_CLOSED,
     /* tag/tag.h */

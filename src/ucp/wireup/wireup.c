@@ -7,6 +7,7 @@
 #include <ucs/type/text.h>
 
 #include <stdlib.h>
+#include <unistd.h>
 
 /* Prints the plan, or else `routes`. It is one write, so that several ranks' tables do not mix. */
 static void wireup_show(const ucp_peer_t *peer, const ucp_plan_t *plan, const ucp_routes_t *routes,
@@ -252,14 +253,36 @@ uct_lane_t *ucp_peer_lane(ucp_peer_t *peer, unsigned tl)
     return peer->refused_lanes & UCS_BIT(tl) ? NULL : peer->lanes[tl];
 }
 
-/* The next use of the peer's address starts afresh. */
+/* The sender has lost its last connection to this worker, though both are alive. */
+static void wireup_on_reset(void *owner, const uct_arrival_t *arrival)
+{
+    const ucp_peer_t *peer = owner;
+
+    if (ucp_worker_settings(peer->worker)->exit_on_reset && !peer->worker->destroying) {
+        ucs_error("the connection to worker %s broke, and may have lost messages; ending the "
+                  "process, since the program cannot be told (UCX_EXIT_ON_RESET)",
+                  peer->name);
+        fflush(NULL);
+        _exit(EXIT_FAILURE);
+    }
+}
+
+/* The next use of the peer's address starts afresh. Only a live peer gets the UCP_MSG_RESET. */
 static void wireup_peer_lost(ucp_peer_t *peer)
 {
+    ucp_peer_t *again;
+
     ucs_hash_remove(&peer->worker->peers_by_id, &peer->by_id, NULL);
     for (unsigned tl = 0; tl < UCP_MAX_TLS; tl++) {
         uctx_lane_close(peer->lanes[tl]);
         peer->lanes[tl] = NULL;
         ucp_peer_refuse_lane(peer, tl);
+    }
+    if (peer->unhandled && ucp_worker_settings(peer->worker)->exit_on_reset &&
+        !peer->said_goodbye && !peer->worker->destroying && peer->address != NULL &&
+        ucp_peer_get(peer->worker, peer->address, UCP_ADDRESS_MAX, &again) == UCS_OK) {
+        ucp_peer_greet(again);
+        ucp_peer_notify(again, UCP_MSG_RESET, NULL, 0);
     }
 }
 
@@ -288,6 +311,6 @@ void ucp_wireup_print(const ucp_peer_t *peer, FILE *stream)
 }
 
 ucp_module_t ucp_wireup_module = {
-    .handlers = {[UCP_MSG_HELLO] = wireup_on_hello},
+    .handlers = {[UCP_MSG_HELLO] = wireup_on_hello, [UCP_MSG_RESET] = wireup_on_reset},
     .peer_lost = wireup_peer_lost,
 };
