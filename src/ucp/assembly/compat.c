@@ -3,19 +3,6 @@
 /* The older forms of the calls on workers, endpoints, tags, active messages and streams. */
 #include <ucp/core/request.h>
 
-static UCS_F_ALWAYS_INLINE ucp_request_param_t compat_param(ucp_datatype_t datatype,
-                                                            void (*callback)(void), uint32_t more)
-{
-    ucp_request_param_t param;
-
-    /* Only what the mask names is set, since these calls are on the fast path. */
-    param.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_CALLBACK |
-                         UCP_OP_ATTR_FLAG_LEGACY_CALLBACK | more;
-    param.datatype = datatype;
-    param.cb.send = (ucp_send_nbx_callback_t)callback;
-    return param;
-}
-
 ucs_status_t ucp_worker_get_address(ucp_worker_h worker, ucp_address_t **address_p,
                                     size_t *address_length_p)
 {
@@ -60,7 +47,7 @@ void ucp_ep_destroy(ucp_ep_h ep)
 ucs_status_ptr_t ucp_tag_send_nb(ucp_ep_h ep, const void *buffer, size_t count,
                                  ucp_datatype_t datatype, ucp_tag_t tag, ucp_send_callback_t cb)
 {
-    ucp_request_param_t param = compat_param(datatype, (void (*)(void))cb, 0);
+    ucp_request_param_t param = ucp_compat_param(datatype, (void (*)(void))cb, 0);
     return ucp_tag_send_nbx(ep, buffer, count, tag, &param);
 }
 
@@ -68,7 +55,7 @@ ucs_status_t ucp_tag_send_nbr(ucp_ep_h ep, const void *buffer, size_t count,
                               ucp_datatype_t datatype, ucp_tag_t tag, void *req)
 {
     ucp_request_param_t param =
-        compat_param(datatype, NULL, UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FLAG_FAST_CMPL);
+        ucp_compat_param(datatype, NULL, UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FLAG_FAST_CMPL);
 
     param.request = req;
     ucs_status_ptr_t result = ucp_tag_send_nbx(ep, buffer, count, tag, &param);
@@ -79,7 +66,7 @@ ucs_status_ptr_t ucp_tag_send_sync_nb(ucp_ep_h ep, const void *buffer, size_t co
                                       ucp_datatype_t datatype, ucp_tag_t tag,
                                       ucp_send_callback_t cb)
 {
-    ucp_request_param_t param = compat_param(datatype, (void (*)(void))cb, 0);
+    ucp_request_param_t param = ucp_compat_param(datatype, (void (*)(void))cb, 0);
     return ucp_tag_send_sync_nbx(ep, buffer, count, tag, &param);
 }
 
@@ -88,7 +75,7 @@ ucs_status_ptr_t ucp_tag_recv_nb(ucp_worker_h worker, void *buffer, size_t count
                                  ucp_tag_recv_callback_t cb)
 {
     ucp_request_param_t param =
-        compat_param(datatype, (void (*)(void))cb, UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
+        ucp_compat_param(datatype, (void (*)(void))cb, UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
     return ucp_tag_recv_nbx(worker, buffer, count, tag, tag_mask, &param);
 }
 
@@ -96,7 +83,7 @@ ucs_status_t ucp_tag_recv_nbr(ucp_worker_h worker, void *buffer, size_t count,
                               ucp_datatype_t datatype, ucp_tag_t tag, ucp_tag_t tag_mask, void *req)
 {
     ucp_request_param_t param =
-        compat_param(datatype, NULL, UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
+        ucp_compat_param(datatype, NULL, UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
 
     param.request = req;
     ucs_status_ptr_t result = ucp_tag_recv_nbx(worker, buffer, count, tag, tag_mask, &param);
@@ -108,7 +95,7 @@ ucs_status_ptr_t ucp_tag_msg_recv_nb(ucp_worker_h worker, void *buffer, size_t c
                                      ucp_tag_recv_callback_t cb)
 {
     ucp_request_param_t param =
-        compat_param(datatype, (void (*)(void))cb, UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
+        ucp_compat_param(datatype, (void (*)(void))cb, UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
     return ucp_tag_msg_recv_nbx(worker, buffer, count, message, &param);
 }
 
@@ -116,7 +103,8 @@ ucs_status_ptr_t ucp_tag_msg_recv_nb(ucp_worker_h worker, void *buffer, size_t c
 ucs_status_ptr_t ucp_am_send_nb(ucp_ep_h ep, uint16_t id, const void *buffer, size_t count,
                                 ucp_datatype_t datatype, ucp_send_callback_t cb, unsigned flags)
 {
-    ucp_request_param_t param = compat_param(datatype, (void (*)(void))cb, UCP_OP_ATTR_FIELD_FLAGS);
+    ucp_request_param_t param =
+        ucp_compat_param(datatype, (void (*)(void))cb, UCP_OP_ATTR_FIELD_FLAGS);
 
     param.flags = (flags & UCP_AM_SEND_FLAG_REPLY) | UCP_AM_SEND_FLAG_EAGER;
     return ucp_am_send_nbx(ep, id, NULL, 0, buffer, count, &param);
@@ -125,7 +113,7 @@ ucs_status_ptr_t ucp_am_send_nb(ucp_ep_h ep, uint16_t id, const void *buffer, si
 ucs_status_ptr_t ucp_stream_send_nb(ucp_ep_h ep, const void *buffer, size_t count,
                                     ucp_datatype_t datatype, ucp_send_callback_t cb, unsigned flags)
 {
-    ucp_request_param_t param = compat_param(datatype, (void (*)(void))cb, 0);
+    ucp_request_param_t param = ucp_compat_param(datatype, (void (*)(void))cb, 0);
     return ucp_stream_send_nbx(ep, buffer, count, &param);
 }
 
@@ -133,7 +121,8 @@ ucs_status_ptr_t ucp_stream_recv_nb(ucp_ep_h ep, void *buffer, size_t count,
                                     ucp_datatype_t datatype, ucp_stream_recv_callback_t cb,
                                     size_t *length, unsigned flags)
 {
-    ucp_request_param_t param = compat_param(datatype, (void (*)(void))cb, UCP_OP_ATTR_FIELD_FLAGS);
+    ucp_request_param_t param =
+        ucp_compat_param(datatype, (void (*)(void))cb, UCP_OP_ATTR_FIELD_FLAGS);
 
     param.flags = flags;
     return ucp_stream_recv_nbx(ep, buffer, count, length, &param);

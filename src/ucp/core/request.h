@@ -118,6 +118,20 @@ static inline uint32_t ucp_param_flags(const ucp_request_param_t *param)
     return param->op_attr_mask & UCP_OP_ATTR_FIELD_FLAGS ? param->flags : 0;
 }
 
+/* The parameters of an older call. Only what the mask names is set, since this is a fast path. */
+static UCS_F_ALWAYS_INLINE ucp_request_param_t ucp_compat_param(ucp_datatype_t datatype,
+                                                                void (*callback)(void),
+                                                                uint32_t more)
+{
+    ucp_request_param_t param;
+
+    param.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_CALLBACK |
+                         UCP_OP_ATTR_FLAG_LEGACY_CALLBACK | more;
+    param.datatype = datatype;
+    param.cb.send = (ucp_send_nbx_callback_t)callback;
+    return param;
+}
+
 /* A request with the callback of `param`, whose `data` is unset. NULL if there is no memory. */
 static UCS_F_ALWAYS_INLINE ucp_request_t *
 ucp_request_get(ucp_worker_t *worker, const ucp_request_param_t *param, ucp_request_kind_t kind)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Creating, measuring and destroying datatypes. */
-#include <ucp/dt/datatype.h>
+#include <ucp/dt/data.h>
 
 #include <ucp/api/ucpx.h>
 

@@ -5,13 +5,6 @@
 
 static const ucp_request_param_t compat_plain;
 
-static inline ucp_request_param_t compat_param(ucp_send_callback_t cb)
-{
-    return (ucp_request_param_t){.op_attr_mask =
-                                     UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FLAG_LEGACY_CALLBACK,
-                                 .cb.send = (ucp_send_nbx_callback_t)(void (*)(void))cb};
-}
-
 /* What an _nbi call returns. */
 static inline ucs_status_t compat_forget(ucs_status_ptr_t result)
 {
@@ -40,14 +33,14 @@ void ucp_rkey_buffer_release(void *rkey_buffer)
 ucs_status_ptr_t ucp_put_nb(ucp_ep_h ep, const void *buffer, size_t length, uint64_t remote_addr,
                             ucp_rkey_h rkey, ucp_send_callback_t cb)
 {
-    ucp_request_param_t param = compat_param(cb);
+    ucp_request_param_t param = ucp_compat_param(ucp_dt_make_contig(1), (void (*)(void))cb, 0);
     return ucp_put_nbx(ep, buffer, length, remote_addr, rkey, &param);
 }
 
 ucs_status_ptr_t ucp_get_nb(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
                             ucp_rkey_h rkey, ucp_send_callback_t cb)
 {
-    ucp_request_param_t param = compat_param(cb);
+    ucp_request_param_t param = ucp_compat_param(ucp_dt_make_contig(1), (void (*)(void))cb, 0);
     return ucp_get_nbx(ep, buffer, length, remote_addr, rkey, &param);
 }
 
@@ -79,13 +72,13 @@ ucs_status_t ucp_get(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_a
 
 ucs_status_ptr_t ucp_ep_flush_nb(ucp_ep_h ep, unsigned flags, ucp_send_callback_t cb)
 {
-    ucp_request_param_t param = compat_param(cb);
+    ucp_request_param_t param = ucp_compat_param(ucp_dt_make_contig(1), (void (*)(void))cb, 0);
     return ucp_ep_flush_nbx(ep, &param);
 }
 
 ucs_status_ptr_t ucp_worker_flush_nb(ucp_worker_h worker, unsigned flags, ucp_send_callback_t cb)
 {
-    ucp_request_param_t param = compat_param(cb);
+    ucp_request_param_t param = ucp_compat_param(ucp_dt_make_contig(1), (void (*)(void))cb, 0);
     return ucp_worker_flush_nbx(worker, &param);
 }
 
@@ -104,10 +97,9 @@ static ucs_status_ptr_t compat_atomic(ucp_ep_h ep, ucp_atomic_op_t op, uint64_t 
                                       size_t size, uint64_t remote_addr, ucp_rkey_h rkey,
                                       ucp_send_callback_t cb)
 {
-    ucp_request_param_t param = compat_param(cb);
+    ucp_request_param_t param = ucp_compat_param(ucp_dt_make_contig(size), (void (*)(void))cb,
+                                                 UCP_OP_ATTR_FIELD_REPLY_BUFFER);
 
-    param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
-    param.datatype = ucp_dt_make_contig(size);
     param.reply_buffer = result;
     return ucp_atomic_op_nbx(ep, op, &value, 1, remote_addr, rkey, &param);
 }

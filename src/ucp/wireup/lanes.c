@@ -104,10 +104,3 @@ bool ucp_lanes_serve(const ucp_lanes_t *lanes, const ucp_tl_info_t *tls, unsigne
            (tl == lanes->message || transport->device_type != UCT_DEVICE_TYPE_NET ||
             transport->chan_ops == NULL);
 }
-
-bool ucp_lanes_equal(const ucp_lanes_t *a, const ucp_lanes_t *b)
-{
-    return a->message == b->message &&
-           memcmp(a->user_types, b->user_types, sizeof(a->user_types)) == 0 &&
-           memcmp(a->allocated_types, b->allocated_types, sizeof(a->allocated_types)) == 0;
-}

@@ -13,8 +13,9 @@
 #include <ucp/core/worker.h>
 #include <ucp/wireup/address.h>
 
+/* It has no padding, so memcmp() compares two. */
 typedef struct {
-    uint8_t message; /* a tl, or UCP_NO_TL if the peer is unreachable */
+    uint16_t message; /* a tl, or UCP_NO_TL if the peer is unreachable */
     /* By tl, the memory types for which it is an access lane, as bit masks. */
     uint16_t user_types[UCP_MAX_TLS];      /* memory that the application brings */
     uint16_t allocated_types[UCP_MAX_TLS]; /* memory that UCP allocates */
@@ -29,8 +30,6 @@ typedef struct {
 void ucp_lanes_select(const ucp_tl_info_t *tls, unsigned tl_count,
                       const ucp_unpacked_address_t *remote, ucp_lanes_t *lanes,
                       ucp_lane_reasons_t *reasons);
-
-bool ucp_lanes_equal(const ucp_lanes_t *a, const ucp_lanes_t *b);
 
 /* The part of `remote` that the transport reaches; or NULL, and the reason if it is asked for. */
 const ucp_address_entry_t *ucp_lanes_reach(const ucp_tl_info_t *tl,

@@ -79,7 +79,7 @@ static const ucp_plan_t *wireup_get_plan(const ucp_peer_t *peer, const ucp_lanes
 
     ucs_list_for_each (link, &worker->plans) {
         const ucp_plan_t *plan = ucs_container_of(link, ucp_plan_t, link);
-        if (ucp_lanes_equal(&plan->lanes, lanes)) {
+        if (memcmp(&plan->lanes, lanes, sizeof(*lanes)) == 0) {
             return plan;
         }
     }
