@@ -34,8 +34,9 @@ typedef struct {
     uint64_t pool;     /* its id; 0 if the process has taken none */
     uint64_t position; /* above every stamp that earlier teams have left in the block */
     uint32_t ctrl;
-    uint32_t oversubscribed; /* of these two, the leader's values hold for the team */
-    uint64_t cache_size;
+    uint32_t oversubscribed; /* of these three, the leader's values hold for the team */
+    uint32_t cache_size;
+    uint32_t alltoall_limit; /* 0 if there is none */
 } ucc_pool_claim_t;
 
 /*

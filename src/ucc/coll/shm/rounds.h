@@ -34,6 +34,7 @@ enum {
 
 enum {
     ROUNDS_PREFETCH = 4 * UCS_CACHE_LINE,
+    ROUNDS_WRITE_PREFETCH = 16 * UCS_CACHE_LINE, /* as many misses as a core can have in flight */
     ROUNDS_SPINS = 32 /* about a microsecond; a longer call would keep UCP from yielding */
 };
 
@@ -374,12 +375,21 @@ static inline void rounds_consume(const ucc_rounds_t *rounds, uint64_t position)
                           memory_order_release);
 }
 
-/* Ends a step of one round. Prefetching the next header for writing saves the next post a miss. */
-static inline void rounds_end(const ucc_rounds_t *rounds)
+/*
+ * Ends a step of one round. The next is likely to be like it, so this prefetches for writing the
+ * next header, and the first `in_ring` bytes of the next slot. That saves the next post its misses.
+ */
+static inline void rounds_end(const ucc_rounds_t *rounds, size_t in_ring)
 {
-    rounds_consume(rounds, rounds->segment->position);
-    ucs_prefetch_for_write(
-        rounds_header(rounds->segment, rounds->group->rank, rounds->segment->position));
+    const ucc_segment_t *segment = rounds->segment;
+    size_t start = segment->position & (segment->ring_size - 1);
+    size_t end = start + (segment->ring != NULL ? ucs_min(in_ring, ROUNDS_WRITE_PREFETCH) : 0);
+
+    rounds_consume(rounds, segment->position);
+    for (size_t offset = start; offset < end; offset += UCS_CACHE_LINE) {
+        ucs_prefetch_for_write(segment->ring + offset);
+    }
+    ucs_prefetch_for_write(rounds_header(segment, rounds->group->rank, segment->position));
 }
 
 #endif

@@ -60,6 +60,8 @@ static void segment_open(ucc_team_t *team, const ucc_pool_claim_t *claims,
     ucc_pool_join(team, claims);
     segment->oversubscribed = oversubscribed;
     segment->cache_size = leader->cache_size;
+    segment->alltoall_limit =
+        oversubscribed || leader->alltoall_limit == 0 ? SIZE_MAX : leader->alltoall_limit;
     segment->ring_size = team->context->settings->shm_size;
     segment->usual_slot = ucs_min(segment->ring_size / 4, oversubscribed ? SIZE_MAX : SEGMENT_SLOT);
     segment->max_element = ucs_min(largest_cell(team), UCC_REDUCE_MANY_BLOCK);
@@ -153,7 +155,15 @@ static ucc_status_t run_claim(ucc_task_t *task, ucc_step_t *step)
     segment->sources = (const char **)(segment->parts + team->node.size);
     setup_of(step)->claim = ucc_pool_claim(team);
     setup_of(step)->claim.oversubscribed = team->oversubscribed;
-    setup_of(step)->claim.cache_size = ucs_profile()->cache_size;
+
+    const ucs_profile_t *profile = ucs_profile();
+    setup_of(step)->claim.cache_size = (uint32_t)profile->cache_size;
+    /*
+     * In an alltoall every core is busy, so the ring's two copies overlap with nothing. Where the
+     * kernel copies as fast, its one copy wins once the blocks outgrow the core's own cache.
+     */
+    setup_of(step)->claim.alltoall_limit =
+        profile->kernel_bandwidth >= profile->ring_bandwidth ? (uint32_t)profile->l2_size / 2 : 0;
     return UCC_OK;
 }
 

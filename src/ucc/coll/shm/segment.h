@@ -63,6 +63,7 @@ struct ucc_segment {
     char *ring;                /* this rank's; NULL while it has none */
     uint64_t ring_end;         /* the position after the last slot that it has filled there */
     size_t cache_size;         /* the leader's, since it decides algorithms and ranks' may differ */
+    size_t alltoall_limit;     /* blocks this long go faster as messages; the leader's too */
     bool oversubscribed;       /* as the leader sees it, so that all agree */
     ucs_distance_t distance;   /* of the readers */
     uint32_t probed_rank;      /* the reader whose distance is measured */

@@ -23,7 +23,10 @@ static const uint8_t flows[UCC_COLL_KINDS] = {
 
 static ucc_fit_t fit_direct(const ucc_task_t *task, const ucc_coll_t *coll)
 {
-    return ucc_shm_can_run(task, coll) ? UCC_FIT_BEST : UCC_FIT_NONE;
+    return ucc_shm_can_run(task, coll)
+               ? ucc_fit_best_if(coll->kind != UCC_COLL_ALLTOALL ||
+                                 coll->dst.block < coll->group->segment->alltoall_limit)
+               : UCC_FIT_NONE;
 }
 
 /* Of the two buffers, the one that every rank has. */

@@ -108,7 +108,10 @@ static inline bool single_advance(single_t *single, ucc_status_t *status_p)
     if (!single->posted || (single->rounds.reads && !single_take(single, status_p))) {
         return false;
     }
-    rounds_end(&single->rounds);
+    rounds_end(&single->rounds,
+               single->in_header == STAMP_IN_RING
+                   ? single->rounds.stride * rounds_cells(single->rounds.group, single->rounds.flow)
+                   : 0);
     return true;
 }
 

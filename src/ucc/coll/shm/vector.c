@@ -161,7 +161,12 @@ static bool vector_advance(vector_t *vector)
             return false;
         }
     }
-    rounds_end(rounds);
+
+    size_t longest = ucs_max(vector->src.block, vector->dst.block);
+    rounds_end(rounds,
+               length_in_header(vector, longest) == STAMP_IN_RING && longest <= capacity_of(vector)
+                   ? sizeof(cell_t) + longest
+                   : 0);
     return true;
 }
 
@@ -234,7 +239,8 @@ static ucc_status_t remainder_run(ucc_task_t *task, ucc_step_t *super)
         ucc_gather_linear.plan(task, &step->coll);
     } else if (step->coll.kind == UCC_COLL_SCATTERV) {
         ucc_scatter_linear.plan(task, &step->coll);
-    } else if (vector->least_mean > vector->longest / 2) {
+    } else if (vector->least_mean > vector->longest / 2 &&
+               vector->longest < vector->rounds.segment->alltoall_limit) {
         ucc_shm_plan_pipeline(task, &step->coll, FLOW_PERSONAL, vector->longest);
     } else {
         ucc_alltoall_pairwise.plan(task, &step->coll);
