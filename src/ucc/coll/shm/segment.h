@@ -36,6 +36,7 @@ typedef struct {
             size_t ring_offset; /* among the writer's rings */
             size_t longest;     /* these two are of an alltoallv's blocks; see vector.c */
             size_t mean;
+            uint64_t length; /* of the block, in a vector collective's slot of one cell */
         };
     };
     _Atomic uint64_t stamp;

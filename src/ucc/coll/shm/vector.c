@@ -5,7 +5,7 @@
  *
  * All ranks go through one round of a fixed size. A writer's cell for a reader holds the block's
  * length, and the block too if that fits. Longer blocks follow as messages. A writer that has only
- * one reader puts the shortest blocks in the header.
+ * one reader puts the length in the header, and the shortest blocks too.
  *
  * In an alltoallv every rank also learns how long the others' blocks are. If all ranks have long
  * ones, of much the same length, those go through the pipeline instead. Its rounds each take a
@@ -21,11 +21,6 @@ enum {
     VECTOR_SLOT = 16 * UCS_KIB,
     VECTOR_LEAST_CELL = 512 /* many ranks get a larger slot, as far as the ring allows */
 };
-
-typedef struct {
-    uint64_t length;
-    char data[];
-} cell_t;
 
 typedef struct {
     ucc_rounds_t rounds;
@@ -45,9 +40,15 @@ typedef struct {
     ucc_coll_t coll; /* with the short blocks left out */
 } remainder_t;
 
+/* How much of a cell the length takes, in front of the data. */
+static size_t prefix_of(const vector_t *vector)
+{
+    return vector->has_one_cell ? 0 : sizeof(uint64_t);
+}
+
 static size_t capacity_of(const vector_t *vector)
 {
-    return vector->rounds.stride - sizeof(cell_t);
+    return vector->rounds.stride - sizeof(uint64_t);
 }
 
 /* One side of a rooted collective is a single block. */
@@ -88,11 +89,13 @@ static bool vector_post(vector_t *vector)
     size_t long_bytes = 0;
     uint32_t cells = rounds_cells(group, rounds->flow);
     for (uint32_t i = 0; i < cells; i++) {
-        cell_t *cell = (cell_t *)(slot + i * rounds->stride);
+        char *cell = slot + i * rounds->stride;
         block = block_of(&vector->src, ucc_group_after(group, group->rank, i + 1));
-        cell->length = block.length;
+        if (!vector->has_one_cell) {
+            *(uint64_t *)cell = block.length;
+        }
         if (block.length <= capacity_of(vector)) {
-            rounds_fill(rounds, cell->data, block.base, block.length);
+            rounds_fill(rounds, cell + prefix_of(vector), block.base, block.length);
         } else {
             long_bytes += block.length;
         }
@@ -102,6 +105,7 @@ static bool vector_post(vector_t *vector)
     vector_note_load(vector, vector->src.block, mean);
     header->longest = vector->src.block;
     header->mean = mean;
+    header->length = block.length;
     rounds_post_slot(rounds, header, rounds->start, slot);
     return true;
 }
@@ -123,16 +127,16 @@ static bool vector_take(vector_t *vector, uint32_t writer)
     }
 
     bool fits = block.length <= capacity_of(vector);
-    const cell_t *cell =
-        (const cell_t *)rounds_find_cell(rounds, writer, sizeof(*cell) + (fits ? block.length : 0));
+    const char *cell =
+        rounds_find_cell(rounds, writer, prefix_of(vector) + (fits ? block.length : 0));
     if (cell == NULL) {
         return false;
     }
-    if (cell->length != block.length) {
+    if ((vector->has_one_cell ? header->length : *(const uint64_t *)cell) != block.length) {
         return rounds_note_mismatch(rounds, writer);
     }
     if (fits) {
-        ucs_copy(block.base, cell->data, block.length);
+        ucs_copy(block.base, cell + prefix_of(vector), block.length);
     }
     vector_note_load(vector, header->longest, header->mean);
     return true;
@@ -165,7 +169,7 @@ static bool vector_advance(vector_t *vector)
     size_t longest = ucs_max(vector->src.block, vector->dst.block);
     rounds_end(rounds,
                length_in_header(vector, longest) == STAMP_IN_RING && longest <= capacity_of(vector)
-                   ? sizeof(cell_t) + longest
+                   ? prefix_of(vector) + longest
                    : 0);
     return true;
 }
