@@ -3,7 +3,7 @@
 /*
  * usage: exchange sendrecv|iallreduce|allreduce FILE
  *
- * Two ranks exchange numbers for ten seconds or more, and check them. FILE is made once they have begun.
+ * Two ranks exchange and check numbers for ten seconds or more. FILE is made once they have begun.
  */
 #include <mpi.h>
 
