@@ -33,7 +33,7 @@ class Cliff(NamedTuple):
 class Sweep:
     jobs: list[Results]
     cliffs: list[Cliff]
-    unsettled: list[Task]  # the cores never stayed put for long enough
+    unsettled: list[Task]  # too few jobs had the size and its double on like placements
 
 
 def doubled(task: Task) -> Task:

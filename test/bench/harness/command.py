@@ -4,7 +4,7 @@
 import argparse
 import subprocess
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -51,10 +51,13 @@ def installation(text: str) -> Path:
     return Path(text).resolve()
 
 
-def rank_count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 2:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a number of 2 or more")
-    return int(text)
+def at_least(lowest: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < lowest:
+            raise argparse.ArgumentTypeError(f"'{text}' is not a number of {lowest} or more")
+        return int(text)
+
+    return parse
 
 
 def new_parser(description: str) -> argparse.ArgumentParser:
@@ -64,6 +67,16 @@ def new_parser(description: str) -> argparse.ArgumentParser:
     parser.add_argument("prefix", type=installation, help="where Laneway is installed")
     parser.add_argument("--tcp", action="store_true", help="over TCP on loopback")
     return parser
+
+
+def add_comparison_options(parser: argparse.ArgumentParser, rounds: int) -> None:
+    add = parser.add_argument
+    add("--peer", choices=("ucc", "ucx", "own"), help="compare with this peer alone")
+    add("--ucx", type=Path, help="the UCX under Debian's MPIs (default: that of openmpi5)")
+    add("--rounds", type=at_least(1), default=rounds, help=f"runs of each (default: {rounds})")
+    add("--quick", action="store_true", help="shorter runs, for a rough figure")
+    add("--mean", type=float, default=0, help="exit with 1 if the mean speed-up is below this")
+    add("--worst", type=float, default=0, help="exit with 1 if any speed-up is below this")
 
 
 def chosen(names: list[str], known: Collection[str]) -> list[str]:

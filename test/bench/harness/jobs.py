@@ -37,11 +37,13 @@ def conda_prefix(mpi: str) -> Path:
 
 
 def compile_c(mpi: str, arguments: Command) -> None:
-    command: Command = [f"mpicc.{mpi}", "-O3", *arguments]
+    """BENCH_CFLAGS replaces -O3, at which the loops that write fresh data use vectors."""
+    arguments = [*os.environ.get("BENCH_CFLAGS", "-O3").split(), *arguments]
+    command: Command = [f"mpicc.{mpi}", *arguments]
     if mpi.endswith("5"):
         # The wrappers of conda-forge would call compilers of its own.
         include, lib = conda_prefix(mpi) / "include", conda_prefix(mpi) / "lib"
-        command = ["cc", "-O3", *arguments, f"-I{include}", f"-L{lib}", f"-Wl,-rpath,{lib}", "-lmpi"]
+        command = ["cc", *arguments, f"-I{include}", f"-L{lib}", f"-Wl,-rpath,{lib}", "-lmpi"]
     output_of(command, f"compiling for {mpi}")
 
 

@@ -19,6 +19,7 @@ class Task(NamedTuple):
 
 # A task that the program skips has no entry.
 Results = dict[Task, list[Series]]
+SKIPPED = "Skipped, since a rank's buffer would pass 128 MiB"
 
 
 def build(job: Job) -> None:

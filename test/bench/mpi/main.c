@@ -10,10 +10,11 @@
  *   loaded PATH             libucp or libucc is in the process
  *   skipped CASE BYTES      the task needs larger buffers than MAX_SPAN
  *   cold|warm CASE BYTES OPERATIONS MICROSECONDS BEFORE AFTER
- *                           a series: its length, the time of one operation, and distance.h's
+ *                           a series: its length, the time of one operation, and the cores'
  *                           distance at each end
  */
 #include "bench.h"
+#include "probe.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -96,22 +97,6 @@ static char *new_buffer(size_t span)
     return memset(buffer, 0, span + BENCH_SLACK);
 }
 
-static void print_loaded_libraries(void)
-{
-    char line[4096];
-    FILE *maps = fopen("/proc/self/maps", "r");
-    if (maps == NULL) {
-        bench_fail("cannot read /proc/self/maps");
-    }
-    while (fgets(line, sizeof(line), maps) != NULL) {
-        if (strstr(line, " r-xp ") != NULL &&
-            (strstr(line, "/libucp.so") != NULL || strstr(line, "/libucc.so") != NULL)) {
-            printf("loaded %s", strchr(line, '/'));
-        }
-    }
-    fclose(maps);
-}
-
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
@@ -140,7 +125,7 @@ int main(int argc, char **argv)
         run_task(parse_task(argv[i]), quick);
     }
     if (rank == 0) {
-        print_loaded_libraries();
+        print_loaded_libraries(stdout);
     }
     fflush(stdout);
     free(out);

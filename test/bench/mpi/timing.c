@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Times series of steps, with the distance between the cores before and after each. */
 #include "bench.h"
-#include "distance.h"
+#include "probe.h"
 
 #include <stdio.h>
 

@@ -1,14 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/*
- * A hypervisor moves virtual cores at any time, which changes the distance between them, and every
- * timing with it, severalfold. Two ranks measure it by passing a counter, with no library between.
- */
-#include "distance.h"
+#include "probe.h"
 
 #include <err.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
@@ -46,6 +43,8 @@ static int ascending(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
+/* A hypervisor moves virtual cores at any time, which changes this distance, and every timing with
+ * it, severalfold. The ranks pass a counter to and fro, with no library between them. */
 double core_distance(int rank)
 {
     static atomic_long *counter;
@@ -73,4 +72,20 @@ double core_distance(int rank)
     }
     qsort(batches, BATCHES, sizeof(*batches), ascending);
     return batches[BATCHES / 2];
+}
+
+void print_loaded_libraries(FILE *stream)
+{
+    char line[4096];
+    FILE *maps = fopen("/proc/self/maps", "r");
+    if (maps == NULL) {
+        err(1, "/proc/self/maps");
+    }
+    while (fgets(line, sizeof(line), maps) != NULL) {
+        if (strstr(line, " r-xp ") != NULL &&
+            (strstr(line, "/libucp.so") != NULL || strstr(line, "/libucc.so") != NULL)) {
+            fprintf(stream, "loaded %s", strchr(line, '/'));
+        }
+    }
+    fclose(maps);
 }

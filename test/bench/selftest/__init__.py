@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The harness's arithmetic, on made-up times. test/apps/bench.test runs these."""
