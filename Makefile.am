@@ -43,7 +43,8 @@ EXTRA_libucm_la_DEPENDENCIES = src/ucm/exports.map
 
 libuct_la_SOURCES =
 libuct_la_LIBADD = libuct_core.la libucs_core.la libucs.la
-libuct_la_LDFLAGS = $(LINK_LIBRARY)/src/uct/exports.map
+# It stays loaded, since tcp registers a function with on_exit().
+libuct_la_LDFLAGS = $(LINK_LIBRARY)/src/uct/exports.map -Wl,-z,nodelete
 EXTRA_libuct_la_DEPENDENCIES = src/uct/exports.map
 
 libucp_la_SOURCES =

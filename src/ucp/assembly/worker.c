@@ -150,6 +150,19 @@ static bool worker_has_queued_messages(const ucp_worker_t *worker)
     return false;
 }
 
+/* Closing the interfaces waits for completed sends, unless the application has left some undone. */
+static void worker_choose_linger(ucp_worker_t *worker)
+{
+    ucs_list_for_each (link, &worker->peers) {
+        const ucp_peer_t *peer = ucs_container_of(link, ucp_peer_t, link);
+        if (ucs_list_is_empty(&peer->chan->queue) && uct_chan_is_safe(peer->chan)) {
+            peer->chan->linger = UCT_CHAN_LINGER_NOT;
+        } else if (!ucs_list_is_empty(&peer->requests)) {
+            peer->chan->linger = UCT_CHAN_LINGER_BRIEFLY;
+        }
+    }
+}
+
 /* Peers may be waiting for acknowledgements that are still queued here. */
 static void worker_say_goodbye(ucp_worker_t *worker)
 {
@@ -171,6 +184,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
     ucp_for_each_module (module, worker->context, worker_stop) {
         (*module)->worker_stop(worker);
     }
+    worker_choose_linger(worker);
     worker_free_eps(worker);
     worker_say_goodbye(worker);
 

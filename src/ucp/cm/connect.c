@@ -5,23 +5,33 @@
  *
  *   client  client_on_connect, then client_on_answer
  *   server  server_on_confirm
+ *
+ * A listener hangs up on a caller that stays silent, and the client's next progress may be hours
+ * away. So the request is given to the kernel along with the connect. A client calls again if the
+ * listener's host has not acknowledged all of it, and then waits for the handshake if it has to.
  */
 #include <ucp/cm/cm.h>
 #include <ucp/cm/exchange.h>
 
 #include <ucs/log/log.h>
+#include <ucs/sys/limits.h>
 #include <ucs/sys/machine.h>
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     /* Edge-triggered, since half a message stays unread. */
     CM_INPUT_EVENTS = EPOLLIN | EPOLLRDHUP | EPOLLET,
     /* The other side may take any time to answer, but its host has to show that it is there. */
     CM_KEEPALIVE_SECONDS = 10,
-    CM_KEEPALIVE_PROBES = 5
+    CM_KEEPALIVE_PROBES = 5,
+    CM_MAX_SYN_COUNT = 4,    /* a full backlog is tried afresh, before the SYNs are far apart */
+    CM_MAX_PROMPT_CALLS = 4, /* that are hung up on within a second, though they were not late */
+    CM_UNCONFIRMED_SHARE = 8 /* the limit on descriptors, divided by this */
 };
 
 typedef struct ucp_cm_ep {
@@ -31,7 +41,14 @@ typedef struct ucp_cm_ep {
     ucs_sockaddr_t remote;
     ucs_sockaddr_t source; /* what a client binds to; AF_UNSPEC if nothing */
     uint64_t client_id;
-    bool retried;
+    ucs_list_t unconfirmed; /* in the worker's list, or empty */
+
+    /* A client's current call. */
+    size_t sent; /* of the request */
+    double called_at;
+    bool prompt;  /* the request did not wait for a later progress */
+    int probe_fd; /* see ucs_socket_probe(); -1 if there is none */
+    unsigned prompt_calls;
 } ucp_cm_ep_t;
 
 static ucp_cm_ep_t **cm_of(const ucp_ep_t *ep)
@@ -41,8 +58,21 @@ static ucp_cm_ep_t **cm_of(const ucp_ep_t *ep)
 
 /* ---- Both sides ---- */
 
+static void cm_end_probe(ucp_cm_ep_t *cm)
+{
+    if (cm->probe_fd >= 0) {
+        close(cm->probe_fd);
+        cm->probe_fd = -1;
+    }
+}
+
 static void cm_hang_up(ucp_cm_ep_t *cm)
 {
+    if (!ucs_list_is_empty(&cm->unconfirmed)) {
+        ucs_list_unlink(&cm->unconfirmed);
+        ucp_cm_unconfirmed(cm->ep->worker)->count--;
+    }
+    cm_end_probe(cm);
     uctx_watch_close(cm->ep->worker->uct, &cm->watch);
 }
 
@@ -73,20 +103,21 @@ static void cm_fail_by_errno(ucp_cm_ep_t *cm, int error)
     }
 }
 
-/* Whether a message has come. If none ever will, it fails the endpoint. */
-static bool cm_receive(ucp_cm_ep_t *cm, uint32_t events, ucp_cm_message_t *message)
+/* Whether a message has come. If none ever will, it calls `on_error` or fails the endpoint. */
+static bool cm_receive(ucp_cm_ep_t *cm, uint32_t events, ucp_cm_message_t *message,
+                       void (*on_error)(ucp_cm_ep_t *, int))
 {
     ucs_status_t status = ucp_cm_receive(cm->watch.fd, message);
 
     if (status == UCS_ERR_IO_ERROR) {
-        cm_fail_by_errno(cm, errno);
+        on_error(cm, errno);
     } else if (status == UCS_ERR_INVALID_PARAM) {
         cm_fail(cm, UCS_ERR_UNREACHABLE, "the other side is not Laneway");
     } else if (status == UCS_ERR_UNSUPPORTED) {
         cm_fail(cm, UCS_ERR_UNREACHABLE, "the other side runs another version of Laneway");
     } else if (status == UCS_ERR_CONNECTION_RESET ||
                (status == UCS_INPROGRESS && events != EPOLLIN)) {
-        cm_fail_by_errno(cm, ECONNRESET);
+        on_error(cm, ECONNRESET);
     }
     return status == UCS_OK;
 }
@@ -117,6 +148,52 @@ static void cm_attach(ucp_cm_ep_t *cm, ucp_peer_t *peer)
 
 /* ---- The client ---- */
 
+static ucs_status_t client_connect(ucp_cm_ep_t *cm, int wait_ms);
+
+static void client_call_again(ucp_cm_ep_t *cm, int wait_ms, bool probes)
+{
+    cm_hang_up(cm);
+    if (probes) {
+        cm->probe_fd = ucs_socket_probe(&cm->remote);
+    }
+
+    ucs_status_t status = client_connect(cm, wait_ms);
+    if (status != UCS_OK) {
+        cm_hang_up(cm);
+        ucp_ep_fail(cm->ep, status);
+    }
+}
+
+/* The connection was made, and has ended before the listener's host had the whole request. */
+static void client_on_unheard(ucp_cm_ep_t *cm, int error)
+{
+    cm->prompt_calls += cm->prompt && ucs_clock_seconds() - cm->called_at < 1;
+    if (cm->prompt_calls < CM_MAX_PROMPT_CALLS) {
+        client_call_again(cm, ucs_socket_handshake_time(cm->watch.fd), false);
+    } else {
+        cm_fail_by_errno(cm, error);
+    }
+}
+
+static void client_on_no_answer(ucp_cm_ep_t *cm, int error)
+{
+    if (ucs_socket_unacknowledged(cm->watch.fd) > 0) {
+        client_on_unheard(cm, error);
+    } else {
+        cm_fail_by_errno(cm, error);
+    }
+}
+
+/* If the host answers a probe, it is the listener's backlog that is full. */
+static void client_on_connect_error(ucp_cm_ep_t *cm, int error)
+{
+    if (error == ETIMEDOUT && (cm->probe_fd < 0 || ucs_socket_probe_was_answered(cm->probe_fd))) {
+        client_call_again(cm, 0, true);
+    } else {
+        cm_fail_by_errno(cm, error);
+    }
+}
+
 static void client_on_accept(ucp_cm_ep_t *cm, const ucp_cm_message_t *message)
 {
     ucp_peer_t *peer;
@@ -142,7 +219,7 @@ static unsigned client_on_answer(uct_watch_t *watch, uint32_t events)
 
     if (cm->ep->status != UCS_OK) {
         cm_hang_up(cm); /* the server's close has overtaken its answer */
-    } else if (!cm_receive(cm, events, &message)) {
+    } else if (!cm_receive(cm, events, &message, client_on_no_answer)) {
         return 1;
     } else if (message.head.type == UCP_CM_ACCEPT) {
         client_on_accept(cm, &message);
@@ -155,38 +232,59 @@ static unsigned client_on_answer(uct_watch_t *watch, uint32_t events)
     return 1;
 }
 
-/* Does nothing while the socket is still connecting. */
-static void client_request(ucp_cm_ep_t *cm)
+static size_t client_pack_request(const ucp_cm_ep_t *cm, ucp_cm_message_t *request)
 {
-    ucp_ep_t *ep = cm->ep;
     ucp_cm_head_t head = {.type = UCP_CM_REQUEST,
                           .client_id = cm->client_id,
-                          .client_key = ep->key.key,
-                          .server_key = ep->remote_key};
+                          .client_key = cm->ep->key.key,
+                          .server_key = cm->ep->remote_key};
 
-    if (ucp_cm_send(cm->watch.fd, head, ep->worker)) {
-        cm->watch.ready = client_on_answer;
-        uctx_watch_modify(ep->worker->uct, &cm->watch, CM_INPUT_EVENTS);
-    } else if (errno != EAGAIN) {
-        cm_fail_by_errno(cm, errno);
-    }
+    return ucp_cm_pack(request, head, cm->ep->worker);
 }
 
-static unsigned client_on_connect(uct_watch_t *watch, uint32_t events);
+/* Sends what the kernel did not take with the connect. */
+static unsigned client_on_connect(uct_watch_t *watch, uint32_t events)
+{
+    ucp_cm_ep_t *cm = ucs_container_of(watch, ucp_cm_ep_t, watch);
+    int error = ucs_socket_error(watch->fd);
+    ucp_cm_message_t request;
+
+    if (error != 0 && error != ECONNRESET && error != EPIPE) {
+        client_on_connect_error(cm, error);
+        return 1;
+    }
+
+    ssize_t rest = (ssize_t)(client_pack_request(cm, &request) - cm->sent);
+    if (rest > 0 && (events != EPOLLOUT ||
+                     send(watch->fd, (char *)&request + cm->sent, rest, MSG_NOSIGNAL) != rest)) {
+        client_on_unheard(cm, ECONNRESET);
+        return 1;
+    }
+
+    cm_end_probe(cm);
+    watch->ready = client_on_answer;
+    uctx_watch_modify(cm->ep->worker->uct, watch, CM_INPUT_EVENTS);
+    return 1;
+}
 
 /* Returns only this side's errors. What the network answers goes to the error handler. */
-static ucs_status_t client_connect(ucp_cm_ep_t *cm)
+static ucs_status_t client_connect(ucp_cm_ep_t *cm, int wait_ms)
 {
-    const struct sockaddr *remote = &cm->remote.any;
     const ucs_sockaddr_t *source = cm->source.any.sa_family != AF_UNSPEC ? &cm->source : NULL;
-    int fd;
+    ucp_cm_message_t request;
+    int fd, syn_count = 0;
 
-    ucs_status_t status = ucp_cm_open_socket(cm->ep->worker, remote->sa_family, source, &fd);
+    ucs_status_t status = ucp_cm_open_socket(cm->ep->worker, cm->remote.any.sa_family, source, &fd);
     if (status != UCS_OK) {
         return status;
     }
 
-    int error = connect(fd, remote, ucs_sockaddr_length(remote)) == 0 ? 0 : errno;
+    getsockopt(fd, IPPROTO_TCP, TCP_SYNCNT, &syn_count, &(socklen_t){sizeof(syn_count)});
+    ucs_socket_set(fd, IPPROTO_TCP, TCP_SYNCNT,
+                   syn_count < CM_MAX_SYN_COUNT ? syn_count : CM_MAX_SYN_COUNT);
+    size_t length = client_pack_request(cm, &request);
+    ssize_t sent = ucs_socket_connect(fd, &cm->remote, &request, length);
+    int error = errno;
     status = cm_watch(cm, fd, EPOLLOUT | EPOLLRDHUP, client_on_connect);
     if (status != UCS_OK) {
         ucs_socket_close(fd);
@@ -194,31 +292,19 @@ static ucs_status_t client_connect(ucp_cm_ep_t *cm)
     }
 
     cm_note_local_address(cm);
-    if (error == 0 || error == EINPROGRESS) {
-        client_request(cm);
-    } else {
+    if (sent < 0) {
         cm_fail_by_errno(cm, error);
+        return UCS_OK;
+    }
+
+    cm->sent = (size_t)sent;
+    cm->called_at = ucs_clock_seconds();
+    int events = ucs_socket_connect_events(fd, cm->sent < length ? wait_ms : 0);
+    cm->prompt = cm->sent == length || events != 0;
+    if (events == POLLOUT) {
+        client_on_connect(&cm->watch, EPOLLOUT);
     }
     return UCS_OK;
-}
-
-static unsigned client_on_connect(uct_watch_t *watch, uint32_t events)
-{
-    ucp_cm_ep_t *cm = ucs_container_of(watch, ucp_cm_ep_t, watch);
-
-    if ((events & (EPOLLRDHUP | EPOLLERR)) != EPOLLRDHUP || cm->retried) {
-        client_request(cm);
-        return 1;
-    }
-
-    /* Progress came late, and the listener has given up on the silent connection. */
-    cm->retried = true;
-    cm_hang_up(cm);
-    ucs_status_t status = client_connect(cm);
-    if (status != UCS_OK) {
-        ucp_ep_fail(cm->ep, status);
-    }
-    return 1;
 }
 
 static ucs_status_t client_start(ucp_cm_ep_t *cm, const ucp_ep_params_t *params)
@@ -244,7 +330,7 @@ static ucs_status_t client_start(ucp_cm_ep_t *cm, const ucp_ep_params_t *params)
         cm->client_id = cm->ep->worker->client_id;
     }
     ucp_ep_set_keys(cm->ep, ucs_machine_random(), ucs_machine_random());
-    return client_connect(cm);
+    return client_connect(cm, 0);
 }
 
 /* ---- The server ---- */
@@ -254,10 +340,25 @@ static unsigned server_on_confirm(uct_watch_t *watch, uint32_t events)
     ucp_cm_ep_t *cm = ucs_container_of(watch, ucp_cm_ep_t, watch);
     ucp_cm_message_t message;
 
-    if (cm->ep->status != UCS_OK || cm_receive(cm, events, &message)) {
+    if (cm->ep->status != UCS_OK || cm_receive(cm, events, &message, cm_fail_by_errno)) {
         cm_hang_up(cm);
     }
     return 1;
+}
+
+/*
+ * Slow clients may not take all descriptors, so the oldest loses its socket. It still reads its
+ * ACCEPT, and the channel still tells of its death. Only its giving up meanwhile goes unnoticed.
+ */
+static void server_await_confirm(ucp_cm_ep_t *cm)
+{
+    ucp_cm_unconfirmed_t *unconfirmed = ucp_cm_unconfirmed(cm->ep->worker);
+
+    if (unconfirmed->count > ucs_fd_limit() / CM_UNCONFIRMED_SHARE) {
+        cm_hang_up(ucs_list_first(&unconfirmed->eps, ucp_cm_ep_t, unconfirmed));
+    }
+    ucs_list_append(&unconfirmed->eps, &cm->unconfirmed);
+    unconfirmed->count++;
 }
 
 /* Takes over the request's socket, if it succeeds. */
@@ -286,6 +387,7 @@ static ucs_status_t server_start(ucp_cm_ep_t *cm, ucp_conn_request_t *request)
     cm_note_local_address(cm);
     ucp_ep_set_keys(cm->ep, head->server_key, head->client_key);
     if (ucp_cm_send(cm->watch.fd, (ucp_cm_head_t){.type = UCP_CM_ACCEPT}, worker)) {
+        server_await_confirm(cm);
         cm_attach(cm, peer);
     } else {
         cm_fail_by_errno(cm, errno);
@@ -312,7 +414,8 @@ static ucs_status_t cm_ep_new(ucp_worker_t *worker, const ucp_ep_params_t *param
     }
 
     cm->ep = ep;
-    cm->watch.fd = -1;
+    cm->watch.fd = cm->probe_fd = -1;
+    ucs_list_init(&cm->unconfirmed);
     status = request != NULL ? server_start(cm, request) : client_start(cm, params);
     if (status != UCS_OK) {
         ucp_ep_free(ep);

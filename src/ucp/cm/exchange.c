@@ -10,18 +10,22 @@
 
 static const char cm_magic[4] = {'L', 'w', 'C', 'm'};
 
-bool ucp_cm_send(int fd, ucp_cm_head_t head, const ucp_worker_t *worker)
+size_t ucp_cm_pack(ucp_cm_message_t *message, ucp_cm_head_t head, const ucp_worker_t *worker)
 {
-    ucp_cm_message_t message;
-
     memcpy(head.magic, cm_magic, sizeof(cm_magic));
     head.version = UCP_WIRE_VERSION;
     head.address_length =
-        worker != NULL ? (uint16_t)ucp_worker_pack_address(worker, false, message.address) : 0;
-    message.head = head;
+        worker != NULL ? (uint16_t)ucp_worker_pack_address(worker, false, message->address) : 0;
+    message->head = head;
+    return sizeof(head) + head.address_length;
+}
+
+bool ucp_cm_send(int fd, ucp_cm_head_t head, const ucp_worker_t *worker)
+{
+    ucp_cm_message_t message;
+    size_t length = ucp_cm_pack(&message, head, worker);
 
     /* The socket's buffer is empty and larger than a message, so only lack of memory cuts it. */
-    size_t length = sizeof(head) + head.address_length;
     ssize_t sent = send(fd, &message, length, MSG_NOSIGNAL);
     if (sent >= 0 && (size_t)sent < length) {
         errno = ENOBUFS;

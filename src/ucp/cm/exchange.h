@@ -46,6 +46,8 @@ typedef struct {
 
 /* A client that waits for an answer. */
 typedef struct ucp_conn_request {
+    uct_task_t announce;
+    struct ucp_listener *listener; /* until it is announced */
     ucs_list_t link; /* in its listener's callers, and then in the worker's conn_requests */
     ucp_worker_t *worker;
     int fd;
@@ -53,10 +55,10 @@ typedef struct ucp_conn_request {
     ucp_cm_message_t message;
 } ucp_conn_request_t;
 
-/*
- * Fills in the magic, the version and the address of `worker`, which may be NULL, and sends the
- * message. False, with errno set, if it did not go whole.
- */
+/* Fills in the magic, the version and the address of `worker`, if not NULL. Returns the length. */
+size_t ucp_cm_pack(ucp_cm_message_t *message, ucp_cm_head_t head, const ucp_worker_t *worker);
+
+/* Packs and sends a message. False, with errno set, if it did not go whole. */
 bool ucp_cm_send(int fd, ucp_cm_head_t head, const ucp_worker_t *worker);
 
 /*
@@ -78,6 +80,14 @@ void ucp_cm_write_sockaddr(const ucs_sockaddr_t *address, struct sockaddr_storag
  */
 ucs_status_t ucp_cm_open_socket(const ucp_worker_t *worker, int family, const ucs_sockaddr_t *local,
                                 int *fd_p);
+
+/* The worker's endpoints that wait for a CONFIRM, oldest first. */
+typedef struct {
+    ucs_list_t eps;
+    unsigned count;
+} ucp_cm_unconfirmed_t;
+
+ucp_cm_unconfirmed_t *ucp_cm_unconfirmed(const ucp_worker_t *worker);
 
 /* Frees a request that the application holds, and closes its socket unless that is -1. */
 void ucp_conn_request_free(ucp_conn_request_t *request);

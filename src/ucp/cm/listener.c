@@ -17,9 +17,8 @@ typedef struct ucp_listener {
     ucs_list_t link;
     uct_acceptor_t acceptor;
     ucs_sockaddr_t address;
-    /* A task runs the handlers, since they may destroy the listener and so its acceptor. */
+    /* Their tasks run the handlers, since those may destroy the listener and so its acceptor. */
     ucs_list_t arrivals;
-    uct_task_t announce_task;
     ucp_listener_conn_handler_t conn_handler; /* exactly one of the two is set */
     ucp_listener_accept_handler_t accept_handler;
 } ucp_listener_t;
@@ -29,11 +28,17 @@ typedef struct {
     ucs_list_t conn_requests; /* that the application holds */
     /* Guards conn_requests, since another thread's worker may accept one. */
     pthread_mutex_t lock;
+    ucp_cm_unconfirmed_t unconfirmed;
 } cm_worker_t;
 
 static cm_worker_t *cm_worker(const ucp_worker_t *worker)
 {
     return UCS_PTR_BYTE_OFFSET(worker, ucp_cm_module.offsets.worker);
+}
+
+ucp_cm_unconfirmed_t *ucp_cm_unconfirmed(const ucp_worker_t *worker)
+{
+    return &cm_worker(worker)->unconfirmed;
 }
 
 /* ---- Connection requests ---- */
@@ -42,6 +47,7 @@ void ucp_conn_request_free(ucp_conn_request_t *request)
 {
     cm_worker_t *cm = cm_worker(request->worker);
 
+    uct_task_cancel(&request->announce);
     pthread_mutex_lock(&cm->lock);
     ucs_list_remove(&request->link);
     pthread_mutex_unlock(&cm->lock);
@@ -85,17 +91,14 @@ ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_re
 
 static unsigned listener_announce(uct_task_t *task)
 {
-    ucp_listener_t *listener = ucs_container_of(task, ucp_listener_t, announce_task);
+    ucp_conn_request_t *request = ucs_container_of(task, ucp_conn_request_t, announce);
+    ucp_listener_t *listener = request->listener;
     ucp_worker_t *worker = listener->worker;
-    ucp_conn_request_t *request = ucs_list_first(&listener->arrivals, ucp_conn_request_t, link);
 
     if (ucp_worker_postpones(worker, task)) {
         return 0;
     }
     ucs_list_remove(&request->link);
-    if (!ucs_list_is_empty(&listener->arrivals)) {
-        uct_task_schedule(worker->uct, task);
-    }
     pthread_mutex_lock(&cm_worker(worker)->lock);
     ucs_list_append(&cm_worker(worker)->conn_requests, &request->link);
     pthread_mutex_unlock(&cm_worker(worker)->lock);
@@ -151,7 +154,9 @@ static ucs_status_t listener_identify(uct_acceptor_t *acceptor, int fd)
     request->worker = listener->worker;
     request->fd = fd;
     ucs_list_append(&listener->arrivals, &request->link);
-    uct_task_schedule(listener->worker->uct, &listener->announce_task);
+    request->listener = listener;
+    uct_task_init(&request->announce, listener_announce);
+    uct_task_schedule(listener->worker->uct, &request->announce);
     return UCS_OK;
 }
 
@@ -188,7 +193,7 @@ static ucs_status_t listener_open(ucp_listener_t *listener)
         return status;
     }
 
-    if (listen(fd, SOMAXCONN) != 0 || getsockname(fd, &address->any, &length) != 0) {
+    if (listen(fd, UCT_ACCEPTOR_BACKLOG) != 0 || getsockname(fd, &address->any, &length) != 0) {
         int error = errno;
         char text[UCS_SOCKADDR_TEXT_MAX];
         ucs_error("cannot listen on %s: %s", ucs_sockaddr_format(&address->any, text),
@@ -200,6 +205,7 @@ static ucs_status_t listener_open(ucp_listener_t *listener)
     ucp_worker_lock(worker);
     status = uctx_acceptor_open(&listener->acceptor, worker->uct, fd, listener_identify);
     if (status == UCS_OK) {
+        listener->acceptor.never_refuses = true;
         ucs_list_append(&cm_worker(worker)->listeners, &listener->link);
     }
     ucp_worker_unlock(worker);
@@ -216,7 +222,6 @@ ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_
 
     listener->worker = worker;
     ucs_list_init(&listener->arrivals);
-    uct_task_init(&listener->announce_task, listener_announce);
 
     ucs_status_t status = listener_read_params(listener, params);
     if (status == UCS_OK) {
@@ -234,7 +239,6 @@ ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_
 static void listener_free(ucp_listener_t *listener)
 {
     uctx_acceptor_close(&listener->acceptor);
-    uct_task_cancel(&listener->announce_task);
     conn_requests_reject(&listener->arrivals);
     ucs_list_remove(&listener->link);
     free(listener);
@@ -261,6 +265,7 @@ static ucs_status_t cm_worker_init(ucp_worker_t *worker, const ucp_worker_params
 {
     ucs_list_init(&cm_worker(worker)->listeners);
     ucs_list_init(&cm_worker(worker)->conn_requests);
+    ucs_list_init(&cm_worker(worker)->unconfirmed.eps);
     pthread_mutex_init(&cm_worker(worker)->lock, NULL);
     return UCS_OK;
 }

@@ -166,7 +166,7 @@ void ucp_peer_report_loss(ucp_peer_t *peer)
 /* Whether to log the loss as an error: the peer is in use, and no error handler will report it. */
 static bool peer_loss_is_error(const ucp_peer_t *peer)
 {
-    bool open = false;
+    bool open = peer->lost & UCT_CHAN_LOST_INPUT;
 
     ucs_list_for_each (link, &peer->eps) {
         const ucp_ep_t *ep = ucs_container_of(link, ucp_ep_t, peer_link);
@@ -190,6 +190,7 @@ void ucp_peer_on_closed(void *owner, ucs_status_t status, const char *reason)
     ucp_peer_t *peer = owner;
 
     ucp_peer_drain(peer);
+    peer->lost = peer->chan->lost;
     peer->unhandled = peer_loss_is_error(peer);
     peer->status = status;
     peer->reason = strdup(reason);

@@ -40,6 +40,7 @@ struct ucp_peer {
     bool greeted;        /* the peer has this worker's address, or is about to */
     bool heard;          /* it has greeted this worker */
     bool said_goodbye;
+    uint8_t lost;   /* the channel's, once it has closed */
     bool unhandled; /* it was lost while in use, and no error handler reports that */
     bool reported;  /* its loss has been logged */
     unsigned refs;  /* the channel, endpoints and descriptors */

@@ -13,7 +13,7 @@
 /* The flags of a message that is sent with these parameters. */
 static inline uint8_t ucp_eager_msg_flags(const ucp_request_param_t *param)
 {
-    return param->op_attr_mask & UCP_OP_ATTR_FLAG_MULTI_SEND ? UCT_MSG_MAY_WAIT : UCT_MSG_AWAITED;
+    return param->op_attr_mask & UCP_OP_ATTR_FLAG_MULTI_SEND ? UCT_MSG_MAY_WAIT : 0;
 }
 
 /* The fast path: sends with no request, if it can. Otherwise nothing has happened. */

@@ -188,6 +188,12 @@ static void list_start(const list_t *list, ucp_request_t *group, const ucp_reque
         }
         list_start_blocks(list, i, blocks, group, part_param);
     }
+
+    const ucp_peer_t *peer = list->ep->peer;
+    if (!(param->op_attr_mask & UCP_OP_ATTR_FLAG_MULTI_SEND) && peer != NULL &&
+        ucp_peer_status(peer) == UCS_OK) {
+        uct_chan_push(peer->chan);
+    }
 }
 
 ucs_status_ptr_t ucp_rma_transfer_list(ucp_ep_t *ep, ucp_access_t access, const void *buffer,

@@ -4,13 +4,18 @@
 #include <ucs/sys/sock.h>
 
 #include <ucs/sys/fork.h>
+#include <ucs/sys/limits.h>
 #include <ucs/type/text.h>
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 socklen_t ucs_sockaddr_length(const struct sockaddr *address)
@@ -45,7 +50,68 @@ const char *ucs_sockaddr_format(const struct sockaddr *address, char *text)
 
 int ucs_socket_open(int family)
 {
-    return ucs_fork_withhold(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    int fd;
+
+    do {
+        fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    } while (fd < 0 && ucs_fd_limit_raise());
+    return ucs_fork_withhold(fd);
+}
+
+/*
+ * With Fast Open, connect() returns 0 and the first send() makes the SYN. A listener that does not
+ * use Fast Open ignores the SYN's data, and the kernel then repeats it at the end of the handshake.
+ */
+ssize_t ucs_socket_connect(int fd, const ucs_sockaddr_t *to, const void *greeting, size_t length)
+{
+    bool fast = length > 0 && ucs_socket_set(fd, IPPROTO_TCP, TCP_FASTOPEN_NO_COOKIE, 1) &&
+                ucs_socket_set(fd, IPPROTO_TCP, TCP_FASTOPEN_CONNECT, 1);
+    ssize_t result = connect(fd, &to->any, ucs_sockaddr_length(&to->any));
+
+    if (result == 0 && fast) {
+        result = send(fd, greeting, length, MSG_NOSIGNAL);
+    }
+    return result < 0 && errno == EINPROGRESS ? 0 : result;
+}
+
+int ucs_socket_connect_events(int fd, int milliseconds)
+{
+    struct pollfd socket = {.fd = fd, .events = POLLOUT | POLLRDHUP};
+    return poll(&socket, 1, milliseconds) == 1 ? socket.revents : 0;
+}
+
+int ucs_socket_handshake_time(int fd)
+{
+    enum {
+        SLACK_MS = 50
+    };
+    struct tcp_info info = {0};
+
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return SLACK_MS + (int)(2 * (info.tcpi_rtt / 1000));
+}
+
+int ucs_socket_probe(const ucs_sockaddr_t *host)
+{
+    ucs_sockaddr_t address = *host;
+
+    *(address.any.sa_family == AF_INET ? &address.v4.sin_port : &address.v6.sin6_port) = 0;
+    int fd = ucs_socket_open(address.any.sa_family);
+    if (fd >= 0) {
+        ucs_socket_connect(fd, &address, NULL, 0);
+    }
+    return fd;
+}
+
+bool ucs_socket_probe_was_answered(int fd)
+{
+    return ucs_socket_error(fd) == ECONNREFUSED;
+}
+
+size_t ucs_socket_unacknowledged(int fd)
+{
+    int bytes = 0;
+    return ioctl(fd, SIOCOUTQ, &bytes) == 0 ? (size_t)bytes : 0;
 }
 
 bool ucs_socket_set(int fd, int level, int option, int value)

@@ -28,8 +28,35 @@ socklen_t ucs_sockaddr_length(const struct sockaddr *address);
 /* Writes "1.2.3.4:5" or "[::1]:5" to UCS_SOCKADDR_TEXT_MAX bytes. Returns `text`. */
 const char *ucs_sockaddr_format(const struct sockaddr *address, char *text);
 
-/* Returns the descriptor, or -1. */
+/* Returns the descriptor, or -1. Raises the soft limit on descriptors if it has to. */
 int ucs_socket_open(int family);
+
+/*
+ * Starts to connect, and gives the kernel a greeting to deliver with no further call. Returns how
+ * much of it the kernel took, or -1. That is 0 where net.ipv4.tcp_fastopen lacks its default bit 1,
+ * and never more than one packet holds. The listening side needs no setting.
+ */
+ssize_t ucs_socket_connect(int fd, const ucs_sockaddr_t *to, const void *greeting, size_t length);
+
+/*
+ * Waits for a connect to end, and returns poll()'s events: 0 while it is connecting, and exactly
+ * POLLOUT once it is connected and until the peer closes.
+ */
+int ucs_socket_connect_events(int fd, int milliseconds);
+
+/* The milliseconds in which another connect to this socket's peer should end. */
+int ucs_socket_handshake_time(int fd);
+
+/*
+ * A listener whose backlog is full is as silent as a host that is down. A probe tells them apart:
+ * it connects to the host's port 0, where nothing can listen, so that a live host refuses it.
+ * Returns its descriptor, or -1. The answer can be taken once.
+ */
+int ucs_socket_probe(const ucs_sockaddr_t *host);
+bool ucs_socket_probe_was_answered(int fd);
+
+/* The bytes written that the peer's kernel has not acknowledged, even after a reset. A FIN is 1. */
+size_t ucs_socket_unacknowledged(int fd);
 
 bool ucs_socket_set(int fd, int level, int option, int value);
 

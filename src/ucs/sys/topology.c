@@ -11,6 +11,7 @@
 #include <ucs/type/text.h>
 
 #include <limits.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +20,8 @@ enum {
     TOPOLOGY_TEXT_MAX = 256,
     TOPOLOGY_MAX_DIGITS = 15, /* so that no arithmetic here overflows */
     TOPOLOGY_MAX_CACHES = 8,
+    TOPOLOGY_MAX_CPUS = 8192,
+    TOPOLOGY_LIST_MAX = 4096,
     TOPOLOGY_MAX_NODES = 1 << 16
 };
 
@@ -88,25 +91,56 @@ static void read_caches(const char *root, unsigned cpu, size_t *caches)
     }
 }
 
-/* The number of members of a list such as "0-3,8". */
+/* Moves past one member of a list such as "0-3,8". */
+static bool take_range(const char **list, uint64_t *first, uint64_t *last)
+{
+    if (!take_number(list, first)) {
+        return false;
+    }
+    *last = *first;
+    return (!take_char(list, '-') || take_number(list, last)) && *last >= *first;
+}
+
 static unsigned count_nodes(const char *list)
 {
     unsigned count = 0;
 
     do {
-        uint64_t first;
-        if (!take_number(&list, &first)) {
-            return 0;
-        }
-
-        uint64_t last = first;
-        if ((take_char(&list, '-') && !take_number(&list, &last)) || last < first ||
-            last >= TOPOLOGY_MAX_NODES) {
+        uint64_t first, last;
+        if (!take_range(&list, &first, &last) || last >= TOPOLOGY_MAX_NODES) {
             return 0;
         }
         count += last - first + 1;
     } while (take_char(&list, ','));
     return *list == '\0' ? count : 0;
+}
+
+bool ucs_topology_netif_is_far(const char *root, const char *name)
+{
+    cpu_set_t allowed[TOPOLOGY_MAX_CPUS / CPU_SETSIZE];
+    char path[PATH_MAX], text[TOPOLOGY_LIST_MAX];
+    const char *list = text;
+
+    /* "eth0:1" is a second address of eth0. */
+    snprintf(path, sizeof(path), "%s/sys/class/net/%.*s/device/local_cpulist", root,
+             (int)strcspn(name, ":"), name);
+    if (!ucs_text_from_file(path, "", text, sizeof(text)) ||
+        sched_getaffinity(0, sizeof(allowed), allowed) != 0) {
+        return false;
+    }
+
+    do {
+        uint64_t first, last;
+        if (!take_range(&list, &first, &last)) {
+            return false;
+        }
+        for (uint64_t cpu = first; cpu <= last && cpu < TOPOLOGY_MAX_CPUS; cpu++) {
+            if (CPU_ISSET_S(cpu, sizeof(allowed), allowed)) {
+                return false;
+            }
+        }
+    } while (take_char(&list, ','));
+    return *list == '\0';
 }
 
 ucs_topology_t ucs_topology_read(const char *root, unsigned cpu)

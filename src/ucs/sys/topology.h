@@ -9,6 +9,7 @@
 
 #include <ucs/sys/compiler_def.h>
 
+#include <stdbool.h>
 #include <stddef.h>
 
 BEGIN_C_DECLS
@@ -24,6 +25,9 @@ typedef struct {
 
 /* Reads about a dozen small files, however many CPUs the machine has. */
 ucs_topology_t ucs_topology_read(const char *root, unsigned cpu);
+
+/* Whether the network interface has CPUs of its own, and this thread may run on none of them. */
+bool ucs_topology_netif_is_far(const char *root, const char *name);
 
 /*
  * The CPU time that this process's cgroup may use, in CPUs: the lowest limit among the group and

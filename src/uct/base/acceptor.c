@@ -5,19 +5,22 @@
 
 #include <ucs/log/log.h>
 #include <ucs/sys/fork.h>
+#include <ucs/sys/limits.h>
 #include <ucs/sys/machine.h>
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* The most connections that one progress accepts, and the most that the kernel queues. */
+/* The most connections that one progress accepts. */
 enum {
-    ACCEPTOR_BATCH = 64,
-    ACCEPTOR_BACKLOG = SOMAXCONN
+    ACCEPTOR_BATCH = 64
 };
+
+static const double acceptor_retry_seconds = 0.02;
 
 /* An unidentified connection. */
 typedef struct {
@@ -78,11 +81,16 @@ static void acceptor_conn_on_timeout(uct_timer_t *timer)
     acceptor_conn_identify(ucs_container_of(timer, acceptor_conn_t, timer), true);
 }
 
+static void acceptor_evict_oldest(uct_acceptor_t *acceptor)
+{
+    acceptor_conn_identify(
+        ucs_container_of(ucs_list_pop(&acceptor->unidentified), acceptor_conn_t, link), true);
+}
+
 static bool acceptor_add_unidentified(uct_acceptor_t *acceptor, int fd)
 {
-    if (acceptor->unidentified_count == UCT_ACCEPTOR_MAX_UNIDENTIFIED) {
-        acceptor_conn_identify(
-            ucs_container_of(ucs_list_pop(&acceptor->unidentified), acceptor_conn_t, link), true);
+    if (acceptor->unidentified_count == acceptor->max_unidentified) {
+        acceptor_evict_oldest(acceptor);
     }
 
     acceptor_conn_t *conn = malloc(sizeof(*conn));
@@ -97,29 +105,61 @@ static bool acceptor_add_unidentified(uct_acceptor_t *acceptor, int fd)
     }
 
     ucs_list_append(&acceptor->unidentified, &conn->link);
-    assert(acceptor->unidentified_count < UCT_ACCEPTOR_MAX_UNIDENTIFIED);
+    assert(acceptor->unidentified_count < acceptor->max_unidentified);
     acceptor->unidentified_count++;
     uct_timer_init(&conn->timer, acceptor_conn_on_timeout);
     uctx_timer_start(acceptor->worker, &conn->timer, UCT_ACCEPTOR_TIMEOUT_SECONDS);
     return true;
 }
 
-/* A peer left in the backlog would wait for ever; one whose connection is closed gets an error. */
-static bool acceptor_refuse(uct_acceptor_t *acceptor, int error)
+static bool acceptor_refuse(uct_acceptor_t *acceptor)
 {
     if (acceptor->spare_fd >= 0) {
         close(acceptor->spare_fd);
     }
-    int fd = accept4(acceptor->listener.fd, NULL, NULL, SOCK_CLOEXEC);
+    int fd = accept4(acceptor->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd >= 0) {
-        close(fd);
-        if (!acceptor->refusal_logged) {
-            acceptor->refusal_logged = true;
-            ucs_error("refused a connection: %s", ucs_errno_advice(error));
+        if (acceptor->say_refused != NULL) {
+            acceptor->say_refused(fd);
         }
+        close(fd);
     }
     acceptor->spare_fd = fcntl(acceptor->worker->epoll_fd, F_DUPFD_CLOEXEC, 0);
     return fd >= 0;
+}
+
+/* Returns whether to go on accepting. accept() fails like this even if nobody is waiting. */
+static bool acceptor_on_no_descriptor(uct_acceptor_t *acceptor, int error)
+{
+    if (poll(&(struct pollfd){.fd = acceptor->listener.fd, .events = POLLIN}, 1, 0) != 1) {
+        return false;
+    }
+    if (acceptor->unidentified_count > 0) {
+        acceptor_evict_oldest(acceptor);
+        return true;
+    }
+    errno = error;
+    if (ucs_fd_limit_raise()) {
+        return true;
+    }
+
+    if (acceptor->retries >= UCT_ACCEPTOR_RETRIES) {
+        if (!acceptor->refusal_logged) {
+            acceptor->refusal_logged = true;
+            ucs_error("%s: %s",
+                      acceptor->never_refuses ? "callers have to wait"
+                                              : "refusing connections, and dropping their data",
+                      ucs_errno_advice(error));
+        }
+        if (!acceptor->never_refuses && acceptor_refuse(acceptor)) {
+            return true;
+        }
+    }
+    if (acceptor->listener.events != 0) {
+        uctx_watch_modify(acceptor->worker, &acceptor->listener, 0);
+        uctx_timer_start(acceptor->worker, &acceptor->retry_timer, acceptor_retry_seconds);
+    }
+    return false;
 }
 
 /* Returns whether a connection was waiting. */
@@ -127,10 +167,12 @@ static bool acceptor_accept(uct_acceptor_t *acceptor)
 {
     int fd = accept4(acceptor->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0) {
-        return errno == EMFILE || errno == ENFILE ? acceptor_refuse(acceptor, errno)
+        return errno == EMFILE || errno == ENFILE ? acceptor_on_no_descriptor(acceptor, errno)
                                                   : errno == ECONNABORTED;
     }
 
+    acceptor->retries = 0;
+    acceptor->refusal_logged = false;
     ucs_status_t status = acceptor->identify(acceptor, ucs_fork_withhold(fd));
     if (status != UCS_OK &&
         !(status == UCS_INPROGRESS && acceptor_add_unidentified(acceptor, fd))) {
@@ -154,9 +196,18 @@ static unsigned acceptor_on_readable(uct_watch_t *watch, uint32_t events)
     return acceptor_accept_some(ucs_container_of(watch, uct_acceptor_t, listener), ACCEPTOR_BATCH);
 }
 
+static void acceptor_on_retry(uct_timer_t *timer)
+{
+    uct_acceptor_t *acceptor = ucs_container_of(timer, uct_acceptor_t, retry_timer);
+
+    acceptor->retries += acceptor->retries < UCT_ACCEPTOR_RETRIES;
+    uctx_watch_modify(acceptor->worker, &acceptor->listener, EPOLLIN);
+    acceptor_accept_some(acceptor, ACCEPTOR_BATCH);
+}
+
 void uct_acceptor_accept_all(uct_acceptor_t *acceptor)
 {
-    acceptor_accept_some(acceptor, ACCEPTOR_BACKLOG);
+    acceptor_accept_some(acceptor, UCT_ACCEPTOR_BACKLOG);
     ucs_list_for_each_safe (link, &acceptor->unidentified) {
         acceptor_conn_identify(ucs_container_of(link, acceptor_conn_t, link), false);
     }
@@ -165,7 +216,9 @@ void uct_acceptor_accept_all(uct_acceptor_t *acceptor)
 ucs_status_t uctx_acceptor_open(uct_acceptor_t *acceptor, uct_base_worker_t *worker, int fd,
                                 uct_acceptor_identify_t identify)
 {
-    *acceptor = (uct_acceptor_t){.worker = worker, .identify = identify};
+    *acceptor = (uct_acceptor_t){
+        .worker = worker, .identify = identify, .max_unidentified = UCT_ACCEPTOR_MAX_UNIDENTIFIED};
+    uct_timer_init(&acceptor->retry_timer, acceptor_on_retry);
     ucs_list_init(&acceptor->unidentified);
 
     ucs_status_t status =
@@ -185,6 +238,7 @@ void uctx_acceptor_close(uct_acceptor_t *acceptor)
         acceptor_conn_free(ucs_container_of(link, acceptor_conn_t, link));
     }
     assert(acceptor->unidentified_count == 0);
+    uct_timer_stop(&acceptor->retry_timer);
     uctx_watch_close(acceptor->worker, &acceptor->listener);
     if (acceptor->spare_fd >= 0) {
         close(acceptor->spare_fd);

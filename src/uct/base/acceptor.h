@@ -3,7 +3,12 @@
 /*
  * An acceptor: a listening socket whose incoming connections have to identify themselves with a
  * hello. Unidentified connections are limited in number and in time, so that port scanners and
- * monitors hold no resources for long.
+ * monitors hold no resources for long. An honest caller therefore sends its hello with the
+ * connection (ucs_socket_connect()), and calls again if it was too late.
+ *
+ * When descriptors run out, the acceptor closes unidentified connections, and then raises the soft
+ * limit. After that, callers wait in the kernel's backlog for a descriptor to come free. If none
+ * has after UCT_ACCEPTOR_RETRIES tries, it logs an error and refuses them.
  */
 #ifndef UCT_BASE_ACCEPTOR_H
 #define UCT_BASE_ACCEPTOR_H
@@ -14,7 +19,9 @@ BEGIN_C_DECLS
 
 enum {
     UCT_ACCEPTOR_MAX_UNIDENTIFIED = 128,
-    UCT_ACCEPTOR_TIMEOUT_SECONDS = 10
+    UCT_ACCEPTOR_TIMEOUT_SECONDS = 10,
+    UCT_ACCEPTOR_RETRIES = 100,
+    UCT_ACCEPTOR_BACKLOG = 1 << 16 /* for listen(); net.core.somaxconn is the real limit */
 };
 
 typedef struct uct_acceptor uct_acceptor_t;
@@ -34,7 +41,14 @@ struct uct_acceptor {
     ucs_list_t unidentified; /* oldest first */
     unsigned unidentified_count;
     int spare_fd; /* closed when descriptors run out, to accept and close a connection */
+    uct_timer_t retry_timer;
+    unsigned retries; /* since there last was a descriptor */
     bool refusal_logged;
+
+    /* The owner may change these after opening. */
+    unsigned max_unidentified;
+    bool never_refuses;          /* callers wait for a descriptor for any length of time */
+    void (*say_refused)(int fd); /* may be NULL */
 };
 
 /* Takes over a listening, non-blocking socket, even on failure. Logs its errors. */

@@ -34,10 +34,11 @@ enum {
 };
 
 enum {
-    /* May wait for the next progress even when there is room, to share a system call. */
+    /*
+     * May wait even when there is room, to share a system call: until a message without this flag,
+     * uct_chan_push() or the next progress.
+     */
     UCT_MSG_MAY_WAIT = 1 << 0,
-    /* The application has yet to see it complete, so it may wait too if it is part of a burst. */
-    UCT_MSG_AWAITED = 1 << 1,
     /* See uct_chan_owe(). */
     UCT_MSG_OWED = 1 << 2
 };
@@ -61,6 +62,26 @@ typedef struct uct_msg {
     /* The message will arrive with no further call on this side, or the channel has failed. */
     void (*done)(struct uct_msg *msg, ucs_status_t status);
 } uct_msg_t;
+
+/* A wait for what has been sent to become safe; see uct_chan_is_safe(). Unlink it to cancel. */
+typedef struct uct_receipt {
+    ucs_list_t link;
+    /* Not called if the channel closes first. */
+    void (*done)(struct uct_receipt *receipt);
+} uct_receipt_t;
+
+/* What the end of a channel has cost, as far as its transport knows. */
+enum {
+    UCT_CHAN_LOST_INPUT = 1 << 0, /* it broke, so the peer's last messages may be missing */
+    UCT_CHAN_LOST_OUTPUT = 1 << 1 /* messages that were done did not reach the peer */
+};
+
+/* How long closing the interface waits for a channel's messages to become safe. */
+typedef enum {
+    UCT_CHAN_LINGER_FULLY,
+    UCT_CHAN_LINGER_BRIEFLY, /* the application has given the peer up */
+    UCT_CHAN_LINGER_NOT      /* nothing that matters is on its way */
+} uct_chan_linger_t;
 
 /* An incoming message. It is valid during the callback, and its pointers may be unaligned. */
 typedef struct {
@@ -116,6 +137,8 @@ struct uct_chan {
     void *owner;
     ucs_status_t status; /* UCS_OK until it fails */
     bool paused;         /* see uctx_chan_pause() */
+    uint8_t lost;        /* UCT_CHAN_LOST_*; the transport sets it before it fails the channel */
+    uint8_t linger;      /* uct_chan_linger_t; the consumer sets it */
     uct_sink_t sink;
     const uct_chan_ops_t *ops;
     uct_base_iface_t *iface;
@@ -173,6 +196,12 @@ struct uct_chan_ops {
                            size_t limit);
     /* Called from progress when a pause has ended, to deliver what has waited. May be NULL. */
     void (*resume)(uct_chan_t *chan);
+    /* See uct_chan_push(). May be NULL. */
+    void (*push)(uct_chan_t *chan);
+    /* See uct_chan_is_safe(). NULL, with the next, if a message is safe once it is done. */
+    bool (*is_safe)(uct_chan_t *chan);
+    /* Has progress call `done` when the messages that are done by now are safe. */
+    void (*await_receipt)(uct_chan_t *chan, uct_receipt_t *receipt);
 
     /* Whether the peer has certainly gone; asks the kernel, and changes nothing. May be NULL. */
     bool (*peer_gone)(uct_chan_t *chan);
@@ -233,6 +262,20 @@ static inline ucs_status_t uct_chan_post(uct_chan_t *chan, uct_msg_t *msg)
 static inline bool uct_chan_is_ready(uct_chan_t *chan)
 {
     return chan->status == UCS_OK && ucs_list_is_empty(&chan->queue) && chan->ops->ready(chan);
+}
+
+/* Sends what UCT_MSG_MAY_WAIT has held back. The next progress completes it. */
+static inline void uct_chan_push(uct_chan_t *chan)
+{
+    if (chan->ops->push != NULL) {
+        chan->ops->push(chan);
+    }
+}
+
+/* Whether the messages that are done will arrive even if this process ends now. */
+static inline bool uct_chan_is_safe(uct_chan_t *chan)
+{
+    return chan->ops->is_safe == NULL || chan->ops->is_safe(chan);
 }
 
 /*

@@ -3,16 +3,13 @@
 /*
  * Coalescing a burst of small sends, since each packet costs far more than its bytes.
  *
- * At first the kernel coalesces, so that each send still completes at once. When writes follow each
- * other closely, the socket turns on Nagle's algorithm, which holds small segments back while one
- * is unacknowledged. The frames then carry TCP_FRAME_BURST, and the receiver sends a TCP ACK every
- * BURST_ACKNOWLEDGE_NS. That is soon enough that data is delayed only while the receiver is not
- * reading, even if the sender makes no more calls, and late enough for several sends to share a
- * packet. The first progress after the burst turns Nagle's algorithm off, which sends the rest.
- *
- * If the burst goes on, messages with UCT_MSG_AWAITED stay queued until the next progress, and then
- * share one write. If only one was queued, the sender waits after each message and gains nothing,
- * so no more are held back in this burst.
+ * The kernel coalesces, so that each send completes at once and needs no further call. When writes
+ * follow each other closely, the socket turns on Nagle's algorithm, which holds small segments back
+ * while one is unacknowledged. The frames then carry TCP_FRAME_BURST, and the receiver sends a TCP
+ * ACK every BURST_ACKNOWLEDGE_NS. That is soon enough that data is delayed only while the receiver
+ * is not reading, even if the sender makes no more calls, and late enough for several sends to
+ * share a packet. The first progress after the burst turns Nagle's algorithm off, which sends the
+ * rest.
  */
 #include <uct/tcp/tcp.h>
 
@@ -21,8 +18,7 @@
 enum {
     BURST_ACKNOWLEDGE_NS = 20 * UCS_NS_PER_US,
     BURST_MAX_LENGTH = 16 * 1024,
-    BURST_WRITES_TO_NAGLE = 2,
-    BURST_WRITES_TO_HOLD = 6
+    BURST_WRITES_TO_NAGLE = 2
 };
 
 static bool tcp_burst_is_recent(const tcp_burst_t *burst)
@@ -64,10 +60,10 @@ unsigned tcp_burst_before_write(tcp_chan_t *chan)
     bool one_small = !ucs_list_is_empty(queue) && queue->next == queue->prev &&
                      uct_chan_first(&chan->super)->length <= BURST_MAX_LENGTH;
 
-    burst->writes = tcp_burst_is_recent(burst) ? burst->writes + 1 : 0;
+    burst->writes =
+        tcp_burst_is_recent(burst) ? ucs_min(burst->writes + 1, BURST_WRITES_TO_NAGLE) : 0;
     if (!one_small || burst->writes < BURST_WRITES_TO_NAGLE ||
         !tcp_iface_of(chan)->config->nodelay) {
-        burst->writes = ucs_min(burst->writes, BURST_WRITES_TO_HOLD);
         tcp_burst_push(tx);
         return 0;
     }
@@ -78,18 +74,6 @@ unsigned tcp_burst_before_write(tcp_chan_t *chan)
         uct_task_schedule(tcp_worker_of(chan), &burst->push);
     }
     return TCP_FRAME_BURST;
-}
-
-bool tcp_burst_wants_more(const tcp_burst_t *burst)
-{
-    return burst->writes == BURST_WRITES_TO_HOLD && tcp_burst_is_recent(burst);
-}
-
-bool tcp_burst_holds(const tcp_burst_t *burst, const uct_msg_t *msg)
-{
-    return msg->length <= BURST_MAX_LENGTH &&
-           ((msg->flags & UCT_MSG_MAY_WAIT) ||
-            ((msg->flags & UCT_MSG_AWAITED) && tcp_burst_wants_more(burst)));
 }
 
 /* Clearing TCP_QUICKACK again keeps the kernel from acknowledging each read by itself. */

@@ -22,6 +22,9 @@
 
 static const double tcp_drain_seconds = 0.25;
 
+/* How long a channel that the peer has replaced waits for its end, which may need resending. */
+static const double tcp_succession_seconds = 1.0;
+
 static void tcp_chan_clear_error(tcp_chan_t *chan)
 {
     free(chan->error_text);
@@ -50,6 +53,10 @@ void tcp_chan_note_error(tcp_chan_t *chan, ucs_status_t status, const char *form
 
 static void tcp_chan_note_hangup(tcp_chan_t *chan, int error)
 {
+    /* After a FIN, a reset shows as EPIPE. Without one, the peer's kernel may have dropped data. */
+    if (error != 0 && error != EPIPE) {
+        chan->super.lost |= UCT_CHAN_LOST_INPUT;
+    }
     if (chan->error != UCS_OK) {
         return;
     }
@@ -70,8 +77,19 @@ static void tcp_chan_note_hangup(tcp_chan_t *chan, int error)
 static void tcp_chan_end(tcp_chan_t *chan, int error)
 {
     tcp_chan_note_hangup(chan, error);
-    uctx_chan_fail(&chan->super, chan->error, "%s",
-                   chan->error_text ? chan->error_text : ucs_status_string(chan->error));
+    if (chan->super.sink.remaining > 0) {
+        chan->super.lost |= UCT_CHAN_LOST_INPUT;
+    }
+    ucs_list_for_each (element, &chan->links) {
+        tcp_receipts_write_off(tcp_link_at(element));
+    }
+
+    unsigned lost = chan->super.lost;
+    uctx_chan_fail(&chan->super, chan->error, "%s%s%s",
+                   chan->error_text ? chan->error_text : ucs_status_string(chan->error),
+                   lost & UCT_CHAN_LOST_OUTPUT ? "; the last messages to it were lost" : "",
+                   lost & UCT_CHAN_LOST_INPUT ? "; its last messages may have been lost" : "");
+    tcp_receipts_check(chan);
 }
 
 void tcp_chan_set_primary(tcp_link_t *link)
@@ -98,7 +116,7 @@ void tcp_chan_on_peer_primary(tcp_link_t *link)
     tcp_chan_t *chan = link->chan;
     const tcp_link_t *primary = chan->tx.primary;
 
-    if (link->origin.route == NULL && !chan->draining &&
+    if (link->origin.route == NULL && !link->origin.rail && !chan->draining &&
         (primary == NULL ||
          (primary->origin.route != NULL && chan->super.peer.key < chan->super.iface->id))) {
         tcp_chan_set_primary(link);
@@ -122,16 +140,31 @@ void tcp_chan_start_draining(tcp_chan_t *chan, int error)
     }
 }
 
+void tcp_chan_on_successor(tcp_chan_t *chan)
+{
+    if (!chan->draining) {
+        tcp_chan_note_error(chan, UCS_ERR_CONNECTION_RESET,
+                            "it has given the connection up, and is making a new one");
+        tcp_connect_stop(chan);
+        tcp_chan_start_draining(chan, 0);
+        uctx_timer_start(tcp_worker_of(chan), &chan->drain_timer, tcp_succession_seconds);
+    }
+}
+
 void tcp_chan_on_hangup(tcp_link_t *link, int error)
 {
     tcp_chan_t *chan = link->chan;
+    /* After an orderly end, the rails' own FINs acknowledge their last stripes. */
+    bool awaits_rails = chan->tx.rail_count > 0 && error == 0 && link->stash == NULL &&
+                        chan->super.sink.remaining == 0;
 
-    if (link->state == TCP_LINK_RECEIVING) {
+    if (link->state == TCP_LINK_RECEIVING && !awaits_rails) {
+        chan->super.lost |= link->stash != NULL ? UCT_CHAN_LOST_INPUT : 0;
         tcp_chan_end(chan, error);
     } else if (link->state == TCP_LINK_HELLO_SENT) {
-        tcp_connect_on_hangup(link, error);
+        tcp_dial_on_hangup(link, error);
     } else {
-        if (tcp_tx_uses(link)) {
+        if (tcp_receipts_write_off(link) || tcp_tx_uses(link)) {
             tcp_chan_start_draining(chan, error);
         }
         tcp_link_destroy(link);
@@ -146,7 +179,8 @@ static bool tcp_chan_can_receive(tcp_chan_t *chan)
             return true;
         }
     }
-    return false;
+    /* The race may be waiting for a descriptor. */
+    return chan->connector.started && chan->connector.next < chan->connector.count;
 }
 
 /* The peer may have connected, sent and exited before this side has accepted the connection. */
@@ -241,14 +275,17 @@ static const tcp_ifaddr_t *tcp_chan_primary_addr(const tcp_chan_t *chan)
 static unsigned tcp_chan_list_devices(uct_chan_t *base, const uct_tl_resource_desc_t *opened,
                                       uct_chan_device_t *list)
 {
-    _Static_assert(TCP_MAX_ADDRS + 1 <= UCT_CHAN_MAX_DEVICES, "the primary link and the rails fit");
+    _Static_assert(TCP_MAX_RAILS + 1 <= UCT_CHAN_MAX_DEVICES, "the primary link and the rails fit");
     const tcp_chan_t *chan = tcp_chan(base);
     const tcp_ifaddr_t *primary = tcp_chan_primary_addr(chan);
-    unsigned count = primary != NULL ? 1 + chan->tx.rail_count : 0;
+    unsigned count = 0;
 
-    for (unsigned i = 0; i < count; i++) {
-        const tcp_ifaddr_t *addr = i == 0 ? primary : chan->tx.rails[i - 1]->origin.route->from;
-        list[i] = (uct_chan_device_t){opened[addr->device].tl_name, opened[addr->device].dev_name};
+    for (unsigned i = 0; primary != NULL && i <= chan->tx.rail_count; i++) {
+        if (i == 0 || !chan->tx.rails[i - 1]->origin.extra) {
+            unsigned device =
+                (i == 0 ? primary : chan->tx.rails[i - 1]->origin.route->from)->device;
+            list[count++] = (uct_chan_device_t){opened[device].tl_name, opened[device].dev_name};
+        }
     }
     return count;
 }
@@ -265,6 +302,7 @@ static void tcp_chan_init(uct_chan_t *base)
     tcp_tx_init(chan);
     tcp_rx_init(chan);
     tcp_burst_init(chan);
+    tcp_receipts_init(chan);
 }
 
 static void tcp_chan_cleanup(uct_chan_t *base)
@@ -282,6 +320,10 @@ static void tcp_chan_cleanup(uct_chan_t *base)
     uct_task_cancel(&chan->rx.acknowledge);
     uct_timer_stop(&chan->drain_timer);
     uct_timer_stop(&chan->connector.timer);
+    uct_timer_stop(&chan->receipts.timer);
+    if (!ucs_list_is_empty(&tcp_iface_of(chan)->successors)) {
+        uct_task_schedule(tcp_worker_of(chan), &tcp_iface_of(chan)->admit);
+    }
     free(chan->connector.routes);
     free(chan->error_text);
 }
@@ -293,6 +335,9 @@ const uct_chan_ops_t tcp_chan_ops = {
     .post = tcp_tx_post,
     .ready = tcp_tx_ready,
     .resume = tcp_chan_resume,
+    .push = tcp_tx_push,
+    .is_safe = tcp_receipts_is_safe,
+    .await_receipt = tcp_receipts_await,
     .peer_gone = tcp_chan_peer_gone,
     .list_devices = tcp_chan_list_devices,
     .cleanup = tcp_chan_cleanup,

@@ -5,6 +5,7 @@
 
 #include <ucs/log/log.h>
 #include <ucs/sys/machine.h>
+#include <ucs/sys/topology.h>
 
 #include <errno.h>
 #include <ifaddrs.h>
@@ -144,11 +145,31 @@ static unsigned tcp_device_addrs(const struct ifaddrs *entries, const uct_iface_
             break;
         }
         addr->speed = count == 1 ? tcp_device_speed(name) : addrs[0].speed;
+        addr->far = count == 1 ? ucs_topology_netif_is_far("", name) : addrs[0].far;
     }
     return count;
 }
 
-ucs_status_t tcp_find_addrs(const uct_iface_spec_t *spec, tcp_ifaddr_t *addrs, unsigned *count_p)
+/* See tcp_local_addr_t. An interface that UCX_NET_DEVICES excludes still attracts the traffic. */
+static int tcp_device_pin(const struct ifaddrs *entries, const char *name, const tcp_ifaddr_t *addr)
+{
+    for (const struct ifaddrs *entry = entries; entry != NULL; entry = entry->ifa_next) {
+        tcp_ifaddr_t other;
+        if (!tcp_entry_is_usable(entry) || strcmp(entry->ifa_name, name) == 0) {
+            continue;
+        }
+
+        tcp_ifaddr_set(&other, (const ucs_sockaddr_t *)entry->ifa_addr);
+        unsigned index = tcp_subnet_holds(addr, &other) ? if_nametoindex(name) : 0;
+        if (index != 0 && index != if_nametoindex(entry->ifa_name)) {
+            return (int)index;
+        }
+    }
+    return 0;
+}
+
+ucs_status_t tcp_find_addrs(const uct_iface_spec_t *spec, tcp_local_addr_t *addrs,
+                            unsigned *count_p)
 {
     const tcp_config_t *config = spec->config;
     int families[2];
@@ -172,8 +193,11 @@ ucs_status_t tcp_find_addrs(const uct_iface_spec_t *spec, tcp_ifaddr_t *addrs, u
                      spec->devices[device].dev_name, TCP_MAX_ADDRS);
             continue;
         }
-        memcpy(&addrs[count], found, more * sizeof(*found));
-        count += more;
+        for (unsigned i = 0; i < more; i++) {
+            const char *name = spec->devices[device].dev_name;
+            addrs[count++] = (tcp_local_addr_t){
+                found[i], config->bind_device ? tcp_device_pin(entries, name, &found[i]) : 0};
+        }
     }
     freeifaddrs(entries);
     *count_p = count;

@@ -46,6 +46,8 @@ static void tcp_iface_close(uct_base_iface_t *base)
     uct_poller_stop(&iface->poller);
     uct_timer_stop(&iface->monitor_timer);
     tcp_listen_stop(iface);
+    tcp_accept_cleanup(iface);
+    tcp_linger_cleanup(iface);
     free(iface->tx_buffer);
     free(iface->rx_buffer);
     ucs_config_release(iface->config);
@@ -53,7 +55,7 @@ static void tcp_iface_close(uct_base_iface_t *base)
 
 static ucs_status_t tcp_iface_start(tcp_iface_t *iface, const uct_iface_spec_t *spec)
 {
-    tcp_ifaddr_t addrs[TCP_MAX_ADDRS];
+    tcp_local_addr_t addrs[TCP_MAX_ADDRS];
     unsigned count = 0;
     void *config;
 
@@ -85,6 +87,8 @@ static ucs_status_t tcp_iface_open(uct_base_iface_t *base, const uct_iface_spec_
                                                 .net_namespace = ucs_machine_namespace_id("net")};
     tcp_poller_init(iface);
     tcp_keepalive_init(iface);
+    tcp_accept_init(iface);
+    tcp_linger_init(iface);
 
     ucs_status_t status = tcp_iface_start(iface, spec);
     if (status == UCS_OK) {
@@ -110,8 +114,8 @@ static const ucs_config_field_t tcp_config_fields[] = {
      .max = UINT16_MAX},
     {.name = "TCP_CONNECT_TIMEOUT",
      .default_value = "20s",
-     .help = "How long a peer's host may take to accept a connection. The peer's process may\n"
-             "take any time.",
+     .help = "How long a peer's host may take to answer a connection request. The peer's\n"
+             "process may take any time.",
      .type = UCS_CONFIG_TYPE_TIME,
      .offset = offsetof(tcp_config_t, connect_timeout)},
     {.name = "TCP_MAX_CONN_RETRIES",
@@ -132,9 +136,23 @@ static const ucs_config_field_t tcp_config_fields[] = {
      .type = UCS_CONFIG_TYPE_UINT,
      .offset = offsetof(tcp_config_t, max_rails),
      .aliases = (const char *const[]){"MAX_RNDV_LANES", NULL}},
+    {.name = "TCP_SOCKETS",
+     .default_value = "auto",
+     .help = "Over how many sockets on each interface a large message is striped, for networks\n"
+             "that cap each flow. auto is one for each 10 Gb/s of the link's speed, up to 8.",
+     .type = UCS_CONFIG_TYPE_UINT,
+     .offset = offsetof(tcp_config_t, sockets),
+     .min = 1,
+     .flags = UCS_CONFIG_FIELD_AUTO},
+    {.name = "TCP_BIND_DEVICE",
+     .default_value = "y",
+     .help = "Where several interfaces are on one subnet, bind sockets to them. With n, routing\n"
+             "picks the interface.",
+     .type = UCS_CONFIG_TYPE_BOOL,
+     .offset = offsetof(tcp_config_t, bind_device)},
     {.name = "TCP_STRIPE_SIZE",
      .default_value = "256K",
-     .help = "How much of a message one interface takes at a time. Messages of twice this size\n"
+     .help = "How much of a message one socket takes at a time. Messages of twice this size\n"
              "and more are striped.",
      .type = UCS_CONFIG_TYPE_SIZE,
      .offset = offsetof(tcp_config_t, stripe_size),
@@ -168,6 +186,12 @@ static const ucs_config_field_t tcp_config_fields[] = {
      .type = UCS_CONFIG_TYPE_TIME,
      .offset = offsetof(tcp_config_t, user_timeout),
      .flags = UCS_CONFIG_FIELD_AUTO},
+    {.name = "TCP_LINGER",
+     .default_value = "inf",
+     .help = "How long destroying a worker, or exiting, waits for a live peer's host to take the\n"
+             "data of sends that have completed.",
+     .type = UCS_CONFIG_TYPE_TIME,
+     .offset = offsetof(tcp_config_t, linger)},
     {.name = "TCP_NODELAY",
      .default_value = "y",
      .help = "With n, Nagle's algorithm is always on, and not only during a burst of sends.",
@@ -175,7 +199,7 @@ static const ucs_config_field_t tcp_config_fields[] = {
      .offset = offsetof(tcp_config_t, nodelay)},
     {.name = "TCP_BURST_GAP",
      .default_value = "2us",
-     .help = "Small sends that follow each other this closely share packets and system calls.\n"
+     .help = "Small sends that follow each other this closely share packets.\n"
              "0 turns that off, and more than 1s counts as 1s.",
      .type = UCS_CONFIG_TYPE_TIME,
      .offset = offsetof(tcp_config_t, burst_gap)},

@@ -12,10 +12,8 @@
 #include <uct/tcp/tcp.h>
 
 #include <errno.h>
-#include <linux/sockios.h>
 #include <math.h>
 #include <netinet/tcp.h>
-#include <sys/ioctl.h>
 
 #ifndef TCP_RTO_MAX_MS
 #define TCP_RTO_MAX_MS 44 /* since Linux 6.15 */
@@ -94,6 +92,13 @@ static bool tcp_is_silent(int fd, int seconds)
            ucs_min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) / 1000 >= (size_t)seconds;
 }
 
+bool tcp_keepalive_has_expired(const tcp_config_t *config, int fd)
+{
+    tcp_keepalive_t keepalive = tcp_keepalive(config);
+
+    return keepalive.enabled && tcp_is_silent(fd, tcp_keepalive_limit(&keepalive));
+}
+
 static void tcp_keepalive_on_timer(uct_timer_t *timer)
 {
     tcp_iface_t *iface = ucs_container_of(timer, tcp_iface_t, monitor_timer);
@@ -101,10 +106,9 @@ static void tcp_keepalive_on_timer(uct_timer_t *timer)
 
     ucs_list_for_each_safe (element, &iface->monitored) {
         tcp_link_t *link = ucs_container_of(element, tcp_link_t, monitor);
-        int outstanding = 0;
-        if (ioctl(link->fd, SIOCOUTQ, &outstanding) != 0 || outstanding == 0) {
+        if (ucs_socket_unacknowledged(link->fd) == 0) {
             ucs_list_unlink(element);
-        } else if (tcp_is_silent(link->fd, tcp_keepalive_limit(&keepalive))) {
+        } else if (tcp_keepalive_has_expired(iface->config, link->fd)) {
             ucs_list_unlink(element);
             if (tcp_tx_uses(link)) {
                 tcp_chan_start_draining(link->chan, ETIMEDOUT);

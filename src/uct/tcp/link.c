@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * One socket: its options, its state, how it is polled, and how it is closed.
+ * One socket: its options, its state, and how it is polled.
  *
  * Most links wait in the worker's epoll set. One that brings data twice in a row becomes hot: every
  * progress reads it directly, which saves a system call for each message. It also leaves the set,
@@ -12,18 +12,12 @@
 #include <ucs/log/log.h>
 #include <ucs/sys/machine.h>
 
-#include <errno.h>
 #include <limits.h>
-#include <linux/filter.h>
-#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
-
-static const double tcp_linger_seconds = 1.0;
 
 static void tcp_socket_set_buffer(int fd, int option, size_t size)
 {
@@ -164,7 +158,7 @@ static unsigned tcp_link_on_ready(uct_watch_t *watch, uint32_t events)
         return 0;
     }
     if (link->state == TCP_LINK_CONNECTING) {
-        tcp_connect_on_writable(link);
+        tcp_dial_on_writable(link);
         return 1;
     }
     if (link->state == TCP_LINK_RECEIVING) {
@@ -276,72 +270,13 @@ tcp_link_t *tcp_link_create(tcp_chan_t *chan, int fd, tcp_link_origin_t origin)
     ucs_list_init(&link->monitor);
     ucs_list_append(&chan->links, &link->link);
     chan->link_count++;
+    tcp_rails_count(origin.rail);
+    tcp_dial_init(link);
+    tcp_linger_enrol(link);
     return link;
 }
 
-static bool tcp_socket_has_output(int fd)
-{
-    int bytes = 0;
-    return ioctl(fd, SIOCOUTQ, &bytes) == 0 && bytes > 0;
-}
-
-/* Returns false once the peer has closed or reset the connection. */
-static bool tcp_link_drop_input(tcp_link_t *link)
-{
-    enum {
-        MAX_READS = 1024
-    };
-    char *buffer = tcp_iface_of(link->chan)->rx_buffer;
-    ssize_t length = 1;
-
-    for (int i = 0; i < MAX_READS && length > 0; i++) {
-        length = recv(link->fd, buffer, TCP_BUFFER_SIZE, MSG_TRUNC);
-    }
-    return length > 0 || (length < 0 && errno == EAGAIN);
-}
-
-/*
- * The kernel goes on sending for a closed socket, but resets the connection as soon as data
- * arrives. A filter that truncates every packet to its TCP header prevents that. Where filters need
- * a privilege, wait for the peer to take the data, for tcp_linger_seconds in all for the interface.
- */
-static void tcp_link_protect_output(tcp_link_t *link)
-{
-    struct sock_filter headers_only = BPF_STMT(BPF_RET | BPF_K, 1);
-    struct sock_fprog filter;
-    tcp_iface_t *iface = tcp_iface_of(link->chan);
-
-    memset(&filter, 0, sizeof(filter)); /* the kernel reads the padding too */
-    filter.len = 1;
-    filter.filter = &headers_only;
-    tcp_keepalive_release(link->fd);
-    if (setsockopt(link->fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) == 0 ||
-        link->chan->super.status != UCS_ERR_CANCELED) {
-        return;
-    }
-
-    if (iface->linger_until == 0) {
-        iface->linger_until = ucs_clock_seconds() + tcp_linger_seconds;
-    }
-    while (tcp_link_drop_input(link) && tcp_socket_has_output(link->fd) &&
-           ucs_clock_seconds() < iface->linger_until) {
-        poll(&(struct pollfd){.fd = link->fd, .events = POLLIN}, 1, 1);
-    }
-}
-
-static void tcp_link_shut_down(tcp_link_t *link)
-{
-    /* This sends what Nagle's algorithm was holding back. */
-    ucs_socket_set(link->fd, IPPROTO_TCP, TCP_NODELAY, 1);
-    if (link->has_sent && tcp_socket_has_output(link->fd)) {
-        tcp_link_protect_output(link);
-    }
-    tcp_link_drop_input(link);
-    /* close() sends no FIN while a forked child holds the descriptor. */
-    shutdown(link->fd, SHUT_WR);
-}
-
-static UCS_F_NOINLINE void tcp_link_close(tcp_link_t *link, bool connected)
+static UCS_F_NOINLINE void tcp_link_close(tcp_link_t *link)
 {
     tcp_chan_t *chan = link->chan;
 
@@ -350,10 +285,8 @@ static UCS_F_NOINLINE void tcp_link_close(tcp_link_t *link, bool connected)
     tcp_link_demote(link);
     assert(link->watch.fd < 0);
 
-    if (connected) {
-        tcp_link_shut_down(link);
-    }
-    close(link->fd);
+    tcp_dial_end(link);
+    tcp_rails_count(-link->origin.rail);
     ucs_list_unlink(&link->monitor);
     ucs_list_remove(&link->link);
     chan->link_count--;
@@ -417,7 +350,7 @@ void tcp_link_set_state(tcp_link_t *link, tcp_link_state_t state)
         assert(link->chan->super.paused);
         break;
     case TCP_LINK_CLOSED:
-        tcp_link_close(link, before > TCP_LINK_CONNECTING);
+        tcp_link_close(link);
         return;
     default:
         break;
@@ -427,7 +360,9 @@ void tcp_link_set_state(tcp_link_t *link, tcp_link_state_t state)
 
 void tcp_link_destroy(tcp_link_t *link)
 {
+    bool connected = link->state > TCP_LINK_CONNECTING;
+
     tcp_link_set_state(link, TCP_LINK_CLOSED);
     free(link->stash);
-    free(link);
+    tcp_linger_take(link, connected);
 }

@@ -1,6 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Accepting connections. Each address has its own socket, so excluded devices get no listener. */
+/*
+ * The listening sockets. Each address has its own, so excluded devices get no listener.
+ *
+ * An address whose subnet has several interfaces gets a second socket on the same port, bound to
+ * its interface. The kernel prefers that one for a connection that arrives there, and the answers
+ * then leave by that interface too. The first takes those that ARP has led to another interface.
+ */
 #include <uct/tcp/tcp.h>
 
 #include <ucs/log/log.h>
@@ -9,115 +15,8 @@
 #include <errno.h>
 #include <string.h>
 
-tcp_reply_t tcp_accepting_reply(tcp_chan_t *chan)
-{
-    return (tcp_reply_t){.preamble = {TCP_MAGIC, TCP_VERSION},
-                         .result = TCP_ACCEPTED,
-                         .reply_secret = tcp_iface_address(tcp_iface_of(chan))->reply_secret,
-                         .epoch = chan->epoch};
-}
-
-/* A new socket has room for these few bytes. If it has failed, the next read reports that. */
-static void tcp_send_reply(int fd, const tcp_reply_t *reply)
-{
-    send(fd, reply, sizeof(*reply), MSG_NOSIGNAL);
-}
-
-static ucs_status_t tcp_reject(int fd, tcp_result_t result)
-{
-    tcp_send_reply(fd, &(tcp_reply_t){.preamble = {TCP_MAGIC, TCP_VERSION}, .result = result});
-    return UCS_ERR_REJECTED;
-}
-
-/* False if the hello is from a channel that has ended. A newer epoch fails the current channel. */
-static bool tcp_reconcile_epochs(tcp_iface_t *iface, const tcp_hello_t *hello)
-{
-    tcp_chan_t *chan = tcp_chan(uct_chan_find(&iface->super, hello->src_id));
-
-    if (chan != NULL && chan->peer_epoch > hello->src_epoch) {
-        return false;
-    }
-    if (hello->dst_epoch != 0 && (chan == NULL || chan->epoch != hello->dst_epoch)) {
-        return false;
-    }
-    if (chan != NULL && chan->peer_epoch != 0 && chan->peer_epoch != hello->src_epoch) {
-        uctx_chan_fail(&chan->super, UCS_ERR_CONNECTION_RESET,
-                       "it has given the connection up, and is making a new one");
-    }
-    return true;
-}
-
-static bool tcp_peer_is_local(const tcp_listener_t *listener, const tcp_hello_t *hello)
-{
-    const tcp_address_t *address = tcp_iface_address(listener->iface);
-    return hello->early_data ||
-           tcp_ifaddr_is_loopback(&address->addrs[listener - listener->iface->listeners]);
-}
-
-static ucs_status_t tcp_accept(tcp_listener_t *listener, int fd, const tcp_hello_t *hello)
-{
-    if (!tcp_reconcile_epochs(listener->iface, hello)) {
-        return tcp_reject(fd, TCP_STALE);
-    }
-
-    tcp_chan_t *chan = tcp_chan(uct_chan_obtain(&listener->iface->super, hello->src_id));
-    if (chan == NULL) {
-        return tcp_reject(fd, TCP_NO_MEMORY);
-    }
-
-    tcp_link_t *link =
-        tcp_link_create(chan, fd,
-                        (tcp_link_origin_t){.local = tcp_peer_is_local(listener, hello),
-                                            .defers_reply = hello->early_data != 0});
-    if (link == NULL) {
-        tcp_chan_check_links(chan);
-        return tcp_reject(fd, TCP_NO_MEMORY);
-    }
-
-    /*
-     * A peer that sends early data may have closed its socket already. A reply would then cause a
-     * reset, which discards what that socket has yet to send.
-     */
-    if (!link->origin.defers_reply) {
-        tcp_reply_t reply = tcp_accepting_reply(chan);
-        tcp_send_reply(fd, &reply);
-    }
-    chan->peer_epoch = hello->src_epoch;
-    tcp_link_set_state(link, TCP_LINK_IDLE);
-    return UCS_OK;
-}
-
-static ucs_status_t tcp_identify(uct_acceptor_t *base, int fd)
-{
-    tcp_listener_t *listener = ucs_container_of(base, tcp_listener_t, acceptor);
-    tcp_hello_t hello;
-
-    ssize_t length = recv(fd, &hello, sizeof(hello), MSG_PEEK);
-    if (length <= 0) {
-        return length < 0 && errno == EAGAIN ? UCS_INPROGRESS : UCS_ERR_REJECTED;
-    }
-    if ((size_t)length < sizeof(hello.preamble)) {
-        return UCS_INPROGRESS;
-    }
-    if (hello.preamble.magic != TCP_MAGIC) {
-        return UCS_ERR_REJECTED;
-    }
-    if (hello.preamble.version != TCP_VERSION) {
-        return tcp_reject(fd, TCP_WRONG_VERSION);
-    }
-    if ((size_t)length < sizeof(hello)) {
-        return UCS_INPROGRESS;
-    }
-
-    if (recv(fd, &hello, sizeof(hello), 0) != length ||
-        hello.hello_secret != tcp_iface_address(listener->iface)->hello_secret) {
-        return tcp_reject(fd, TCP_WRONG_SECRET);
-    }
-    return tcp_accept(listener, fd, &hello);
-}
-
 /* Returns the socket, having filled in the port that the kernel chose for 0; or else -1. */
-static int tcp_listen_at(const tcp_config_t *config, tcp_ifaddr_t *addr)
+static int tcp_listen_at(const tcp_config_t *config, tcp_ifaddr_t *addr, int pin)
 {
     ucs_sockaddr_t address = tcp_ifaddr_sockaddr(addr);
     socklen_t length = ucs_sockaddr_length(&address.any);
@@ -132,7 +31,9 @@ static int tcp_listen_at(const tcp_config_t *config, tcp_ifaddr_t *addr)
         ucs_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
     }
     tcp_socket_configure(config, fd, tcp_ifaddr_is_loopback(addr));
-    if (bind(fd, &address.any, length) != 0 || listen(fd, SOMAXCONN) != 0 ||
+    if ((pin != 0 && !(ucs_socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
+                       ucs_socket_set(fd, SOL_SOCKET, SO_BINDTOIFINDEX, pin))) ||
+        bind(fd, &address.any, length) != 0 || listen(fd, UCT_ACCEPTOR_BACKLOG) != 0 ||
         getsockname(fd, &address.any, &length) != 0) {
         ucs_socket_close(fd);
         return -1;
@@ -150,7 +51,7 @@ static int tcp_listen_in_range(const tcp_iface_t *iface, tcp_ifaddr_t *addr)
 
     for (unsigned i = 0; i < count && fd < 0; i++) {
         addr->port = (uint16_t)(ports->first + (iface->super.id % count + i) % count);
-        fd = tcp_listen_at(iface->config, addr);
+        fd = tcp_listen_at(iface->config, addr, 0);
         if (fd < 0 && errno != EADDRINUSE && errno != EACCES) {
             break;
         }
@@ -178,26 +79,44 @@ static ucs_status_t tcp_report_listen_error(const tcp_iface_t *iface, const tcp_
     return tcp_report_open_error(error, doing);
 }
 
-static ucs_status_t tcp_open_listener(tcp_iface_t *iface, tcp_ifaddr_t addr)
+static ucs_status_t tcp_add_listener(tcp_iface_t *iface, int fd, const tcp_ifaddr_t *addr)
 {
-    tcp_address_t *address = tcp_iface_address(iface);
-    tcp_listener_t *listener = &iface->listeners[address->count];
-
-    int fd = tcp_listen_in_range(iface, &addr);
-    if (fd < 0) {
-        return tcp_report_listen_error(iface, &addr, errno);
-    }
+    tcp_listener_t *listener = &iface->listeners[iface->listener_count];
 
     listener->iface = iface;
+    listener->loopback = tcp_ifaddr_is_loopback(addr);
     ucs_status_t status =
-        uctx_acceptor_open(&listener->acceptor, iface->super.worker, fd, tcp_identify);
-    if (status == UCS_OK) {
-        address->addrs[address->count++] = addr;
-    }
+        uctx_acceptor_open(&listener->acceptor, iface->super.worker, fd, tcp_accept_identify);
+    listener->acceptor.say_refused = tcp_accept_say_refused;
+    iface->listener_count += status == UCS_OK;
     return status;
 }
 
-ucs_status_t tcp_listen(tcp_iface_t *iface, const tcp_ifaddr_t *addrs, unsigned count)
+static ucs_status_t tcp_open_listener(tcp_iface_t *iface, tcp_local_addr_t local)
+{
+    tcp_address_t *address = tcp_iface_address(iface);
+
+    int fd = tcp_listen_in_range(iface, &local.addr);
+    if (fd < 0) {
+        return tcp_report_listen_error(iface, &local.addr, errno);
+    }
+
+    ucs_status_t status = tcp_add_listener(iface, fd, &local.addr);
+    if (status != UCS_OK) {
+        return status;
+    }
+    iface->pins[address->count] = local.pin;
+    address->addrs[address->count++] = local.addr;
+
+    /* The port is shared only now, so that another worker's first socket still finds it taken. */
+    if (local.pin != 0 && ucs_socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
+        (fd = tcp_listen_at(iface->config, &local.addr, local.pin)) >= 0) {
+        return tcp_add_listener(iface, fd, &local.addr);
+    }
+    return UCS_OK;
+}
+
+ucs_status_t tcp_listen(tcp_iface_t *iface, const tcp_local_addr_t *addrs, unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {
         ucs_status_t status = tcp_open_listener(iface, addrs[i]);
@@ -210,19 +129,23 @@ ucs_status_t tcp_listen(tcp_iface_t *iface, const tcp_ifaddr_t *addrs, unsigned 
                  "UCX_NET_DEVICES and UCX_TCP_AF_PRIO)");
         return UCS_ERR_UNSUPPORTED;
     }
+
+    for (unsigned i = 0; i < iface->listener_count; i++) {
+        iface->listeners[i].acceptor.max_unidentified /= iface->listener_count;
+    }
     return UCS_OK;
 }
 
 void tcp_listen_stop(tcp_iface_t *iface)
 {
-    for (unsigned i = 0; i < tcp_iface_address(iface)->count; i++) {
+    for (unsigned i = 0; i < iface->listener_count; i++) {
         uctx_acceptor_close(&iface->listeners[i].acceptor);
     }
 }
 
 void tcp_listen_accept_all(tcp_iface_t *iface)
 {
-    for (unsigned i = 0; i < tcp_iface_address(iface)->count; i++) {
+    for (unsigned i = 0; i < iface->listener_count; i++) {
         uct_acceptor_accept_all(&iface->listeners[i].acceptor);
     }
 }

@@ -158,7 +158,7 @@ static tcp_parse_t tcp_parse_frame(tcp_link_t *link, tcp_input_t *input)
                              .length = tcp_frame_length(frame)};
     bool is_message = arrival.id < UCT_CHAN_ID_COUNT, yields = frame & TCP_FRAME_YIELD;
     if (ucs_unlikely(is_message ? arrival.header_length > UCT_CHAN_MAX_HEADER
-                                : (frame & ~(tcp_frame_t)TCP_FRAME_YIELD) !=
+                                : (frame & ~(tcp_frame_t)(TCP_FRAME_YIELD | TCP_FRAME_BURST)) !=
                                       tcp_frame(TCP_KIND_NOP, 0, 0))) {
         return tcp_rx_reject(link, "a damaged frame");
     }

@@ -6,7 +6,9 @@
 #include <string.h>
 
 enum {
-    TCP_V4_OFFSET = 12
+    TCP_V4_OFFSET = 12,
+    TCP_SPEED_PER_SOCKET = 100, /* 10 Gb/s */
+    TCP_MAX_AUTO_SOCKETS = 8
 };
 
 static const uint8_t tcp_v4_prefix[TCP_V4_OFFSET] = {[10] = 0xff, [11] = 0xff};
@@ -52,7 +54,7 @@ bool tcp_ifaddr_same_ip(const tcp_ifaddr_t *a, const tcp_ifaddr_t *b)
     return memcmp(a->ip, b->ip, sizeof(a->ip)) == 0;
 }
 
-static bool tcp_subnet_holds(const tcp_ifaddr_t *subnet, const tcp_ifaddr_t *addr)
+bool tcp_subnet_holds(const tcp_ifaddr_t *subnet, const tcp_ifaddr_t *addr)
 {
     size_t bytes = subnet->prefix / 8;
     unsigned bits = subnet->prefix % 8;
@@ -114,9 +116,19 @@ static bool tcp_route_remote(const tcp_address_t *local, const tcp_ifaddr_t *to,
     return possible;
 }
 
+/* Where only one end can have a near interface, this one gets it. */
+static unsigned tcp_route_distance(const tcp_route_t *route)
+{
+    return (route->from != NULL && route->from->far ? 2 : 0) + (route->to.far ? 1 : 0);
+}
+
 static bool tcp_route_beats(const tcp_route_t *a, const tcp_route_t *b)
 {
-    return (a->from != NULL) != (b->from != NULL) ? a->from != NULL : a->speed > b->speed;
+    if ((a->from != NULL) != (b->from != NULL)) {
+        return a->from != NULL;
+    }
+    return a->speed != b->speed ? a->speed > b->speed
+                                : tcp_route_distance(a) < tcp_route_distance(b);
 }
 
 static unsigned tcp_routes_collect(const tcp_address_t *local, const tcp_address_t *remote,
@@ -162,6 +174,13 @@ bool tcp_route_complements(const tcp_route_t *rail, const tcp_route_t *other)
 {
     return rail->from != NULL && other->from != NULL && rail->to.device != other->to.device &&
            rail->from->device != other->from->device && 2 * rail->speed >= other->speed;
+}
+
+unsigned tcp_route_sockets(const tcp_route_t *route)
+{
+    unsigned sockets = (route->speed + TCP_SPEED_PER_SOCKET - 1) / TCP_SPEED_PER_SOCKET;
+
+    return ucs_min(ucs_max(sockets, 1), TCP_MAX_AUTO_SOCKETS);
 }
 
 const char *tcp_unreachable(const void *local, const void *remote, size_t length)

@@ -25,12 +25,17 @@ bool tcp_ifaddr_is_loopback(const tcp_ifaddr_t *addr);
 
 bool tcp_ifaddr_same_ip(const tcp_ifaddr_t *a, const tcp_ifaddr_t *b);
 
+bool tcp_subnet_holds(const tcp_ifaddr_t *subnet, const tcp_ifaddr_t *addr);
+
 /* Writes at most TCP_MAX_ADDRS routes, the most promising first, and returns how many. */
 unsigned tcp_routes_plan(const tcp_address_t *local, const tcp_address_t *remote,
                          tcp_route_t *routes);
 
 /* Whether `rail` adds to the bandwidth of `other`, and is fast enough not to slow it down. */
 bool tcp_route_complements(const tcp_route_t *rail, const tcp_route_t *other);
+
+/* How many sockets fill the route, where each flow may be capped. */
+unsigned tcp_route_sockets(const tcp_route_t *route);
 
 /* See uct_tl_t. */
 const char *tcp_unreachable(const void *local, const void *remote, size_t length);

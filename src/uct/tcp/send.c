@@ -11,6 +11,8 @@
 
 enum {
     TCP_WRITES_AT_ONCE = 4,
+    TCP_WRITES_IN_POST = 64, /* more than the socket buffers take, unless the peer keeps up */
+    TCP_HOLD_LIMIT = 16 * 1024,
     TCP_WRITE_OVERHEAD = 1024 /* what the kernel may charge for a write beyond its bytes */
 };
 
@@ -53,6 +55,10 @@ static size_t tcp_tx_write(tcp_chan_t *chan, tcp_batch_t *batch)
     if (ucs_unlikely(control > 0)) {
         tx->control_length -= control;
         memmove(tx->control, tx->control + control, tx->control_length);
+    }
+    link->output.written += length;
+    if (length > control || tx->yield_queued) {
+        link->output.needed = link->output.written;
     }
     tx->room -= ucs_min(tx->room, length + TCP_WRITE_OVERHEAD);
     tx->writes++;
@@ -115,18 +121,29 @@ static void tcp_tx_end_turn(tcp_tx_t *tx)
 
 static tcp_frame_t tcp_tx_frame_for(tcp_chan_t *chan, const uct_msg_t *msg, unsigned flags)
 {
-    if (msg->length / 2 >= tcp_iface_of(chan)->config->stripe_size && tcp_connect_rails(chan)) {
+    if (msg->length / 2 >= tcp_iface_of(chan)->config->stripe_size && tcp_rails_connect(chan)) {
         flags = TCP_FRAME_YIELD;
     }
     return tcp_frame(msg->id | flags, msg->header_length, msg->length);
 }
 
-/* Moves the cursors of the first `count` queued messages on by `length` bytes. */
+/* The first queued message that has not been written whole, or the head of the queue. */
+static ucs_list_t *tcp_tx_unfinished(const tcp_chan_t *chan)
+{
+    ucs_list_t *element = chan->super.queue.next;
+
+    for (unsigned i = 0; i < chan->tx.finished; i++) {
+        element = element->next;
+    }
+    return element;
+}
+
+/* Moves the cursors of the first `count` unfinished messages on by `length` bytes. */
 static void tcp_tx_account(tcp_chan_t *chan, const tcp_frame_t *frames, unsigned count,
                            size_t length)
 {
     tcp_tx_t *tx = &chan->tx;
-    ucs_list_t *element = chan->super.queue.next;
+    ucs_list_t *element = tcp_tx_unfinished(chan);
 
     for (unsigned i = 0; i < count && length > 0; i++, element = element->next) {
         uct_msg_t *msg = ucs_container_of(element, uct_msg_t, link);
@@ -163,14 +180,15 @@ static void tcp_tx_write_messages(tcp_chan_t *chan)
         tcp_tx_begin_turn(tx, tx->primary, 0);
     }
 
-    const uct_msg_t *first = uct_chan_first(&chan->super);
-    if (!ucs_list_is_empty(&chan->super.queue) && !first->started) {
+    ucs_list_t *element = tcp_tx_unfinished(chan);
+    const uct_msg_t *first = ucs_container_of(element, uct_msg_t, link);
+    if (element != &chan->super.queue && !first->started) {
         tcp_tx_pad(tx, tcp_head_length(first), first->body, first->length);
     }
 
     unsigned flags = tcp_burst_before_write(chan);
     tcp_batch_begin(&batch, chan);
-    ucs_list_for_each (element, &chan->super.queue) {
+    for (; element != &chan->super.queue; element = element->next) {
         const uct_msg_t *msg = ucs_container_of(element, uct_msg_t, link);
         tcp_frame_t frame = msg->started ? tx->frame : tcp_tx_frame_for(chan, msg, flags);
         frames[count++] = frame;
@@ -221,6 +239,7 @@ static void tcp_tx_retire(tcp_tx_t *tx, tcp_link_t *link)
         tcp_tx_set_blocked(tx, NULL);
     }
     shutdown(link->fd, SHUT_WR);
+    link->output.written++;
     tx->old_primary = NULL;
     tx->yield_queued = false;
 }
@@ -253,7 +272,7 @@ static bool tcp_tx_has_work(const tcp_chan_t *chan)
     const tcp_tx_t *tx = &chan->tx;
 
     return tx->primary != NULL && chan->super.status == UCS_OK &&
-           (!ucs_list_is_empty(&chan->super.queue) || tx->control_length > 0 ||
+           (tcp_tx_unfinished(chan) != &chan->super.queue || tx->control_length > 0 ||
             tx->old_primary != NULL);
 }
 
@@ -261,10 +280,11 @@ static bool tcp_tx_has_work(const tcp_chan_t *chan)
 static void tcp_tx_step(tcp_chan_t *chan)
 {
     const tcp_tx_t *tx = &chan->tx;
-    uct_msg_t *msg = ucs_list_is_empty(&chan->super.queue) ? NULL : uct_chan_first(&chan->super);
+    ucs_list_t *next = tcp_tx_unfinished(chan);
+    uct_msg_t *msg = next != &chan->super.queue ? ucs_container_of(next, uct_msg_t, link) : NULL;
     bool started = msg != NULL && msg->started;
 
-    assert(tx->finished == 0 && tx->primary != NULL);
+    assert(tx->primary != NULL);
     assert(!started || tx->head_sent < tcp_head_length(msg) || msg->sent < msg->length);
     if (ucs_unlikely(tx->old_primary != NULL) && !started) {
         tcp_tx_switch_primary(chan);
@@ -301,11 +321,26 @@ static unsigned tcp_tx_wait_for_room(tcp_tx_t *tx)
     return wanted && !tx->wants_room;
 }
 
+static unsigned tcp_tx_complete(tcp_chan_t *chan)
+{
+    unsigned count = 0;
+
+    for (; chan->tx.finished > 0 && chan->super.status == UCS_OK; count++) {
+        assert(uct_chan_first(&chan->super)->sent == uct_chan_first(&chan->super)->length);
+        /* Decrement first: a completion callback may post, and so write. */
+        chan->tx.finished--;
+        uct_chan_sent(&chan->super);
+    }
+    return count;
+}
+
 unsigned tcp_tx_flush(tcp_chan_t *chan)
 {
     tcp_tx_t *tx = &chan->tx;
     unsigned writes = tx->writes;
 
+    tx->held = false;
+    unsigned pushed = tcp_tx_complete(chan);
     for (int i = 0; tcp_tx_has_work(chan); i++) {
         if (i == TCP_WRITES_AT_ONCE) {
             uct_task_schedule(tcp_worker_of(chan), &tx->flush);
@@ -313,17 +348,12 @@ unsigned tcp_tx_flush(tcp_chan_t *chan)
         }
 
         tcp_tx_step(chan);
-        while (tx->finished > 0 && chan->super.status == UCS_OK) {
-            assert(uct_chan_first(&chan->super)->sent == uct_chan_first(&chan->super)->length);
-            /* Decrement first: the last completion callback may post, and so write. */
-            tx->finished--;
-            uct_chan_sent(&chan->super);
-        }
+        tcp_tx_complete(chan);
         if (tx->blocked != NULL) {
-            return tx->writes - writes;
+            return pushed + tx->writes - writes;
         }
     }
-    return tx->writes - writes + tcp_tx_wait_for_room(tx);
+    return pushed + tx->writes - writes + tcp_tx_wait_for_room(tx);
 }
 
 static unsigned tcp_tx_run_flush(uct_task_t *task)
@@ -340,6 +370,28 @@ static bool tcp_tx_is_open(tcp_chan_t *chan)
     return chan->tx.primary != NULL && ucs_list_is_empty(&chan->super.queue);
 }
 
+/* The flush that completes these messages has been scheduled since the first was held. */
+void tcp_tx_push(uct_chan_t *base)
+{
+    tcp_chan_t *chan = tcp_chan(base);
+
+    while (chan->tx.held && chan->tx.blocked == NULL && tcp_tx_has_work(chan)) {
+        tcp_tx_step(chan);
+    }
+}
+
+void tcp_tx_ask_for_ack(tcp_chan_t *chan)
+{
+    tcp_tx_t *tx = &chan->tx;
+    tcp_frame_t frame = tcp_frame(TCP_KIND_NOP | TCP_FRAME_BURST, 0, 0);
+
+    if (tx->link != NULL && tx->link == tx->primary && tx->control_length == 0 &&
+        ucs_list_is_empty(&chan->super.queue)) {
+        tcp_tx_add_control(tx, &frame, sizeof(frame));
+        tcp_tx_flush(chan);
+    }
+}
+
 ucs_status_t tcp_tx_post(uct_chan_t *base, uct_msg_t *msg)
 {
     tcp_chan_t *chan = tcp_chan(base);
@@ -351,11 +403,16 @@ ucs_status_t tcp_tx_post(uct_chan_t *base, uct_msg_t *msg)
 
     bool open = tcp_tx_is_open(chan);
     ucs_list_append(&base->queue, &msg->link);
+    bool may_wait = msg->flags & UCT_MSG_MAY_WAIT;
     if (!open) {
+        if (!may_wait) {
+            tcp_tx_push(base);
+        }
         return UCS_INPROGRESS;
     }
 
-    int writes = tcp_burst_holds(&tx->burst, msg) ? 0 : TCP_WRITES_AT_ONCE;
+    tx->held = may_wait && msg->length <= TCP_HOLD_LIMIT;
+    int writes = tx->held ? 0 : TCP_WRITES_IN_POST;
     for (; writes > 0 && tcp_tx_has_work(chan); writes--) {
         tcp_tx_step(chan);
         if (tx->finished > 0) {
@@ -404,7 +461,7 @@ static ucs_status_t tcp_tx_send_short(uct_chan_t *base, uint8_t id, uint64_t hea
                      .length = length,
                      .id = id};
 
-    if (tcp_burst_wants_more(&tcp_chan(base)->tx.burst) || !tcp_tx_takes(tcp_chan(base), length)) {
+    if (!tcp_tx_takes(tcp_chan(base), length)) {
         return UCS_ERR_NO_RESOURCE;
     }
     if (ucs_likely(tcp_tx_post(base, &msg) == UCS_OK)) {

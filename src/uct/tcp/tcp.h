@@ -6,13 +6,16 @@
  *   iface.c      the component and its settings
  *   device.c     finding the network interfaces
  *   route.c      ranking a peer's addresses
- *   listen.c     incoming connections
- *   connect.c    outgoing connections: the race for the primary link, and rails
+ *   listen.c     the listening sockets; accept.c answers an incoming hello
+ *   connect.c    the race for the primary link; rails.c adds links for stripes
+ *   dial.c       one outgoing connection, until its hello has arrived
  *   link.c       one socket: its options, its state, how it is polled, and its close
  *   chan.c       which link a channel sends on, and when the channel ends
  *   send.c       writing; batch.h builds one write, and burst.c coalesces small ones
  *   recv.c       reading
  *   keepalive.c  detecting a host that no longer responds
+ *   receipt.c    learning that the peer's host has what was sent
+ *   linger.c     keeping a socket open until then, past its channel's end
  *
  * A link is one socket of a channel. Its state says how far the handshake is, and then what its
  * input holds next. Only tcp_link_set_state() changes it.
@@ -27,7 +30,7 @@
  *               or for the consumer to resume
  *   RECEIVING   has the current turn, and is chan->rx.link        yes      IDLE, PAUSED
  *   PAUSED      has the current turn, and the consumer has paused no       RECEIVING
- *   CLOSED      about to be freed; any state may lead here        no
+ *   CLOSED      has left its channel; any state may lead here     no
  *
  * Sending is independent of receiving: from EARLY_DATA on, a link in any state may be the primary
  * link or a rail, and chan->tx alone records which. Sending never frees a link, so a callback
@@ -37,6 +40,7 @@
 #define UCT_TCP_TCP_H
 
 #include <uct/base/acceptor.h>
+#include <uct/tcp/config.h>
 #include <uct/tcp/route.h>
 
 #include <assert.h>
@@ -48,28 +52,9 @@ enum {
     TCP_SHORT_READ_AHEAD = 512, /* where a large body is likely to come next */
     TCP_PADDING = 32,
     TCP_MAX_HOT = 2,
-    TCP_MAX_LINKS = 4 * TCP_MAX_ADDRS
+    TCP_MAX_RAILS = 31,
+    TCP_MAX_LINKS = 4 * (TCP_MAX_ADDRS + TCP_MAX_RAILS)
 };
-
-typedef struct {
-    ucs_config_allow_list_t families;
-    ucs_config_range_t ports;
-    double connect_timeout;
-    unsigned max_retries;
-    unsigned syn_count;
-    unsigned max_rails;
-    size_t stripe_size;
-    double keep_idle;
-    double keep_interval;
-    unsigned keep_count;
-    double user_timeout;
-    bool nodelay;
-    double burst_gap;
-    size_t send_buffer;
-    size_t receive_buffer;
-    char *congestion;
-    double max_bandwidth;
-} tcp_config_t;
 
 typedef struct tcp_iface tcp_iface_t;
 typedef struct tcp_chan tcp_chan_t;
@@ -90,17 +75,52 @@ typedef enum {
 typedef struct {
     const tcp_route_t *route; /* NULL if the peer connected */
     bool local;               /* within this network namespace */
-    bool rail;                /* connected by this side, only to carry stripes */
+    bool rail;                /* only to carry the stripes of the side that connected */
+    bool extra;               /* a rail on a route that has a link already */
     bool defers_reply;        /* the peer sends early data, so the reply goes with the first turn */
 } tcp_link_origin_t;
+
+/* How to make an outgoing connection. */
+typedef struct {
+    uint64_t retries; /* if the peer closes it without a reply */
+    int wait_ms;      /* for the handshake, if the kernel will not send the hello by itself */
+    bool unpinned;    /* leave the choice of the interface to routing */
+    bool probes;      /* probe the host from the start */
+} tcp_attempt_t;
+
+typedef struct {
+    tcp_attempt_t attempt;
+    double started;
+    int probe_fd; /* -1 if there is none */
+    bool pinned;  /* the socket is bound to an interface */
+    bool hello_queued;
+    bool prompt; /* the hello did not wait for a later progress */
+    uct_timer_t timer;
+} tcp_dial_t;
+
+/* Positions in a link's output, in bytes. */
+typedef struct {
+    uint64_t written; /* a FIN counts as 1 */
+    uint64_t needed;  /* the end of the last message */
+    uint64_t mark;    /* what the oldest receipts wait for */
+} tcp_output_t;
+
+typedef struct {
+    tcp_iface_t *iface;
+    uint64_t peer_id;
+    ucs_list_t in_process;
+    uct_chan_linger_t patience;
+    ucs_sockaddr_t peer;
+    bool waits_at_exit;
+} tcp_linger_t;
 
 typedef struct {
     uct_watch_t watch; /* its descriptor is -1 while the link is out of the epoll set */
     int fd;
     tcp_link_state_t state;
-    tcp_chan_t *chan;
+    tcp_chan_t *chan; /* NULL once it is closed */
     tcp_link_origin_t origin;
-    ucs_list_t link; /* in chan->links */
+    ucs_list_t link; /* in chan->links, and then in iface->lingering */
 
     tcp_frame_t turn;  /* the last TURN frame that was read */
     size_t body_left;  /* how much of the current body comes next on this link */
@@ -108,11 +128,12 @@ typedef struct {
     char *stash;       /* bytes that were read and could not be parsed yet, or NULL */
     size_t stash_length;
 
-    ucs_list_t monitor;    /* in iface->monitored, or empty */
-    double connect_time;   /* in seconds, if this side connected */
-    uint64_t retries_left; /* if the peer closes it without a reply */
-    bool has_sent;         /* this side has had a turn on it */
-    bool active;           /* it has moved data since the poller's last tick */
+    ucs_list_t monitor; /* in iface->monitored, or empty */
+    bool has_sent;      /* this side has had a turn on it */
+    bool active;        /* it has moved data since the poller's last tick */
+    tcp_output_t output;
+    tcp_dial_t dial; /* if this side connected */
+    tcp_linger_t linger;
 } tcp_link_t;
 
 typedef struct {
@@ -141,7 +162,8 @@ typedef struct {
     size_t control_length;
     bool yield_queued;                /* `control` ends the turn on `old_primary` */
     bool wants_room;                  /* the consumer was told that the channel is not ready */
-    tcp_link_t *rails[TCP_MAX_ADDRS]; /* other than `primary` */
+    bool held;                        /* queued messages wait only because they may */
+    tcp_link_t *rails[TCP_MAX_RAILS]; /* other than `primary` */
     unsigned rail_count;
     unsigned next_rail;
     uct_task_t flush;
@@ -165,15 +187,29 @@ typedef struct {
     uint64_t hello_secret;
     uint64_t reply_secret;
     bool local; /* the peer is in this network namespace */
+    bool started;
     bool rails_started;
+    bool backlog_logged;
+    unsigned descriptor_waits;
+    double busy_since; /* when a host had first accepted a link; 0 while none has */
     uct_timer_t timer;
 } tcp_connector_t;
+
+typedef struct {
+    ucs_list_t marked; /* of uct_receipt_t, that wait for the links' marks */
+    ucs_list_t later;
+    bool spoiled; /* a link has ended short of its mark */
+    bool asked;   /* the peer has been asked for an ACK */
+    double delay;
+    uct_timer_t timer;
+} tcp_receipts_t;
 
 struct tcp_chan {
     uct_chan_t super;
     tcp_tx_t tx;
     tcp_rx_t rx;
     tcp_connector_t connector;
+    tcp_receipts_t receipts;
     ucs_list_t links;
     unsigned link_count;
     uint64_t epoch;
@@ -189,7 +225,14 @@ struct tcp_chan {
 typedef struct {
     uct_acceptor_t acceptor;
     tcp_iface_t *iface;
+    bool loopback;
 } tcp_listener_t;
+
+/* An address to listen on. */
+typedef struct {
+    tcp_ifaddr_t addr;
+    int pin; /* its interface's index, if another interface is on its subnet; or else 0 */
+} tcp_local_addr_t;
 
 struct tcp_iface {
     uct_base_iface_t super;
@@ -201,10 +244,16 @@ struct tcp_iface {
     uint64_t last_epoch;
     ucs_list_t monitored; /* links to other hosts that may have unacknowledged data */
     uct_timer_t monitor_timer;
-    double linger_until;
+    ucs_list_t lingering; /* closed links whose data is not yet safe */
+    uct_timer_t linger_timer;
+    ucs_list_t in_process;
+    ucs_list_t successors; /* connections that wait for an older channel to end */
+    uct_task_t admit;
     char *rx_buffer; /* each of TCP_BUFFER_SIZE, and holding nothing between calls */
     char *tx_buffer;
-    tcp_listener_t listeners[TCP_MAX_ADDRS]; /* one for each element of the address's `addrs` */
+    int pins[TCP_MAX_ADDRS]; /* for each element of the address's `addrs` */
+    tcp_listener_t listeners[2 * TCP_MAX_ADDRS];
+    unsigned listener_count;
 };
 
 extern const uct_component_t uct_tcp_component;
@@ -251,7 +300,8 @@ static inline bool tcp_link_has_next_turn(const tcp_link_t *link)
 ucs_status_t tcp_query_devices(uct_tl_resource_desc_t **devices_p, unsigned *count_p);
 
 /* The addresses of the chosen devices, with no ports; at most TCP_MAX_ADDRS. Logs its errors. */
-ucs_status_t tcp_find_addrs(const uct_iface_spec_t *spec, tcp_ifaddr_t *addrs, unsigned *count_p);
+ucs_status_t tcp_find_addrs(const uct_iface_spec_t *spec, tcp_local_addr_t *addrs,
+                            unsigned *count_p);
 
 /* Logs a failure to open. Unless resources ran out, it is a diagnostic and UCS_ERR_UNSUPPORTED. */
 ucs_status_t tcp_report_open_error(int error, const char *doing);
@@ -259,12 +309,22 @@ ucs_status_t tcp_report_open_error(int error, const char *doing);
 /* ---- listen.c ---- */
 
 /* Listens on each address where that is possible, and adds those to the interface's address. */
-ucs_status_t tcp_listen(tcp_iface_t *iface, const tcp_ifaddr_t *addrs, unsigned count);
+ucs_status_t tcp_listen(tcp_iface_t *iface, const tcp_local_addr_t *addrs, unsigned count);
 
 void tcp_listen_stop(tcp_iface_t *iface);
 
 /* Accepts now all connections whose hello has arrived. */
 void tcp_listen_accept_all(tcp_iface_t *iface);
+
+/* ---- accept.c ---- */
+
+void tcp_accept_init(tcp_iface_t *iface);
+
+void tcp_accept_cleanup(tcp_iface_t *iface);
+
+/* For a listener's acceptor. */
+ucs_status_t tcp_accept_identify(uct_acceptor_t *acceptor, int fd);
+void tcp_accept_say_refused(int fd);
 
 tcp_reply_t tcp_accepting_reply(tcp_chan_t *chan);
 
@@ -280,13 +340,52 @@ void tcp_connect_start(tcp_chan_t *chan);
 /* Ends the race, and closes the links that have lost it. */
 void tcp_connect_stop(tcp_chan_t *chan);
 
-/* Connects the rails, the first time. Returns whether any is connected or may yet be. */
-bool tcp_connect_rails(tcp_chan_t *chan);
+/* Closes a link that could not connect, and tries the next route. The caller has recorded why. */
+void tcp_connect_fail(tcp_link_t *link);
 
-/* Each of these three may free the link. The second returns false if it has. */
-void tcp_connect_on_writable(tcp_link_t *link);
+/* Record why a route has failed. */
+void tcp_connect_note_failure(tcp_chan_t *chan, const tcp_route_t *route, const char *what);
+void tcp_connect_note_errno(tcp_chan_t *chan, const tcp_route_t *route, int error);
+
+/* Goes on with the race, after one of its links has been closed. */
+void tcp_connect_go_on(tcp_chan_t *chan);
+
+/* Returns false if it has freed the link. */
 bool tcp_connect_on_reply(tcp_link_t *link, const tcp_reply_t *reply);
-void tcp_connect_on_hangup(tcp_link_t *link, int error);
+
+/* Takes the peer's epoch from a reply that has arrived, and has not been read. */
+void tcp_connect_peek_epoch(tcp_chan_t *chan);
+
+/* ---- dial.c ---- */
+
+/* Makes a link. False, with errno set, if connecting has failed at once. */
+bool tcp_dial(tcp_chan_t *chan, tcp_link_origin_t origin);
+
+void tcp_dial_init(tcp_link_t *link);
+
+/* Releases what only connecting needs. */
+void tcp_dial_end(tcp_link_t *link);
+
+/* Whether the host has accepted a link that has yet to get its reply. */
+bool tcp_dial_is_accepted(const tcp_link_t *link);
+
+/* Each of these may free the link. */
+void tcp_dial_on_writable(tcp_link_t *link);
+void tcp_dial_on_hangup(tcp_link_t *link, int error);
+
+/* ---- rails.c ---- */
+
+/* Connects the rails, the first time. Returns whether any is connected or may yet be. */
+bool tcp_rails_connect(tcp_chan_t *chan);
+
+/* Starts to use a rail that has its reply, or else frees it and returns false. */
+bool tcp_rails_add(tcp_link_t *link);
+
+/* Whether the process can spare a descriptor for one more rail. `fd` is a recent one. */
+bool tcp_rails_have_room(int fd);
+
+/* Adds to the process's count of rails. */
+void tcp_rails_count(int change);
 
 /* ---- link.c ---- */
 
@@ -321,6 +420,9 @@ void tcp_chan_set_primary(tcp_link_t *link);
 /* The peer sends its messages on this link. */
 void tcp_chan_on_peer_primary(tcp_link_t *link);
 
+/* The peer has ended this channel, and has connected again. */
+void tcp_chan_on_successor(tcp_chan_t *chan);
+
 /* Adds to the reason that the channel will give if it is left with no link. */
 void tcp_chan_note_error(tcp_chan_t *chan, ucs_status_t status, const char *format, ...)
     UCS_F_PRINTF(3, 4);
@@ -348,6 +450,11 @@ ucs_status_t tcp_tx_post(uct_chan_t *base, uct_msg_t *msg);
 
 bool tcp_tx_ready(uct_chan_t *base);
 
+void tcp_tx_push(uct_chan_t *base);
+
+/* Asks the peer's process for a TCP ACK, which its kernel may otherwise delay by 40 ms or more. */
+void tcp_tx_ask_for_ack(tcp_chan_t *chan);
+
 /* Writes what is queued, and completes what has gone. Only from progress. */
 unsigned tcp_tx_flush(tcp_chan_t *chan);
 
@@ -363,12 +470,6 @@ void tcp_burst_init(tcp_chan_t *chan);
 
 /* Call before each write of messages. Returns the flags for their frames. */
 unsigned tcp_burst_before_write(tcp_chan_t *chan);
-
-/* Whether the next short message should be posted instead, so that it can share a write. */
-bool tcp_burst_wants_more(const tcp_burst_t *burst);
-
-/* Whether a message that could go now is to wait for the next progress. */
-bool tcp_burst_holds(const tcp_burst_t *burst, const uct_msg_t *msg);
 
 /* Turns Nagle's algorithm off, which sends what it has held back. */
 void tcp_burst_push(tcp_tx_t *tx);
@@ -395,8 +496,41 @@ void tcp_keepalive_configure(const tcp_config_t *config, int fd);
 /* Monitors a link that has been written to, until all its data is acknowledged. */
 void tcp_keepalive_monitor(tcp_link_t *link);
 
+/* Whether the host has been silent for as long as the settings allow. */
+bool tcp_keepalive_has_expired(const tcp_config_t *config, int fd);
+
 /* Restores the kernel's usual retransmission timeout on a socket that is about to be closed. */
 void tcp_keepalive_release(int fd);
+
+/* ---- receipt.c ---- */
+
+void tcp_receipts_init(tcp_chan_t *chan);
+
+/* How many bytes before that position in its output the peer's host has not acknowledged. */
+size_t tcp_link_unsafe_bytes(const tcp_link_t *link, uint64_t position);
+
+bool tcp_receipts_is_safe(uct_chan_t *base);
+
+void tcp_receipts_await(uct_chan_t *base, uct_receipt_t *receipt);
+
+/* Completes the receipts whose messages are safe. Only from progress. */
+void tcp_receipts_check(tcp_chan_t *chan);
+
+/* Notes what is lost with a link that can send no more. Returns whether anything is. */
+bool tcp_receipts_write_off(tcp_link_t *link);
+
+/* ---- linger.c ---- */
+
+void tcp_linger_init(tcp_iface_t *iface);
+
+/* Makes a new link known to the process's exit. */
+void tcp_linger_enrol(tcp_link_t *link);
+
+/* Takes over a link that has left its channel. It closes the socket and frees it, now or later. */
+void tcp_linger_take(tcp_link_t *link, bool connected);
+
+/* Blocks until no link of the interface lingers. */
+void tcp_linger_cleanup(tcp_iface_t *iface);
 
 END_C_DECLS
 

@@ -28,7 +28,7 @@ BEGIN_C_DECLS
 
 enum {
     TCP_MAGIC = 0x7054774c, /* "LwTp" */
-    TCP_VERSION = 2,
+    TCP_VERSION = 3,
     TCP_MAX_ADDRS = 16
 };
 
@@ -39,6 +39,7 @@ typedef struct UCS_S_PACKED {
     uint16_t speed; /* in units of 100 Mb/s; 0 if unknown */
     uint8_t prefix; /* the length of the subnet's prefix, within the 128 bits */
     uint8_t device; /* equal for the addresses of one network interface */
+    uint8_t far;    /* the interface is on another NUMA node than the worker */
 } tcp_ifaddr_t;
 
 /* The interface address. Only `count` elements of `addrs` are published. */
@@ -58,10 +59,17 @@ typedef struct UCS_S_PACKED {
     uint16_t version;
 } tcp_preamble_t;
 
+enum {
+    /* Frames follow at once, so the reply may wait for the first frame back. */
+    TCP_HELLO_EARLY_DATA = 1 << 0,
+    /* The channel can do without this link. */
+    TCP_HELLO_RAIL = 1 << 1
+};
+
 /* An epoch tells a channel from earlier ones between the same interfaces: it counts up from 1. */
 typedef struct UCS_S_PACKED {
     tcp_preamble_t preamble;
-    uint16_t early_data; /* frames follow at once, so the reply may wait for the first frame back */
+    uint16_t flags;
     uint64_t hello_secret;
     uint64_t src_id;
     uint64_t src_epoch;
@@ -73,7 +81,8 @@ typedef enum {
     TCP_WRONG_VERSION,
     TCP_WRONG_SECRET,
     TCP_STALE, /* one of the two epochs belongs to a channel that has ended */
-    TCP_NO_MEMORY
+    TCP_NO_MEMORY,
+    TCP_NO_DESCRIPTORS
 } tcp_result_t;
 
 /* A rejection has zeros after the result. */
@@ -95,7 +104,7 @@ enum {
 
 enum {
     TCP_FRAME_YIELD = 1 << 6,
-    /* The sender's kernel may hold what follows until an acknowledgement. */
+    /* The sender, or its kernel, waits for a TCP ACK. */
     TCP_FRAME_BURST = 1 << 7,
     TCP_FRAME_MAX_COUNT = (1 << 14) - 1
 };

@@ -10,6 +10,7 @@ extern "C" {
 }
 #include <uct/base/acceptor.h>
 
+#include <fstream>
 #include <poll.h>
 #include <thread>
 
@@ -390,8 +391,8 @@ TEST_P(Exchange, BadAnswersFailTheClient)
     }
 }
 
-/* A full backlog makes the connection take a second, so the request cannot go in the call. */
-TEST_P(Exchange, HeavyClientDialsAgainIfItWasTooSlowToAsk)
+/* A full backlog makes the connection take a second, during which the client makes no progress. */
+TEST_P(Exchange, HeavyClientAsksWithNoFurtherCall)
 {
     Socket mock, filler;
     const Place place = mock.listen(0);
@@ -399,15 +400,15 @@ TEST_P(Exchange, HeavyClientDialsAgainIfItWasTooSlowToAsk)
     dial(place);
     close(mock.accept());
 
-    Socket given_up(mock.accept());
-    if (!given_up.peek().empty()) {
-        GTEST_SKIP() << "the kernel connected at once";
+    int fast_open = 0;
+    std::ifstream("/proc/sys/net/ipv4/tcp_fastopen") >> fast_open;
+    if (fast_open % 2 == 0) {
+        GTEST_SKIP() << "net.ipv4.tcp_fastopen is off";
     }
-    shutdown(given_up.fd, SHUT_WR);
-    ASSERT_TRUE(progress_until([&] { return given_up.hung_up(); }));
-
-    Socket again(mock.accept());
-    EXPECT_TRUE(progress_until([&] { return !again.peek().empty(); }));
+    Socket call(mock.accept());
+    pollfd event = {call.fd, POLLIN, 0};
+    EXPECT_EQ(poll(&event, 1, 20000), 1);
+    EXPECT_GT(call.peek().size(), sizeof(ucp_cm_head_t));
     EXPECT_THAT(client_failures.statuses, ElementsAre());
 }
 

@@ -216,7 +216,7 @@ class BlackHole
     Socket plug_;
 };
 
-/* While it lives, the process has used up its descriptors. */
+/* While it lives, the process has used up its descriptors, as far as the soft limit goes. */
 class NoDescriptors
 {
   public:

@@ -2,7 +2,7 @@
 
 /* What is particular to tcp. The contract of channels is tested in test/gtest/uct. */
 #include <common/log_capture.h>
-#include <tcp/network.h>
+#include <tcp/fixture.h>
 
 #include <random>
 
@@ -69,6 +69,27 @@ TEST(TcpRoutes, ASharedSubnetComesFirstAndThenSpeed)
                                     {"10.0.1.2", 23, 1000},
                                     {"2001:db8::2", 64, 100}});
     EXPECT_THAT(plan(local, remote), ElementsAre("[2001:db8::2]:1", "10.0.1.2:1", "10.0.2.2:1"));
+}
+
+TEST(TcpRoutes, AmongEqualsTheNearInterfaceComesFirst)
+{
+    tcp_address_t local = host(1, {{"10.0.0.1", 24, 100}, {"10.1.0.1", 24, 100}});
+    tcp_address_t remote = host(2, {{"10.0.0.2", 24, 100}, {"10.1.0.2", 24, 100}});
+
+    remote.addrs[0].far = 1;
+    EXPECT_THAT(plan(local, remote), ElementsAre("10.1.0.2:1", "10.0.0.2:1"));
+    local.addrs[1].far = 1;
+    EXPECT_THAT(plan(local, remote), ElementsAre("10.0.0.2:1", "10.1.0.2:1"));
+    local.addrs[0].speed = 10;
+    EXPECT_THAT(plan(local, remote), ElementsAre("10.1.0.2:1", "10.0.0.2:1"));
+}
+
+TEST(TcpRoutes, SocketsFollowTheSpeed)
+{
+    for (auto [speed, sockets] : {std::pair{0U, 1U}, {100, 1}, {250, 3}, {4000, 8}}) {
+        const tcp_route_t route = {{}, nullptr, speed};
+        EXPECT_EQ(tcp_route_sockets(&route), sockets) << speed;
+    }
 }
 
 TEST(TcpRoutes, AnAddressOfThisHostIsTheLastResort)
@@ -166,47 +187,6 @@ size_t bytes_held(const Link &link)
     return bytes;
 }
 
-/* As if all its timers had run out. */
-void expire_timers(const Node &node)
-{
-    std::vector<uct_timer_t *> timers;
-    ucs_list_for_each (element, &node.worker()->timers) {
-        timers.push_back(reinterpret_cast<uct_timer_t *>(element));
-    }
-    for (uct_timer_t *timer : timers) {
-        uctx_timer_start(node.worker(), timer, 0);
-    }
-    EXPECT_TRUE(node.arm());
-}
-
-class Tcp : public testing::Test, protected Cluster
-{
-  protected:
-    static Transport tcp(const decltype(Transport::settings) &settings = {})
-    {
-        return {"tcp", "tcp", settings};
-    }
-
-    /* Progresses until the node closes the socket, and returns what it sent. */
-    std::string read_to_end(const Socket &socket)
-    {
-        std::string all;
-        EXPECT_TRUE(wait([&] { return !socket.read_into(all); }));
-        return all;
-    }
-
-    tcp_result_t result_of(const Node &node, const tcp_hello_t &hello)
-    {
-        Socket client = Socket::connected_to(address_of(node).addrs[0]);
-        client.write(bytes_of(hello));
-        std::string bytes = read_to_end(client);
-        tcp_reply_t reply = {};
-        EXPECT_EQ(bytes.copy(reinterpret_cast<char *>(&reply), sizeof(reply)), sizeof(reply));
-        EXPECT_EQ(uint64_t(reply.reply_secret), 0U);
-        return tcp_result_t(reply.result);
-    }
-};
-
 TEST_F(Tcp, ABadHelloIsRejectedBeforeAnyByteIsInterpreted)
 {
     Node &node = add_node(tcp());
@@ -242,39 +222,6 @@ TEST_F(Tcp, UnidentifiedConnectionsAreLimitedAndKeepNobodyOut)
     EXPECT_EQ(acceptor.unidentified_count, UCT_ACCEPTOR_MAX_UNIDENTIFIED);
     EXPECT_TRUE(node.links.empty());
     exchange(honest.link_to(node.address), node.link_to(honest.address));
-}
-
-/* Valgrind keeps the limit on descriptors for itself. */
-TEST_F(Tcp, WithNoDescriptorsAConnectFailsAndTheNextSucceedsHeavy)
-{
-    Node &a = add_node(tcp());
-    Node &b = add_node(tcp());
-    Link &out = a.link_to(b.address);
-    {
-        NoDescriptors exhausted;
-        out.post(make_message(8, 8));
-        EXPECT_TRUE(wait([&] { return out.chan == nullptr; }));
-    }
-    EXPECT_EQ(out.sends.back().status, UCS_ERR_EXCEEDS_LIMIT);
-    EXPECT_THAT(out.reason, HasSubstr("ulimit -n"));
-    exchange(a.link_to(b.address), b.link_to(a.address));
-}
-
-TEST_F(Tcp, WithNoDescriptorsAnIncomingConnectionIsRefusedHeavy)
-{
-    Node &a = add_node(tcp());
-    Node &b = add_node(tcp());
-    Link &out = a.link_to(b.address);
-    LogCapture log;
-
-    out.post(make_message(8, 8));
-    {
-        NoDescriptors exhausted;
-        EXPECT_TRUE(wait([&] { return out.chan == nullptr; }));
-    }
-    EXPECT_THAT(log.text(), HasSubstr("ulimit -n"));
-    EXPECT_EQ(log.lines(), 1U);
-    exchange(a.link_to(b.address), b.link_to(a.address));
 }
 
 TEST_F(Tcp, InputMayComeByteByByte)
@@ -369,7 +316,8 @@ TEST_F(Tcp, ANewEpochReplacesTheChannel)
     ASSERT_TRUE(wait([&] { return node.links.size() == 1; }));
     hello.src_epoch++;
     second.write(bytes_of(hello));
-    ASSERT_TRUE(wait([&] { return node.links.front().chan == nullptr; }));
+    ASSERT_TRUE(wait([&] { return node.links.size() == 2; }));
+    EXPECT_EQ(node.links.front().chan, nullptr);
     EXPECT_NE(node.links.back().chan, nullptr);
 
     hello.src_epoch--;
@@ -427,27 +375,24 @@ TEST_F(Tcp, MessagesThatMayWaitShareAWrite)
     EXPECT_EQ(tx.writes, before + 1);
 }
 
-TEST_F(Tcp, OnlyAwaitedMessagesOfABurstWait)
+TEST_F(Tcp, AMessageThatMayNotWaitTakesThoseThatMayAlong)
 {
+    Node &a = add_node(tcp({{"TCP_BURST_GAP", "1s"}}));
     Node &b = add_node(tcp());
-    auto sent_at_once = [&](const char *gap, uint8_t flags) {
-        Node &a = add_node(tcp({{"TCP_BURST_GAP", gap}}));
-        Link &out = a.link_to(b.address);
-        Link &in = b.link_to(a.address);
-        exchange(out, in);
+    Link &out = a.link_to(b.address);
+    Link &in = b.link_to(a.address);
+    exchange(out, in);
 
-        size_t count = 0;
-        for (size_t i = 0; i < 50; i++) {
-            count += size_t(out.post(make_message(8, 8, i), flags).status == UCS_OK);
-        }
-        EXPECT_TRUE(wait(b, [&] { return in.received.size() == count; }));
-        EXPECT_TRUE(wait([&] { return in.received.size() == 50; }));
-        return count;
-    };
-
-    EXPECT_THAT(sent_at_once("1s", UCT_MSG_AWAITED), AllOf(testing::Gt(0U), testing::Lt(50U)));
-    EXPECT_EQ(sent_at_once("1s", 0), 50U);
-    EXPECT_EQ(sent_at_once("0", UCT_MSG_AWAITED), 50U);
+    std::vector<Message> sent;
+    for (size_t i = 0; i < 600; i++) {
+        out.post(sent.emplace_back(make_message(8, 8, i)), i % 300 == 299 ? 0 : UCT_MSG_MAY_WAIT);
+    }
+    out.post(sent.emplace_back(make_message(8, 8)), UCT_MSG_MAY_WAIT);
+    uct_chan_push(out.chan);
+    ASSERT_TRUE(wait(b, [&] { return in.received.size() == sent.size(); }));
+    EXPECT_EQ(in.received, sent);
+    ASSERT_TRUE(wait([&] { return out.all_sent(); }));
+    EXPECT_THAT(out.sends, testing::Each(testing::Field(&Send::status, UCS_OK)));
 }
 
 TEST_F(Tcp, ClosingWithUnreadInputLosesNothing)
@@ -598,71 +543,9 @@ TEST(TcpSettings, CountsTakeNoUnit)
 
 /* ---- Between two simulated hosts, with two networks ---- */
 
-class TcpHosts : public Tcp
-{
-  protected:
-    void SetUp() override
-    {
-        if (!network_.made()) {
-            GTEST_SKIP() << "cannot make a network namespace";
-        }
-    }
-
-    /* Host 1 or 2. */
-    Node &add_host(int number, const decltype(Transport::settings) &settings = {})
-    {
-        Transport transport = tcp(settings);
-        transport.devices = {number == 1 ? "lo:1a" : "lo:2a", number == 1 ? "lo:1b" : "lo:2b"};
-        Node &node = add_node(transport);
-        tcp_address_t address = address_of(node);
-        address.net_namespace = number;
-        memcpy(node.iface->address, &address, sizeof(address));
-        node.address = bytes_of(address);
-        return node;
-    }
-
-    /* The node's address, with other IP addresses ahead of its own. */
-    static std::string behind(const std::vector<tcp_ifaddr_t> &extra, const Node &node,
-                              bool keep_own = true)
-    {
-        tcp_address_t address = address_of(node);
-        std::vector<tcp_ifaddr_t> addrs = extra;
-        addrs.insert(addrs.end(), address.addrs, address.addrs + (keep_own ? address.count : 0));
-        std::copy(addrs.begin(), addrs.end(), address.addrs);
-        address.count = addrs.size();
-        return bytes_of(address);
-    }
-
-    /* Has a node connect to a socket that sends `reply`, and returns why the channel failed. */
-    std::string reason_after(const std::string &reply)
-    {
-        Socket server = Socket::listening("192.0.2.9");
-        Link &out = add_host(1).link_to(behind({server.addr()}, add_host(2), false));
-        out.post(make_message(8, 8));
-        std::list<Socket> connections;
-        EXPECT_TRUE(wait([&] {
-            if (is_readable(server.fd(), 0)) {
-                connections.emplace_back(accept(server.fd(), nullptr, nullptr)).write(reply);
-                shutdown(connections.back().fd(), SHUT_WR);
-            }
-            return out.chan == nullptr;
-        }));
-        EXPECT_EQ(out.end, UCS_ERR_UNREACHABLE);
-        EXPECT_EQ(out.sends.back().status, UCS_ERR_UNREACHABLE);
-        EXPECT_EQ(connections.size(), reply.empty() ? 4U : 1U);
-        return out.reason;
-    }
-
-  private:
-    PrivateNetwork network_{{"lo:1a", "192.0.2.1"},
-                            {"lo:2a", "192.0.2.2"},
-                            {"lo:1b", "198.51.100.1"},
-                            {"lo:2b", "198.51.100.2"}};
-};
-
 TEST_F(TcpHosts, TheRaceFindsTheRightWorker)
 {
-    Node &a = add_host(1);
+    Node &a = add_host(1, {{"TCP_CONNECT_TIMEOUT", "200ms"}});
     Node &b = add_host(2);
     Node &other = add_host(2);
     Socket silent = Socket::listening("192.0.2.9");
@@ -678,19 +561,6 @@ TEST_F(TcpHosts, TheRaceFindsTheRightWorker)
     EXPECT_TRUE(wait([&] { return sockets(out) == 1 && sockets(in) == 1; }));
 }
 
-TEST_F(TcpHosts, ATimeoutNamesEveryAddress)
-{
-    BlackHole hole("192.0.2.9");
-    Link &out = add_host(1, {{"TCP_CONNECT_TIMEOUT", "50ms"}})
-                    .link_to(behind({addr_at("192.0.2.8", 1), hole.addr()}, add_host(2), false));
-    out.post(make_message(8, 8));
-    ASSERT_TRUE(wait([&] { return out.chan == nullptr; }));
-    EXPECT_EQ(out.end, UCS_ERR_UNREACHABLE);
-    EXPECT_THAT(out.reason, AllOf(HasSubstr("192.0.2.8:1: Connection refused"),
-                                  HasSubstr(text_of(hole.addr()) + ": no reply"),
-                                  HasSubstr("UCX_TCP_CONNECT_TIMEOUT")));
-}
-
 TEST_F(TcpHosts, APeerMayTakeLongToReply)
 {
     Node &a = add_host(1, {{"TCP_CONNECT_TIMEOUT", "1ms"}});
@@ -702,47 +572,6 @@ TEST_F(TcpHosts, APeerMayTakeLongToReply)
     repeat_for(0.15, [&] { a.progress(); });
     EXPECT_TRUE(wait([&] { return in.received.size() == 1 && sockets(in) == 1; }));
     exchange(in, out);
-}
-
-/*
- * The socket connects after a second, while its worker makes no progress, and the other end closes
- * it as an acceptor would. With no retries allowed, the worker still reconnects, and has lost no
- * data.
- */
-TEST_F(TcpHosts, AConnectWhoseHelloIsLateIsRetriedHeavy)
-{
-    for (int host : {1, 2}) {
-        for (bool resets : {false, true}) {
-            BlackHole hole("192.0.2.9");
-            Node &node =
-                add_host(1, {{"TCP_MAX_CONN_RETRIES", "0"}, {"TCP_CONNECT_TIMEOUT", "1ms"}});
-            Link &out = node.link_to(behind({hole.addr()}, add_host(host), false));
-            const Send &send = out.post(make_message(8, 8));
-            {
-                Socket first = hole.accept_delayed();
-                const linger abort = {resets, 0};
-                setsockopt(first.fd(), SOL_SOCKET, SO_LINGER, &abort, sizeof(abort));
-            }
-
-            std::list<Socket> again;
-            ASSERT_TRUE(wait(node, [&] {
-                if (std::optional<Socket> connection = hole.next()) {
-                    again.push_back(std::move(*connection));
-                }
-                return !again.empty() || out.chan == nullptr;
-            }));
-            ASSERT_NE(out.chan, nullptr) << out.reason;
-
-            /* Within a host, the message follows the hello at once. */
-            size_t expected = sizeof(tcp_hello_t) + (host == 1 ? 2 * sizeof(tcp_frame_t) + 16 : 0);
-            std::string bytes;
-            EXPECT_TRUE(wait(
-                node, [&] { return !again.front().read_into(bytes) || bytes.size() >= expected; }));
-            EXPECT_EQ(bytes.size(), expected);
-            EXPECT_EQ(send.status, host == 1 ? UCS_OK : UCS_INPROGRESS);
-            node.close();
-        }
-    }
 }
 
 TEST_F(TcpHosts, AWrongReplyIsExplained)
@@ -891,6 +720,28 @@ TEST_F(TcpHosts, AChannelListsTheDevicesOfItsPrimaryLinkAndItsRails)
     out.post(make_message(8, 20000));
     ASSERT_TRUE(wait([&] { return tcp_chan(out.chan)->tx.rail_count == 1; }));
     EXPECT_THAT(devices(), testing::UnorderedElementsAre("first", "second"));
+}
+
+TEST_F(TcpHosts, EachInterfaceMayHaveSeveralSockets)
+{
+    for (unsigned rails : {1, 2}) {
+        Node &a = add_host(1, {{"MAX_RNDV_RAILS", rails == 1 ? "1" : "2"},
+                               {"TCP_SOCKETS", "3"},
+                               {"TCP_STRIPE_SIZE", "1K"}});
+        Node &b = add_host(2);
+        Link &out = a.link_to(b.address);
+        Link &in = b.link_to(a.address);
+        const tcp_tx_t &tx = tcp_chan(out.chan)->tx;
+
+        exchange(out, in);
+        EXPECT_EQ(sockets(out), 1U);
+        exchange(out, in, make_message(8, 20000));
+        ASSERT_TRUE(wait([&] { return tx.rail_count == 3 * rails - 1; }));
+        exchange(out, in, make_message(8, 20000));
+        for (unsigned i = 0; i < tx.rail_count; i++) {
+            EXPECT_TRUE(tx.rails[i]->has_sent);
+        }
+    }
 }
 
 TEST_F(TcpHosts, OneRailMeansOneSocket)

@@ -67,6 +67,22 @@ class Profile : public testing::Test
     TempDir root;
 };
 
+TEST_F(Profile, AnInterfaceIsFarIfThisThreadMayUseNoneOfItsCpus)
+{
+    const std::string mine = std::to_string(sched_getcpu());
+    auto is_far = [&](const std::string &list) {
+        write("/sys/class/net/eth0/device/local_cpulist", list);
+        return ucs_topology_netif_is_far(root.path().c_str(), "eth0:1");
+    };
+
+    EXPECT_FALSE(ucs_topology_netif_is_far(root.path().c_str(), "eth0"));
+    EXPECT_TRUE(is_far("8000-8063,8100"));
+    EXPECT_TRUE(is_far("8000-999999999999"));
+    for (const std::string &list : {"8000-8063," + mine, mine + "-8063", {}, mine + "x"}) {
+        EXPECT_FALSE(is_far(list)) << list;
+    }
+}
+
 TEST_F(Profile, AmdNodeOf128Cores)
 {
     for (unsigned cpu = 0; cpu < 128; cpu++) {
