@@ -8,6 +8,9 @@
 #   skip NAME reason
 #
 # Everything else goes to stderr. APPS_ONLY, a regular expression, selects cases by name.
+#
+# Programs run as users run them: with no privilege, and under "ulimit -n 1024". The script itself
+# is root in namespaces of its own, so that it can set up networks and mounts.
 set -u
 
 if [ $# -lt 2 ]; then
@@ -20,6 +23,28 @@ PREFIX=$(realpath -e "$1") || exit 2
 mkdir -p "$2" && WORKDIR=$(realpath "$2") && cd "$WORKDIR" || exit 2
 # shellcheck disable=SC2034 # The tests use SCRIPT and APPS_DIR.
 readonly SCRIPT APPS_DIR PREFIX WORKDIR
+
+# Root is exempt from limits that users have. So the machine's root starts the test again as nobody,
+# if nobody may make namespaces and can reach the files. Otherwise `limited` has to suffice.
+become_nobody() {
+    local nobody=(setpriv --reuid=65534 --regid=65534 --clear-groups unshare --map-root-user --net)
+    grep -q ' 4294967295$' /proc/self/uid_map &&
+        "${nobody[@]}" ls "$SCRIPT" "$PREFIX" "$WORKDIR" "${LANEWAY_OPENMPI5:-/}" \
+            "${LANEWAY_MPICH5:-/}" >/dev/null 2>&1 || return 0
+    chown -R 65534:65534 "$WORKDIR"
+    HOME=$WORKDIR exec "${nobody[@]}" sh -c 'ip link set lo up && exec "$@"' nobody \
+        bash "$SCRIPT" "$PREFIX" "$WORKDIR"
+}
+readonly DESCRIPTORS=1024
+[ "$(ulimit -Sn)" -le $DESCRIPTORS ] || ulimit -Sn $DESCRIPTORS
+# What `limited` runs a program through.
+unprivileged=()
+# The suites in other folders need their devices. More arguments mean a case in a cluster, whose
+# launcher has to enter the hosts; hosts/rsh then drops the capabilities.
+if [[ ${SCRIPT%/*} == "$APPS_DIR" && $# == 2 && $EUID == 0 ]]; then
+    become_nobody
+    unprivileged=(setpriv --bounding-set=-all --inh-caps=-all)
+fi
 
 # The exit status with which a case says that this machine cannot run it.
 readonly SKIPPED=77
@@ -56,9 +81,22 @@ selected() {
     [[ $1 =~ ${APPS_ONLY:-.} ]]
 }
 
-# limited COMMAND...: runs a program under the time limit.
-limited() {
+# timed COMMAND...: runs a program under the time limit.
+timed() {
     timeout --kill-after=5 "$TIME_LIMIT" "$@" </dev/null
+}
+
+# limited COMMAND...: runs it also with no capability, and with a hard limit on descriptors.
+limited() (
+    [ "$(ulimit -Hn)" -le $DESCRIPTORS ] || ulimit -Hn $DESCRIPTORS
+    timed "${unprivileged[@]}" "$@"
+)
+
+# with_capabilities COMMAND...: for a program that makes or enters namespaces, `limited` leaves it
+# those of the script.
+with_capabilities() {
+    local unprivileged=()
+    "$@"
 }
 
 # reason_in LOG: the first line that begins "error: " or "skip: ", or else the last line.

@@ -17,7 +17,7 @@ need() {
 in_cluster() {
     local alone=(unshare --net --mount --pid --fork --kill-child --mount-proc)
     need "${alone[@]}" true
-    limited "${alone[@]}" bash "$SCRIPT" "$PREFIX" "$WORKDIR" "$@"
+    timed "${alone[@]}" bash "$SCRIPT" "$PREFIX" "$WORKDIR" "$@"
 }
 
 pid_of() {
@@ -97,6 +97,20 @@ add_main_network() {
     on_each mount --bind "$CLUSTER_DIR/hosts" /etc/hosts
 }
 
+# add_delay MICROSECONDS [FLOW_MEGABITS]: puts WORKDIR/relay (relay.c) between host2 and the main
+# network. Without it, connect() has finished when it returns, as on no real network.
+add_delay() {
+    need ip link add name relayed master br-eth0 up type veth peer name relay
+    need ip link set dev relay arp off up
+    need ip link set dev host2-eth0 arp off nomaster
+    need "$WORKDIR/relay" host2-eth0 relay "$1" "${2-0}"
+}
+
+# set_sysctl NAME VALUE: sets /proc/sys/net/NAME on every host.
+set_sysctl() {
+    on_each sh -c "echo $2 >/proc/sys/net/$1"
+}
+
 # filter_input RULE: on every host, applies an nftables rule to the packets that arrive.
 filter_input() {
     have nft || cannot "nftables is not installed"
@@ -110,7 +124,11 @@ counted() {
     on "$1" nft list table inet test | sed -n "s/.*counter.* $2 \([0-9]*\).*/\1/p"
 }
 
-# received HOST INTERFACE: bytes.
+# sent HOST INTERFACE, received HOST INTERFACE: bytes.
+sent() {
+    on "$1" cat "/sys/class/net/$2/statistics/tx_bytes"
+}
+
 received() {
     on "$1" cat "/sys/class/net/$2/statistics/rx_bytes"
 }

@@ -1,0 +1,325 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * First contact, bursts, bulk data and endings between two test hosts, with no privilege.
+ *
+ *   traffic SCENARIO NETWORK_NAMESPACE_0 NETWORK_NAMESPACE_1
+ */
+#include "../faults/layer.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+enum {
+    DESCRIPTORS = 1024,
+    CALLERS_A_PROCESS = 100
+};
+
+static char **namespaces;
+static const ucp_request_param_t plain;
+
+static void enter_host(void)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+
+    int fd = open(namespaces[me], O_RDONLY);
+    SYSTEM(fd >= 0 && setns(fd, CLONE_NEWNET) == 0);
+    close(fd);
+    SYSTEM(syscall(SYS_capset, &header, none) == 0);
+    setenv("UCX_TLS", "tcp,self", 1);
+}
+
+static void set_hard_limit(rlim_t descriptors)
+{
+    NEEDS(setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS, descriptors}) == 0);
+}
+
+/* ---- Crowds: rank 0's processes call rank 1 ---- */
+
+enum {
+    BY_LISTENER = 1 << 16, /* Each process has one worker, with an endpoint for each caller. */
+    BUSY = 1 << 17,        /* Rank 1 computes while they call. */
+    CALLERS_MASK = BY_LISTENER - 1
+};
+
+static struct sockaddr_in listener_place(void)
+{
+    return (struct sockaddr_in){AF_INET, htons(13337), {inet_addr("192.0.2.2")}, {0}};
+}
+
+static void on_caller_error(void *arg, ucp_ep_h endpoint, ucs_status_t status)
+{
+    CHECK(board->signal != 0, "a caller has failed: %s", ucs_status_string(status));
+}
+
+static void call(ucp_worker_h from, ucp_ep_params_t params, const uint64_t *word)
+{
+    ucp_ep_h endpoint;
+
+    params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
+    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    params.err_handler.cb = on_caller_error;
+    must(ucp_ep_create(from, &params, &endpoint), "ucp_ep_create");
+    if (word != NULL) {
+        CHECK(!UCS_PTR_IS_ERR(ucp_tag_send_nbx(endpoint, word, sizeof(*word), 1, &plain)),
+              "a first send has failed");
+    }
+}
+
+static void on_request(ucp_conn_request_h request, void *arg)
+{
+    call(worker,
+         (ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST, .conn_request = request},
+         NULL);
+}
+
+/* Each worker gets one call of progress every half second. */
+static void run_callers(int first, int processes, bool by_listener)
+{
+    static ucp_worker_h workers[CALLERS_A_PROCESS];
+    static uint64_t words[CALLERS_A_PROCESS];
+    int count = by_listener ? 1 : CALLERS_A_PROCESS;
+    struct sockaddr_in place = listener_place();
+    ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+    ucp_ep_params_t params = {.field_mask = by_listener ? UCP_EP_PARAM_FIELD_SOCK_ADDR |
+                                                              UCP_EP_PARAM_FIELD_FLAGS
+                                                        : UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+                              .address = (const ucp_address_t *)board->addresses[1].bytes,
+                              .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
+                              .sockaddr = {(const struct sockaddr *)&place, sizeof(place)}};
+    ucp_context_h context;
+
+    set_hard_limit(DESCRIPTORS);
+    must(ucp_init(&features, NULL, &context), "ucp_init");
+    for (int i = 0; i < count; i++) {
+        must(ucp_worker_create(context, &(ucp_worker_params_t){0}, &workers[i]), "a worker");
+    }
+    for (board->sums[0]++; board->sums[0] < processes;) {
+        usleep(10000);
+    }
+
+    for (int i = 0; i < CALLERS_A_PROCESS; i++) {
+        words[i] = first + i;
+        call(workers[i % count], params, &words[i]);
+    }
+    while (usleep(500000), board->signal == 0) {
+        for (int i = 0; i < count; i++) {
+            ucp_worker_progress(workers[i]);
+        }
+    }
+    _exit(0);
+}
+
+static void serve_crowd(int callers, int how)
+{
+    struct sockaddr_in place = listener_place();
+    ucp_listener_params_t params = {.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
+                                                  UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
+                                    .sockaddr = {(const struct sockaddr *)&place, sizeof(place)},
+                                    .conn_handler = {on_request, NULL}};
+    ucp_listener_h listener;
+    bool *heard = zeros(callers);
+
+    /* Each worker needs a descriptor here, but a listener's callers need theirs only briefly. */
+    set_hard_limit(how & BY_LISTENER ? DESCRIPTORS : DESCRIPTORS + callers);
+    start_and_publish();
+    must(ucp_listener_create(worker, &params, &listener), "ucp_listener_create");
+    still_barrier();
+    while (board->sums[0] < callers / CALLERS_A_PROCESS) {
+        usleep(1000);
+    }
+
+    double start = now();
+    sleep(how & BUSY ? 4 : 0);
+    for (int i = 0; i < callers; i++) {
+        uint64_t word;
+        stage("receiving message %d of %d", i + 1, callers);
+        end_receive(start_receive(&word, sizeof(word), 1), sizeof(word));
+        CHECK(word < (uint64_t)callers && !heard[word], "a message is wrong or repeated");
+        heard[word] = true;
+    }
+    board->sums[1] = (long)((now() - start) * 1e3);
+    board->sums[2] = open_descriptors();
+    board->signal = 1;
+    free(heard);
+}
+
+static void crowd(int how)
+{
+    int callers = how & CALLERS_MASK, status;
+
+    enter_host();
+    setenv("UCX_NET_DEVICES", "eth0", 1);
+    if (me == 1) {
+        serve_crowd(callers, how);
+        return;
+    }
+
+    still_barrier();
+    for (int first = 0; first < callers; first += CALLERS_A_PROCESS) {
+        if (spawn() == 0) {
+            run_callers(first, callers / CALLERS_A_PROCESS, how & BY_LISTENER);
+        }
+    }
+    while (wait(&status) > 0) {
+        CHECK(status == 0, "a process of callers has died");
+    }
+    note("%d first messages in %ld ms; the receiver has %ld descriptors", callers, board->sums[1],
+         board->sums[2]);
+}
+
+/* ---- Two ranks ---- */
+
+static void meet(void)
+{
+    enter_host();
+    set_hard_limit(DESCRIPTORS);
+    join();
+}
+
+static void no_host(int unused)
+{
+    capture(STDERR_FILENO);
+    meet();
+    if (me == 0) {
+        ucs_status_t status = finish(start_send(1, "", 1, 1), now() + NOTICE);
+        CHECK(status == UCS_ERR_UNREACHABLE, "the send ended as %s", ucs_status_string(status));
+        const char *log = captured(STDERR_FILENO);
+        CHECK(strstr(log, "192.0.2.2") && strstr(log, "firewall"), "the log says: %s", log);
+    }
+    barrier();
+}
+
+/* The sender makes no progress until all has arrived. */
+static void burst(int unused)
+{
+    static const size_t lengths[] = {0, 8, 100, 1000};
+    void *buffer = patterned(1000, 1);
+
+    meet();
+    round_trip(1 - me, 8, 1, 1);
+    for (int round = 0; round < COUNT(lengths); round++) {
+        barrier();
+        for (int i = 0; i < 26; i++) {
+            if (me == 0) {
+                CHECK(start_send(1, buffer, lengths[round], 2) == NULL, "send %d has to wait", i);
+            } else {
+                receive_pattern(lengths[round], 2, 1);
+            }
+        }
+        still_barrier();
+    }
+    free(buffer);
+}
+
+/* Rank 0 connects, and each then sends 8 MiB. */
+static void bulk(int unused)
+{
+    meet();
+    round_trip(1 - me, 8, 1, 1);
+    round_trip(1 - me, MIB, 1, 1);
+    progress_for(0.1);
+    barrier();
+
+    double start = now();
+    round_trip(1 - me, 8 * MIB, 1, 1);
+    note("8 MiB each way at %.0f Mb/s", 2 * 8.0 * MIB * 8 / (now() - start) / 1e6);
+    barrier();
+}
+
+/* ---- Endings: rank 0's sends complete and it leaves, while rank 1 computes ---- */
+
+typedef enum {
+    BY_CLOSE,
+    BY_DESTROY,
+    BY_EXIT,
+    BY_GIVING_UP
+} ending_t;
+
+enum {
+    LAST_MESSAGES = 50,
+    LAST_LENGTH = 4000
+};
+
+static void send_and_leave(ending_t ending)
+{
+    for (int i = 0; i < LAST_MESSAGES; i++) {
+        send_pattern(1, LAST_LENGTH, 2, i);
+    }
+    board->doomed[0] = true;
+    board->signal = 1;
+    if (ending == BY_CLOSE) {
+        must(disconnect(1), "ucp_ep_close_nbx");
+    } else if (ending == BY_EXIT) {
+        exit(0);
+    } else {
+        ucp_worker_destroy(worker);
+    }
+
+    const char *log = captured(STDERR_FILENO);
+    CHECK(ending == BY_GIVING_UP ? strstr(log, "will be lost") != NULL : board->signal == 2,
+          "it has left its data behind in silence");
+    _exit(0);
+}
+
+static void end(int ending)
+{
+    setenv("UCX_TCP_SNDBUF", "200K", 1);
+    setenv("UCX_TCP_RCVBUF", "16K", 1);
+    if (ending == BY_GIVING_UP) {
+        setenv("UCX_TCP_LINGER", "0", 1);
+    }
+    capture(STDERR_FILENO);
+    meet();
+    round_trip(1 - me, 8, 1, 1);
+    if (me == 1) {
+        must(disconnect(0), "ucp_ep_close_nbx");
+    }
+    barrier();
+    still_barrier();
+    if (me == 0) {
+        send_and_leave(ending);
+    }
+
+    still_await_signal(1);
+    sleep(2);
+    board->signal = 2;
+    stage("receiving the last messages");
+    for (int i = 0; i < LAST_MESSAGES && ending != BY_GIVING_UP; i++) {
+        receive_pattern(LAST_LENGTH, 2, i);
+    }
+    while (ending == BY_GIVING_UP && !strstr(captured(STDERR_FILENO), "may have been lost")) {
+        progress_for(0.01);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    static const scenario_t scenarios[] = {
+        {"2000_workers", crowd, 2, BARE, 2000},
+        {"500_workers", crowd, 2, BARE, 500},
+        {"2000_clients", crowd, 2, BARE, 2000 | BY_LISTENER},
+        {"busy_worker", crowd, 2, BARE, 100 | BUSY},
+        {"busy_listener", crowd, 2, BARE, 100 | BUSY | BY_LISTENER},
+        {"no_host", no_host, 2, BARE, 0},
+        {"burst", burst, 2, BARE, 0},
+        {"bulk", bulk, 2, BARE, 0},
+        {"close", end, 2, BARE, BY_CLOSE},
+        {"destroy", end, 2, BARE, BY_DESTROY},
+        {"exit", end, 2, BARE, BY_EXIT},
+        {"give_up", end, 2, BARE, BY_GIVING_UP},
+    };
+    for (int i = 0; argc == 4 && i < COUNT(scenarios); i++) {
+        if (strcmp(argv[1], scenarios[i].name) == 0) {
+            namespaces = &argv[2];
+            supervise(&scenarios[i]);
+        }
+    }
+    fputs("usage: traffic SCENARIO NETWORK_NAMESPACE_0 NETWORK_NAMESPACE_1\n", stderr);
+    return 2;
+}
