@@ -120,7 +120,7 @@ static void add_frame(uint8_t step, unsigned kind, unsigned count, size_t length
     add_step(step, frame, sizeof(*frame) + follow);
 }
 
-static void add_opening(uint8_t socket, uint16_t early_data)
+static void add_opening(uint8_t socket, uint16_t flags)
 {
     const tcp_preamble_t preamble = {TCP_MAGIC, TCP_VERSION};
 
@@ -128,20 +128,20 @@ static void add_opening(uint8_t socket, uint16_t early_data)
         add_step(socket, &(tcp_reply_t){preamble, TCP_ACCEPTED, REPLY_SECRET, 1},
                  sizeof(tcp_reply_t));
     } else {
-        add_step(socket, &(tcp_hello_t){preamble, early_data, HELLO_SECRET, PEER_ID, 1, 0},
+        add_step(socket, &(tcp_hello_t){preamble, flags, HELLO_SECRET, PEER_ID, 1, 0},
                  sizeof(tcp_hello_t));
     }
 }
 
 /* A whole message, one in two parts, a striped one, and a move to the other socket. */
-static void add_seed(uint8_t first, uint8_t second, uint16_t early_data)
+static void add_seed(uint8_t first, uint8_t second, uint16_t flags)
 {
-    add_opening(first, early_data);
+    add_opening(first, flags);
     add_frame(first, TCP_KIND_TURN, 0, 0, 0);
     add_frame(first | STEP_REPLY, 0 | TCP_FRAME_BURST, 8, 8, 16);
     add_frame(first, 1, 0, 16, 8);
     add_step(first, "the rest", 8);
-    add_opening(second, early_data);
+    add_opening(second, flags);
     add_frame(second, TCP_KIND_TURN, 2, 10, 10);
     add_frame(first, TCP_KIND_NOP, 0, 0, 0);
     add_frame(first, 1 | TCP_FRAME_YIELD, 0, 20, 0);
@@ -156,14 +156,27 @@ static void add_seed(uint8_t first, uint8_t second, uint16_t early_data)
 /* Pauses inside a first piece and at the end of a stripe, with hang-ups behind them. */
 static void add_pausing_seed(void)
 {
-    add_opening(1, false);
+    add_opening(1, 0);
     add_frame(1, TCP_KIND_TURN, 0, 0, 0);
     add_frame(1 | STEP_PAUSE, 3, 0, 24, 16);
     add_step(1 | STEP_PAUSE | STEP_RESUME, "the rest", 8);
     add_frame(1 | STEP_RESUME, 1 | TCP_FRAME_YIELD, 0, 20, 0);
     add_frame(1 | STEP_PAUSE | STEP_END, TCP_KIND_TURN, 1, 10, 10);
-    add_opening(2, false);
+    add_opening(2, TCP_HELLO_RAIL);
     add_frame(2 | STEP_END, TCP_KIND_TURN, 2, 10, 10);
+    fuzz_seed_end();
+}
+
+/* A new channel overtakes the end of the old one, which asks for an ACK. */
+static void add_successor_seed(void)
+{
+    add_opening(1, 0);
+    add_frame(1, TCP_KIND_TURN, 0, 0, 0);
+    add_step(2, &(tcp_hello_t){{TCP_MAGIC, TCP_VERSION}, 0, HELLO_SECRET, PEER_ID, 2, 0},
+             sizeof(tcp_hello_t));
+    add_frame(2, TCP_KIND_TURN, 0, 0, 0);
+    add_frame(1 | STEP_END, TCP_KIND_NOP | TCP_FRAME_BURST, 0, 0, 0);
+    add_frame(2 | STEP_REPLY, 0, 8, 8, 16);
     fuzz_seed_end();
 }
 
@@ -182,9 +195,10 @@ void fuzz_setup(void)
                               .id = PEER_ID + 1,
                               .consumer = &consumer};
     listener = fuzz_listen(&listener_address);
-    add_seed(0, 1, true);
-    add_seed(1, 0, true);
-    add_seed(1, 2, false);
+    add_seed(0, 1, TCP_HELLO_EARLY_DATA);
+    add_seed(1, 0, TCP_HELLO_EARLY_DATA);
+    add_seed(1, 2, 0);
+    add_successor_seed();
     add_pausing_seed();
 }
 

@@ -19,10 +19,26 @@
 #include <string.h>
 #include <unistd.h>
 
+#ifndef SO_BUF_LOCK
+#define SO_BUF_LOCK 72 /* since Linux 5.14 */
+#endif
+
 static void tcp_socket_set_buffer(int fd, int option, size_t size)
 {
     if (size != UCS_CONFIG_SIZE_AUTO) {
         ucs_socket_set(fd, SOL_SOCKET, option, (int)ucs_min(size, INT_MAX));
+    }
+}
+
+/*
+ * The kernel starts with a send buffer of some 80 KiB, and what does not fit would wait for the
+ * next progress. Setting a size stops the kernel from adapting it, which only SO_BUF_LOCK can undo.
+ */
+static void tcp_socket_widen(int fd)
+{
+    if (ucs_socket_set(fd, SOL_SOCKET, SO_BUF_LOCK, 0)) {
+        tcp_socket_set_buffer(fd, SO_SNDBUF, UCS_MIB);
+        ucs_socket_set(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
     }
 }
 
@@ -54,6 +70,9 @@ void tcp_socket_configure(const tcp_config_t *config, int fd, bool local)
     };
 
     ucs_socket_set(fd, IPPROTO_TCP, TCP_NODELAY, config->nodelay);
+    if (!local && config->send_buffer == UCS_CONFIG_SIZE_AUTO) {
+        tcp_socket_widen(fd);
+    }
     tcp_socket_set_buffer(fd, SO_SNDBUF, config->send_buffer);
     tcp_socket_set_buffer(fd, SO_RCVBUF, config->receive_buffer);
     if (config->syn_count != UCS_CONFIG_UINT_AUTO) {

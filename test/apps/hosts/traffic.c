@@ -42,8 +42,9 @@ static void set_hard_limit(rlim_t descriptors)
 /* ---- Crowds: rank 0's processes call rank 1 ---- */
 
 enum {
-    BY_LISTENER = 1 << 16, /* Each process has one worker, with an endpoint for each caller. */
-    BUSY = 1 << 17,        /* Rank 1 computes while they call. */
+    BY_LISTENER = 1 << 16,
+    SHARED_WORKER = 1 << 17, /* Each process has one worker, with an endpoint for each caller. */
+    BUSY = 1 << 18,          /* Rank 1 computes while they call. */
     CALLERS_MASK = BY_LISTENER - 1
 };
 
@@ -79,11 +80,12 @@ static void on_request(ucp_conn_request_h request, void *arg)
 }
 
 /* Each worker gets one call of progress every half second. */
-static void run_callers(int first, int processes, bool by_listener)
+static void run_callers(int first, int processes, int how)
 {
     static ucp_worker_h workers[CALLERS_A_PROCESS];
     static uint64_t words[CALLERS_A_PROCESS];
-    int count = by_listener ? 1 : CALLERS_A_PROCESS;
+    bool by_listener = how & BY_LISTENER;
+    int count = how & SHARED_WORKER ? 1 : CALLERS_A_PROCESS;
     struct sockaddr_in place = listener_place();
     ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
     ucp_ep_params_t params = {.field_mask = by_listener ? UCP_EP_PARAM_FIELD_SOCK_ADDR |
@@ -125,7 +127,7 @@ static void serve_crowd(int callers, int how)
     ucp_listener_h listener;
     bool *heard = zeros(callers);
 
-    /* Each worker needs a descriptor here, but a listener's callers need theirs only briefly. */
+    /* Each calling worker needs a descriptor here for good. A listener's crowd fits the limit. */
     set_hard_limit(how & BY_LISTENER ? DESCRIPTORS : DESCRIPTORS + callers);
     start_and_publish();
     must(ucp_listener_create(worker, &params, &listener), "ucp_listener_create");
@@ -163,7 +165,7 @@ static void crowd(int how)
     still_barrier();
     for (int first = 0; first < callers; first += CALLERS_A_PROCESS) {
         if (spawn() == 0) {
-            run_callers(first, callers / CALLERS_A_PROCESS, how & BY_LISTENER);
+            run_callers(first, callers / CALLERS_A_PROCESS, how);
         }
     }
     while (wait(&status) > 0) {
@@ -198,8 +200,8 @@ static void no_host(int unused)
 /* The sender makes no progress until all has arrived. */
 static void burst(int unused)
 {
-    static const size_t lengths[] = {0, 8, 100, 1000};
-    void *buffer = patterned(1000, 1);
+    static const size_t lengths[] = {0, 8, 1000, 8000};
+    void *buffer = patterned(8000, 1);
 
     meet();
     round_trip(1 - me, 8, 1, 1);
@@ -303,9 +305,10 @@ int main(int argc, char **argv)
     static const scenario_t scenarios[] = {
         {"2000_workers", crowd, 2, BARE, 2000},
         {"500_workers", crowd, 2, BARE, 500},
-        {"2000_clients", crowd, 2, BARE, 2000 | BY_LISTENER},
+        {"2000_clients", crowd, 2, BARE, 2000 | BY_LISTENER | SHARED_WORKER},
+        {"900_client_workers", crowd, 2, BARE, 900 | BY_LISTENER},
         {"busy_worker", crowd, 2, BARE, 100 | BUSY},
-        {"busy_listener", crowd, 2, BARE, 100 | BUSY | BY_LISTENER},
+        {"busy_listener", crowd, 2, BARE, 100 | BUSY | BY_LISTENER | SHARED_WORKER},
         {"no_host", no_host, 2, BARE, 0},
         {"burst", burst, 2, BARE, 0},
         {"bulk", bulk, 2, BARE, 0},
