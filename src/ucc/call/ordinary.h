@@ -180,6 +180,15 @@ static UCS_F_ALWAYS_INLINE bool ucc_ordinary_read(const ucc_team_t *team,
     case UCC_COLL_SCATTER:
         return ordinary_rooted(&args->dst.info, &args->src.info, is_root, coll, &coll->dst,
                                &coll->src);
+    case UCC_COLL_ALLGATHERV:
+        if (!ordinary_rooted_vector(&args->src.info, &args->dst.info_v, flags, true, group,
+                                    storage->spans[0], &coll->src, &coll->dst)) {
+            return false;
+        }
+        for (uint32_t rank = 0; rank < group->size; rank++) {
+            coll->size += storage->spans[0][rank].length;
+        }
+        return true;
     case UCC_COLL_GATHERV:
         return ordinary_rooted_vector(&args->src.info, &args->dst.info_v, flags, is_root, group,
                                       storage->spans[0], &coll->src, &coll->dst);

@@ -180,6 +180,7 @@ static inline ucc_status_t run_without_task(ucc_team_t *team, const ucc_coll_arg
     }
     switch (args->coll_type) {
         TRY_KIND(ALLGATHER);
+        TRY_KIND(ALLGATHERV);
         TRY_KIND(ALLREDUCE);
         TRY_KIND(ALLTOALL);
         TRY_KIND(ALLTOALLV);

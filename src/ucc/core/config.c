@@ -95,6 +95,13 @@ static const ucs_config_field_t context_fields[] = {
      .min = 16 * UCS_KIB,
      .max = 256 * UCS_MIB,
      .flags = UCS_CONFIG_FIELD_POWER_OF_TWO},
+    {.name = "SHM_PLACE",
+     .default_value = "",
+     .help =
+         "This process's socket, NUMA node and last-level cache, as in 1.3.12, in place of those\n"
+         "of its CPU affinity. Collectives then go by levels even if ranks outnumber cores.",
+     .type = UCS_CONFIG_TYPE_STRING,
+     .offset = offsetof(ucc_settings_t, shm_place)},
     {.name = "SHM_STREAM_FROM",
      .default_value = "auto",
      .help = "Pieces of a ring that are at least this long are written with streaming "

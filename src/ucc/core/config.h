@@ -32,6 +32,7 @@ typedef struct {
 typedef struct {
     char *tune;
     char *node_name;
+    char *shm_place;
     size_t device_chunk;
     size_t shm_size;
     size_t shm_stream_from;

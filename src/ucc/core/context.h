@@ -10,6 +10,7 @@
 #include <ucs/datastruct/hash.h>
 #include <ucs/datastruct/list.h>
 #include <ucs/datastruct/pool.h>
+#include <ucs/sys/place.h>
 
 #include <pthread.h>
 #include <sched.h>
@@ -29,6 +30,8 @@ typedef struct {
     uint64_t settings; /* a hash of those that the members of a team must agree on */
     uint64_t address_length;
     uint64_t has_devices; /* it can use device memory */
+    ucs_place_t place;
+    uint32_t place_is_given; /* by UCC_SHM_PLACE */
     cpu_set_t cpus;
 } ucc_peer_info_t;
 

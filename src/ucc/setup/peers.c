@@ -47,6 +47,12 @@ ucc_status_t ucc_peers_init(ucc_context_t *context)
     uint64_t agreed[] = {hash_text(settings->tune), settings->radix, settings->shm_size,
                          settings->mcast, settings->device_chunk};
     ucp_worker_attr_t attr = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+    ucs_place_t given = {{0}};
+
+    if (*settings->shm_place != '\0' && !ucs_place_parse(settings->shm_place, &given)) {
+        return ucc_invalid("UCC_SHM_PLACE is \"%s\", and not up to three numbers as in 1.3.12",
+                           settings->shm_place);
+    }
 
     ucs_status_t status = ucp_worker_query(context->worker, &attr);
     if (status != UCS_OK) {
@@ -57,10 +63,15 @@ ucc_status_t ucc_peers_init(ucc_context_t *context)
                             .node = ucs_hash_bytes(place, sizeof(place)),
                             .settings = ucs_hash_bytes(agreed, sizeof(agreed)),
                             .address_length = attr.address_length,
-                            .has_devices = ucc_device_is_usable(context)};
+                            .has_devices = ucc_device_is_usable(context),
+                            .place = given,
+                            .place_is_given = *settings->shm_place != '\0'};
     if (sched_getaffinity(0, sizeof(info.cpus), &info.cpus) != 0) {
         /* The machine has more processors than the set has bits. */
         memset(&info.cpus, 0xff, sizeof(info.cpus));
+    }
+    if (!info.place_is_given) {
+        info.place = ucs_place_read("", &info.cpus);
     }
     context->self = peer_get(context, &info, attr.address);
     ucp_worker_release_address(context->worker, attr.address);

@@ -97,7 +97,19 @@ struct JobOptions {
     ucc_thread_mode_t thread_mode = UCC_THREAD_SINGLE;
     std::function<void(unsigned rank, ucc_context_params_t &)> adjust = nullptr;
     const char *env_prefix = nullptr;
+    std::vector<std::string> places = {}; /* UCC_SHM_PLACE by rank; empty for the true ones */
 };
+
+/* A job on a made-up node, which counts as having a core for each rank. */
+inline JobOptions placed(const std::vector<std::string> &places, const std::string &ring = "1m")
+{
+    JobOptions options;
+
+    options.size = places.size();
+    options.settings = {{"SHM_SIZE", ring}};
+    options.places = places;
+    return options;
+}
 
 using Team = std::vector<ucc_team_h>;         /* by rank */
 using Requests = std::vector<ucc_coll_req_h>; /* by rank */
@@ -274,6 +286,9 @@ class Job
 
         if (!options.nodes.empty()) {
             settings["NODE_NAME"] = options.nodes.substr(rank, 1);
+        }
+        if (!options.places.empty()) {
+            settings["SHM_PLACE"] = options.places[rank];
         }
         ASSERT_EQ(ucc_context_config_read(lib, nullptr, &config), UCC_OK);
         for (const auto &[name, value] : settings) {

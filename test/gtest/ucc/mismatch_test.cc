@@ -26,12 +26,13 @@ void hasten_queries(const Job &job)
 class UccMismatch : public testing::TestWithParam<const char *>
 {
   protected:
-    static constexpr unsigned SIZE = 3;
+    static constexpr unsigned SIZE = 3; /* at most */
     static constexpr size_t MOST = 1 << 17;
 
-    Job job_{{SIZE, "sm,self", GetParam()}};
-    std::vector<int32_t> src_ = std::vector<int32_t>(SIZE * SIZE * MOST, 1);
-    std::vector<int32_t> dst_ = std::vector<int32_t>(SIZE * SIZE * MOST);
+    const unsigned size_ = strlen(GetParam());
+    Job job_{{size_, "sm,self", GetParam()}};
+    std::vector<int32_t> src_ = std::vector<int32_t>(size_ * size_ * MOST, 1);
+    std::vector<int32_t> dst_ = std::vector<int32_t>(size_ * size_ * MOST);
     uint32_t counts_[SIZE][2][SIZE] = {};
     uint32_t starts_[SIZE] = {0, MOST, 2 * MOST};
 
@@ -47,12 +48,12 @@ class UccMismatch : public testing::TestWithParam<const char *>
         const bool src_blocks = type & (UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_SCATTER);
         const bool dst_blocks =
             type & (UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_GATHER);
-        int32_t *src = &src_[rank * SIZE * MOST];
-        int32_t *dst = &dst_[rank * SIZE * MOST];
+        int32_t *src = &src_[rank * size_ * MOST];
+        int32_t *dst = &dst_[rank * size_ * MOST];
         ucc_coll_args_t result = args_of(type);
 
-        result.src.info = ints(src, src_blocks ? SIZE * count : count);
-        result.dst.info = ints(dst, dst_blocks ? SIZE * count : count);
+        result.src.info = ints(src, src_blocks ? size_ * count : count);
+        result.dst.info = ints(dst, dst_blocks ? size_ * count : count);
         std::fill_n(counts_[rank][0], SIZE, count);
         std::fill_n(counts_[rank][1], SIZE, count);
         if (type & (UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_SCATTERV)) {
@@ -94,7 +95,7 @@ class UccMismatch : public testing::TestWithParam<const char *>
             const bool from_root =
                 type & (UCC_COLL_TYPE_BCAST | UCC_COLL_TYPE_SCATTER | UCC_COLL_TYPE_SCATTERV);
             /* A rank that expects nothing waits for nobody, so the empty one is a sender. */
-            const unsigned odd_rank = odd == 0 && from_root ? 0 : 2;
+            const unsigned odd_rank = odd == 0 && from_root ? 0 : size_ - 1;
             const LogCapture log;
 
             EXPECT_EQ(run([&](unsigned rank) {
@@ -131,9 +132,10 @@ TEST_P(UccMismatch, InTheBlocksOfAnEqualSum)
     const LogCapture log;
 
     EXPECT_EQ(run([&](unsigned rank) {
-                  const ucc_coll_args_t result = args(UCC_COLL_TYPE_ALLGATHERV, rank, 20);
-                  counts_[rank][1][0] += rank == 2;
-                  counts_[rank][1][1] -= rank == 2;
+                  ucc_coll_args_t result = args(UCC_COLL_TYPE_ALLGATHERV, rank, 20);
+                  counts_[rank][1][0] += rank == size_ - 1;
+                  counts_[rank][1][1] -= rank == size_ - 1;
+                  result.src.info.count = counts_[rank][1][rank];
                   return result;
               }),
               UCC_ERR_INVALID_PARAM);
@@ -148,11 +150,11 @@ TEST_P(UccMismatch, IsNotFoundInALateRank)
     for (const ucc_coll_type_t type : {UCC_COLL_TYPE_ALLREDUCE, UCC_COLL_TYPE_BCAST,
                                        UCC_COLL_TYPE_GATHERV, UCC_COLL_TYPE_ALLTOALLV}) {
         for (const size_t count : {1, 20000}) {
-            for (unsigned late = 0; late < SIZE; late++) {
+            for (unsigned late = 0; late < size_; late++) {
                 const Requests requests =
                     init(team, [&](unsigned rank) { return args(type, rank, count); });
-                for (unsigned i = 1; i <= SIZE; i++) {
-                    post({requests[(late + i) % SIZE]});
+                for (unsigned i = 1; i <= size_; i++) {
+                    post({requests[(late + i) % size_]});
                     hasten_queries(job_);
                     hasten_queries(job_);
                 }
@@ -164,7 +166,7 @@ TEST_P(UccMismatch, IsNotFoundInALateRank)
     EXPECT_EQ(log.text(), "");
 }
 
-INSTANTIATE_TEST_SUITE_P(, UccMismatch, testing::Values("aaa", "abc", "aba"),
+INSTANTIATE_TEST_SUITE_P(, UccMismatch, testing::Values("aa", "aaa", "abc", "aba"),
                          [](const auto &info) { return std::string(info.param); });
 
 } // namespace

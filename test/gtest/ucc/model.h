@@ -10,6 +10,7 @@
 #include <ucc/job.h>
 
 #include <algorithm>
+#include <cmath>
 #include <random>
 
 namespace ucc_test
@@ -329,6 +330,48 @@ class Model
     std::vector<Rank> ranks_;
     std::vector<std::vector<uint64_t>> arrays_;
 };
+
+/* Ranks post in any order, and some have made progress before others start. */
+inline void post_unevenly(const Job &job, Requests requests, std::mt19937_64 &random)
+{
+    std::shuffle(requests.begin(), requests.end(), random);
+    for (ucc_coll_req_h request : requests) {
+        EXPECT_EQ(ucc_collective_post(request), UCC_OK);
+        if (random() % 4 == 0) {
+            job.progress();
+        }
+    }
+}
+
+/* Returns the name of the algorithm that ran. */
+inline std::string run_model(const Job &job, const Team &team, unsigned kind, size_t most,
+                             std::mt19937_64 &random)
+{
+    Model model(static_cast<ucc_coll_kind_t>(kind), team.size(), most, random);
+    const Requests requests = init(team, [&](unsigned rank) { return model.args(rank); });
+    std::string name = requests.empty() ? "" : algorithm_of(requests[0]);
+
+    model.spoil_arrays();
+    post_unevenly(job, requests, random);
+    EXPECT_EQ(job.await(requests), UCC_OK) << name;
+    EXPECT_TRUE(model.check()) << name;
+    finalize(requests);
+    return name;
+}
+
+/* Values of many magnitudes, whose sum depends on the order. */
+inline std::vector<std::vector<float>> rough_floats(unsigned ranks, size_t count,
+                                                    std::mt19937_64 &random)
+{
+    std::vector<std::vector<float>> data(ranks, std::vector<float>(count));
+
+    for (std::vector<float> &values : data) {
+        for (float &value : values) {
+            value = std::ldexp(static_cast<float>(random() % 2000001) - 1e6F, random() % 24);
+        }
+    }
+    return data;
+}
 
 } // namespace ucc_test
 

@@ -6,6 +6,7 @@
 #include <dirent.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 using namespace ucc_test;
 
@@ -75,6 +76,36 @@ TEST(UccPool, IdleTeamsKeepNeitherRingsNorDescriptorsHeavy)
     }
     EXPECT_LE(regions().count, 3U);
     EXPECT_LT(regions().bytes, 3 * teams * ring / 4);
+}
+
+/* Each new page would cost its writer and its readers a fault. */
+TEST(UccPool, TheFirstCallsOfASizeNeedNoNewPages)
+{
+    for (const unsigned size : {2, 3, 12}) {
+        Job job(placed(std::vector<std::string>(size, "0")));
+        const Team team = job.world();
+        const size_t at_start = regions().bytes;
+
+        EXPECT_LE(at_start / size, (size == 2 ? 448U << 10 : 192U << 10) + 2 * getpagesize());
+        for (const size_t count : {1, 16, 32, 256, 1024}) {
+            for (unsigned call = 0; call < (size == 12 ? 40 : 200); call++) {
+                sum_and_check(job, team, count, call);
+            }
+        }
+        EXPECT_EQ(regions().bytes, at_start) << size;
+    }
+}
+
+TEST(UccPool, ARingThatIsMuchUsedGrows)
+{
+    Job job(placed({"0", "0", "0"}));
+    const Team team = job.world();
+    const size_t at_start = regions().bytes;
+
+    for (unsigned call = 0; call < 300; call++) {
+        sum_and_check(job, team, 8192, call);
+    }
+    EXPECT_GT(regions().bytes, at_start);
 }
 
 TEST(UccPool, ControlBlocksAreReusedAndShowNoOldData)

@@ -21,7 +21,7 @@ namespace
 {
 
 constexpr size_t RING = 16 << 10;
-constexpr unsigned HEADERS = 8; /* rounds of the least size that fill the ring */
+constexpr unsigned HEADERS = 8; /* of such a ring */
 
 enum class Path {
     TASK,
@@ -71,16 +71,14 @@ void run_rank(ucc_team_h member, ucc_coll_args_t args, Path path)
 class UccSegmentThreads : public testing::Test
 {
   protected:
-    void start(unsigned size, unsigned team_count = 1)
+    void start(unsigned size, unsigned team_count = 1, const std::vector<std::string> &places = {})
     {
         unsigned mappings = 0;
+        JobOptions options = placed(places, std::to_string(RING));
 
-        /* The sanitizer does not see streaming stores. */
-        job = std::make_unique<Job>(
-            JobOptions{size,
-                       "shm,self",
-                       "",
-                       {{"SHM_SIZE", std::to_string(RING)}, {"SHM_STREAM_FROM", "inf"}}});
+        options.size = size;
+        options.settings["SHM_STREAM_FROM"] = "inf"; /* the sanitizer does not see those stores */
+        job = std::make_unique<Job>(options);
         shared_mappings = &mappings;
         while (teams.size() < team_count) {
             teams.push_back(job->world());
@@ -198,7 +196,7 @@ TEST_F(UccSegmentThreads, SingleRoundsWrapTheRing)
 {
     ASSERT_NO_FATAL_FAILURE(start(3));
     for (unsigned kind = 0; kind < UCC_COLL_KINDS; kind++) {
-        for (const size_t most : {8, 128}) {
+        for (const size_t most : {8, 256}) {
             repeat(static_cast<ucc_coll_kind_t>(kind), most, HEADERS + 1,
                    most == 8 ? Path::TASK : Path::TASKLESS);
         }
@@ -214,6 +212,9 @@ TEST_F(UccSegmentThreads, APairWrapsTheRing)
         for (const size_t most : {8, 128}) {
             repeat(kind, most, HEADERS + 1, most == 8 ? Path::TASKLESS : Path::TASK);
         }
+        /* Slots are traded, and run out where the data flows one way. */
+        repeat(kind, 1000, 3 * HEADERS, Path::TASKLESS);
+        repeat(kind, RING, 3, Path::TASK);
     }
 }
 
@@ -232,6 +233,20 @@ TEST_F(UccSegmentThreads, PipelinesWrapTheRing)
     job->tune("@shm_sliced");
     repeat(UCC_COLL_ALLREDUCE, RING, 3, Path::TASK);
     repeat(UCC_COLL_REDUCE, RING, 3, Path::TASK);
+}
+
+/* A rank polls only its own readers, and all stages work in one image. */
+TEST_F(UccSegmentThreads, LevelsWrapTheRing)
+{
+    ASSERT_NO_FATAL_FAILURE(
+        start(11, 1, {"0.0", "0.1", "1", "0.0", "0.1", "0.0", "0.1", "0.1", "0.0", "0.2", "0.0"}));
+    for (const ucc_coll_kind_t kind : {UCC_COLL_ALLREDUCE, UCC_COLL_BCAST, UCC_COLL_REDUCE}) {
+        repeat(kind, 8, HEADERS + 1, Path::TASKLESS);
+        repeat(kind, RING, 3, Path::TASK);
+    }
+    for (const ucc_coll_kind_t kind : {UCC_COLL_ALLGATHER, UCC_COLL_GATHER}) {
+        repeat(kind, 40, HEADERS + 1, Path::TASK);
+    }
 }
 
 /* The pool keeps two rings, so the third team takes that of the first. */

@@ -115,43 +115,31 @@ std::string choice_for(ucc_team_h team, size_t count)
     return name;
 }
 
-TEST(UccTune, RanksWithDifferentCachesFollowTheLeader)
+/* Only the first rank streams its result. */
+TEST(UccTune, RanksWithDifferentCachesChooseAlike)
 {
     Job job({2});
-    ucs_profile_t profiles[2] = {*ucs_profile(), *ucs_profile()};
+    const Team team = job.world();
+    const size_t count = 50001;
+    std::vector<int32_t> data[2] = {std::vector<int32_t>(count), std::vector<int32_t>(count, 5)};
+    std::vector<int32_t> sums(count);
+    Requests requests(2);
 
-    /* The first team creates a pool, and the second finds it. */
-    for (const size_t cache : {size_t{1} << 20, size_t{4} << 20}) {
-        const ucc_team_params_t params = {};
-        bool ready = false;
-        Team team(2);
+    std::iota(data[0].begin(), data[0].end(), 0);
+    std::iota(sums.begin(), sums.end(), 5);
+    for (unsigned rank = 0; rank < 2; rank++) {
+        ucs_profile_t profile = *ucs_profile();
+        ucc_coll_args_t args = sum_of(data[rank].data(), count);
 
-        profiles[0].cache_size = cache;
-        profiles[1].cache_size = 2 << 20;
-        for (unsigned rank = 0; rank < 2; rank++) {
-            profile_override = &profiles[rank];
-            const ucc_status_t status =
-                ucc_team_create_post(&job.contexts[rank], 1, &params, &team[rank]);
-            profile_override = nullptr;
-            ASSERT_EQ(status, UCC_OK);
-        }
-        for (const time_t deadline = time(nullptr) + 60; !ready && time(nullptr) < deadline;) {
-            ready = true;
-            for (unsigned rank = 0; rank < 2; rank++) {
-                profile_override = &profiles[rank];
-                ready &= ucc_team_create_test(team[rank]) == UCC_OK;
-            }
-            profile_override = nullptr;
-        }
-        ASSERT_TRUE(ready);
-
-        for (unsigned rank = 0; rank < 2; rank++) {
-            profile_override = &profiles[rank];
-            EXPECT_EQ(choice_for(team[rank], cache / 2 / sizeof(int32_t) - 1), "shm");
-            EXPECT_EQ(choice_for(team[rank], cache / 2 / sizeof(int32_t)), "shm_sliced");
-            profile_override = nullptr;
-        }
+        profile.cache_size = rank == 0 ? count : 100 * count;
+        profile_override = &profile;
+        EXPECT_EQ(ucc_collective_init_and_post(&args, &requests[rank], team[rank]), UCC_OK);
+        profile_override = nullptr;
     }
+    EXPECT_EQ(job.await(requests), UCC_OK);
+    EXPECT_EQ(algorithm_of(requests[0]), algorithm_of(requests[1]));
+    EXPECT_TRUE(data[0] == sums && data[1] == sums);
+    finalize(requests);
 }
 
 TEST(UccTune, RulesApplyBySizeAndTeamAndTheLastWins)

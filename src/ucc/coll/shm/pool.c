@@ -13,7 +13,9 @@
 enum {
     POOL_FIRST_CTRLS = 8, /* each further pool of a process has twice as many */
     POOL_MAX_CTRLS = 64,
-    POOL_KEPT_RINGS = 2 /* this many teams can alternate without reclaiming a ring */
+    POOL_KEPT_RINGS = 2,             /* this many teams can alternate without reclaiming a ring */
+    POOL_TRADING_CTRLS = 4,          /* traded slots cannot be reclaimed, so only these have any */
+    POOL_FAULT_AROUND = 64 * UCS_KIB /* Linux maps this much at a fault, if it has the pages */
 };
 
 #define POOL_MAX_LENGTH (4096 * UCS_MIB) /* of address space */
@@ -55,6 +57,17 @@ static char *pool_rings(const ucc_shm_pool_t *pool, uint32_t place)
     return (char *)pool_ctrl(pool, place, pool->ctrl_count);
 }
 
+static size_t pool_traded_size(const ucc_shm_pool_t *pool)
+{
+    return UCC_SLOTS_TRADED / 2 * ucc_slots_usual(pool->ring_size);
+}
+
+static char *pool_traded(const ucc_shm_pool_t *pool, uint32_t place, size_t ctrl)
+{
+    return pool_rings(pool, place) + pool->ctrl_count * pool->ring_size +
+           ctrl * pool_traded_size(pool);
+}
+
 static uint32_t pool_place_of(const ucc_shm_pool_t *pool, ucc_team_t *team, uint32_t node_rank)
 {
     const ucc_peer_t *peer = ucc_group_member(team, &team->node, node_rank)->peer;
@@ -66,6 +79,34 @@ static uint32_t pool_place_of(const ucc_shm_pool_t *pool, ucc_team_t *team, uint
         }
     }
     return POOL_NO_PLACE;
+}
+
+/* ---- First use ---- */
+
+__attribute__((no_sanitize("thread"))) void ucc_pool_touch(const char *start, size_t length,
+                                                           size_t step)
+{
+    for (size_t offset = 0; offset < length + step - 1; offset += step) {
+        __asm__ volatile("" : : "r"(start[ucs_min(offset, length - 1)]));
+    }
+}
+
+/*
+ * Takes the page faults that would slow down a team's first few hundred collectives. A process
+ * does so for its own part before it tells the others of the control block.
+ */
+static void pool_touch(const ucc_shm_pool_t *pool, uint32_t place, unsigned ctrl, bool is_pair)
+{
+    size_t step = place == pool->place ? ucs_machine_page_size() : POOL_FAULT_AROUND;
+
+    ucc_pool_touch((const char *)pool_ctrl(pool, place, ctrl), pool->ctrl_size, step);
+    if (ctrl < POOL_KEPT_RINGS) {
+        ucc_pool_touch(pool_rings(pool, place) + ctrl * pool->ring_size,
+                       ucs_min(UCC_SLOTS_FIRST_WINDOW, pool->ring_size), step);
+    }
+    if (is_pair && ctrl < POOL_TRADING_CTRLS) {
+        ucc_pool_touch(pool_traded(pool, place, ctrl), pool_traded_size(pool), step);
+    }
 }
 
 /* ---- Control blocks ---- */
@@ -98,6 +139,7 @@ static bool pool_take_ctrl(ucc_shm_pool_t *pool, ucc_team_t *team)
     /* Relaxed: the others learn of the block from a later message, and decrement only after it. */
     atomic_store_explicit(&pool_ctrl(pool, pool->place, ctrl)->users, team->node.size,
                           memory_order_relaxed);
+    pool_touch(pool, pool->place, ctrl, team->node.size == 2);
     pool->ctrls_used += ctrl == pool->ctrls_used;
     pool->ctrls[ctrl].segment = segment;
     pool->teams++;
@@ -129,18 +171,27 @@ void ucc_pool_join(ucc_team_t *team, const ucc_pool_claim_t *claims)
 {
     ucc_segment_t *segment = team->node.segment;
     const ucc_shm_pool_t *pool = segment->pool;
+    bool trades = team->node.size == 2;
 
+    segment->base = pool->base;
     segment->size = team->node.size;
     for (uint32_t rank = 0; rank < segment->size; rank++) {
         uint32_t place = pool_place_of(pool, team, rank);
         ucc_pool_claim_t claim = claims != NULL ? claims[rank] : (ucc_pool_claim_t){0};
+        unsigned ctrl = claim.ctrl % pool->ctrl_count;
         assert(place != POOL_NO_PLACE);
-        segment->parts[rank] =
-            (ucc_segment_part_t){pool_ctrl(pool, place, claim.ctrl % pool->ctrl_count),
-                                 pool_rings(pool, place), pool_rings(pool, place)};
+        segment->parts[rank] = (ucc_segment_part_t){.ctrl = pool_ctrl(pool, place, ctrl)};
         segment->position = ucs_max(segment->position, claim.position);
+        trades &= ctrl < POOL_TRADING_CTRLS;
+        /* In a large team a rank reads from few of the others. */
+        if (segment->size <= UCC_LEVELS_RADIX && place != pool->place) {
+            pool_touch(pool, place, ctrl, segment->size == 2);
+        }
     }
-    segment->min_consumed = segment->position;
+    segment->read_until = segment->position;
+    if (trades) {
+        ucc_slots_start_trading(segment, pool_traded(pool, pool->place, segment->ctrl));
+    }
 }
 
 /* ---- Pools ---- */
@@ -154,9 +205,9 @@ static ucc_shm_pool_t *pool_new(ucc_team_t *team)
 
     /* Control blocks are whole pages, so that first touch puts each on its owner's NUMA node. */
     pool->ring_size = team->context->settings->shm_size;
-    pool->ctrl_size =
-        ucs_align_up(sizeof(ucc_ctrl_t) + pool->ring_size / UCC_SEGMENT_UNIT * sizeof(ucc_header_t),
-                     ucs_machine_page_size());
+    pool->ctrl_size = ucs_align_up(sizeof(ucc_ctrl_t) + ucc_segment_header_count(pool->ring_size) *
+                                                            sizeof(ucc_header_t),
+                                   ucs_machine_page_size());
     pool->place = team->node.rank;
     pool->size = team->node.size;
     for (uint32_t place = 0; place < pool->size; place++) {
@@ -169,7 +220,9 @@ static ucc_shm_pool_t *pool_new(ucc_team_t *team)
 static size_t pool_set_ctrls(ucc_shm_pool_t *pool, size_t ctrls)
 {
     pool->ctrl_count = (unsigned)ctrls;
-    pool->part_size = ctrls * (pool->ctrl_size + pool->ring_size);
+    pool->part_size = ucs_align_up(ctrls * (pool->ctrl_size + pool->ring_size) +
+                                       ucs_min(ctrls, POOL_TRADING_CTRLS) * pool_traded_size(pool),
+                                   ucs_machine_page_size());
     return pool->size * pool->part_size;
 }
 
@@ -302,7 +355,7 @@ static bool segment_has_readers(const ucc_segment_t *segment)
     for (uint32_t rank = 0; rank < segment->size; rank++) {
         /* Acquire; pairs with the release in rounds_consume(). */
         if (atomic_load_explicit(&segment->parts[rank].ctrl->consumed, memory_order_acquire) <
-            segment->ring_end) {
+            segment->slots.ring_end) {
             return true;
         }
     }
@@ -320,8 +373,8 @@ static bool pool_reclaim_ring(ucc_shm_pool_t *pool, unsigned ring, bool from_liv
     if (borrower == NULL || !from_live_team || segment_has_readers(borrower)) {
         return false;
     }
-    assert(borrower->ring == pool_rings(pool, pool->place) + ring * pool->ring_size);
-    borrower->ring = NULL;
+    assert(borrower->slots.ring == pool_rings(pool, pool->place) + ring * pool->ring_size);
+    borrower->slots.ring = NULL;
     return true;
 }
 
@@ -332,7 +385,7 @@ void ucc_pool_lend_ring(ucc_segment_t *segment)
     unsigned used = pool->rings_used;
     unsigned ring = used;
 
-    assert(segment->ring == NULL && pool->ctrls[segment->ctrl].segment == segment);
+    assert(segment->slots.ring == NULL && pool->ctrls[segment->ctrl].segment == segment);
     for (unsigned i = 0; i < used && ring == used; i++) {
         unsigned candidate = (pool->next_ring + i) % used;
         ring = pool_reclaim_ring(pool, candidate, used >= POOL_KEPT_RINGS) ? candidate : used;
@@ -341,5 +394,5 @@ void ucc_pool_lend_ring(ucc_segment_t *segment)
     pool->rings_used += ring == used;
     pool->next_ring = ring + 1;
     pool->borrowers[ring] = (uint8_t)segment->ctrl;
-    segment->ring = pool_rings(pool, pool->place) + ring * pool->ring_size;
+    segment->slots.ring = pool_rings(pool, pool->place) + ring * pool->ring_size;
 }

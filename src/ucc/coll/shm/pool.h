@@ -8,11 +8,14 @@
  * allocated on first use. A team borrows a ring to write data that is too long for a header, and
  * keeps it until another team needs one. A ring is reclaimed only once all its data has been read.
  * So a process touches as many rings as it has teams that are busy at once, and no team ever waits
- * for another.
+ * for another. The first few control blocks also have slots for a pair to trade.
+ *
+ * A process is the first to touch each page of its part, which puts that on its own NUMA node.
  */
 #ifndef UCC_COLL_SHM_POOL_H
 #define UCC_COLL_SHM_POOL_H
 
+#include <ucc/coll/shm/ctrl.h>
 #include <ucc/coll/shm/segment.h>
 
 enum {
@@ -34,9 +37,7 @@ typedef struct {
     uint64_t pool;     /* its id; 0 if the process has taken none */
     uint64_t position; /* above every stamp that earlier teams have left in the block */
     uint32_t ctrl;
-    uint32_t oversubscribed; /* of these three, the leader's values hold for the team */
-    uint32_t cache_size;
-    uint32_t alltoall_limit; /* 0 if there is none */
+    uint32_t oversubscribed; /* the leader's value holds for the team */
 } ucc_pool_claim_t;
 
 /*
@@ -53,7 +54,10 @@ void ucc_pool_join(ucc_team_t *team, const ucc_pool_claim_t *claims);
 /* Releases the control block, if there is one. `unused` says that no member will ever join. */
 void ucc_pool_leave(ucc_team_t *team, bool unused);
 
-/* Sets segment->ring. It cannot fail. */
+/* Reads a byte every `step`. That allocates a page of the pool, and maps it for writing too. */
+void ucc_pool_touch(const char *start, size_t length, size_t step);
+
+/* Sets segment->slots.ring. It cannot fail. */
 void ucc_pool_lend_ring(ucc_segment_t *segment);
 
 #endif

@@ -4,35 +4,41 @@
 #include <ucc/coll/shm/rounds.h>
 
 enum {
-    ROUNDS_YIELDS = 16,    /* the most in one call that makes no progress */
+    ROUNDS_WORK_PER_CALL = 4 * UCS_MIB, /* before progress has to return */
     ROUNDS_BUSY_CALLS = 4, /* stalled calls that spin or yield; later ones return at once */
     ROUNDS_STALLS = 256    /* stalled calls before a rank connects, to detect the peer's death */
 };
 
-uint32_t ucc_segment_poll_consumed(ucc_segment_t *segment, uint64_t wanted)
+bool ucc_rounds_poll_readers(ucc_rounds_t *rounds, uint64_t wanted)
 {
-    uint64_t lowest = UINT64_MAX;
+    ucc_segment_t *segment = rounds->segment;
+    uint64_t lowest = segment->position;
 
     for (uint32_t rank = 0; rank < segment->size; rank++) {
+        const ucc_segment_part_t *part = &segment->parts[rank];
+        uint64_t until = ucs_max(part->reads_until, segment->all_read_until);
+        if (until <= segment->read_until) {
+            continue;
+        }
+
         /* Acquire; pairs with the release in rounds_consume(). */
-        uint64_t consumed =
-            atomic_load_explicit(&rounds_ctrl(segment, rank)->consumed, memory_order_acquire);
+        uint64_t consumed = atomic_load_explicit(&part->ctrl->consumed, memory_order_acquire);
         if (rank == segment->probed_rank) {
             segment->probed_consumed = consumed;
         }
-        if (consumed < wanted) {
-            return rank;
+        if (consumed < ucs_min(wanted, until)) {
+            return rounds_block_on(rounds, rank, &part->ctrl->consumed, ucs_min(wanted, until));
         }
-        lowest = consumed < lowest ? consumed : lowest;
+        lowest = consumed < until ? ucs_min(lowest, consumed) : lowest;
     }
-    segment->min_consumed = lowest;
-    return ROUNDS_NO_RANK;
+    segment->read_until = lowest;
+    return true;
 }
 
 void ucc_segment_measure_distance(ucc_segment_t *segment)
 {
     segment->probed_consumed = ucs_distance_measure(
-        &segment->distance, &rounds_ctrl(segment, segment->probed_rank)->consumed,
+        &segment->distance, &segment->parts[segment->probed_rank].ctrl->consumed,
         segment->probed_consumed);
 }
 
@@ -105,4 +111,32 @@ ucc_status_t ucc_rounds_wait(ucc_task_t *task, ucc_rounds_t *rounds, unsigned tr
     /* Only an endpoint reports a peer's death, but most pairs of ranks never need one. */
     ucc_status_t status = ++rounds->stalls >= ROUNDS_STALLS ? ucc_member_connect(member) : UCC_OK;
     return status == UCC_OK ? UCC_INPROGRESS : status;
+}
+
+ucc_status_t ucc_rounds_run(ucc_task_t *task, ucc_rounds_t *rounds, size_t count, size_t work,
+                            void (*begin)(ucc_rounds_t *),
+                            bool (*advance)(ucc_task_t *, ucc_rounds_t *))
+{
+    bool has_begun = task->resumed && rounds->start != ROUNDS_NOT_BEGUN;
+    ucc_status_t status = UCC_OK;
+    size_t done = 0;
+
+    if (!rounds_begin(task, rounds, count)) {
+        return UCC_INPROGRESS;
+    }
+    if (!has_begun) {
+        begin(rounds);
+    }
+    for (unsigned tries = 0; status == UCC_OK && rounds->consumed < rounds->start + count;) {
+        if (done > ROUNDS_WORK_PER_CALL) {
+            status = UCC_INPROGRESS;
+        } else if (advance(task, rounds)) {
+            done += work;
+            rounds->stalls = tries = 0;
+            ucc_context_note_activity(task->context);
+        } else {
+            status = ucc_rounds_wait(task, rounds, tries++);
+        }
+    }
+    return status;
 }

@@ -9,13 +9,8 @@
 #include <ucc/coll/shm/pool.h>
 
 #include <ucs/config/config.h>
-#include <ucs/sys/profile.h>
 
 #include <stdlib.h>
-
-enum {
-    SEGMENT_SLOT = 32 * 1024
-};
 
 typedef struct {
     ucc_pool_claim_t claim;
@@ -33,6 +28,7 @@ static void segment_free(ucc_team_t *team)
 {
     if (team->node.segment != NULL) {
         ucc_pool_leave(team, false);
+        free(team->node.segment->levels);
         free(team->node.segment);
     }
     team->node.segment = NULL;
@@ -45,9 +41,20 @@ static size_t largest_cell(const ucc_team_t *team)
     return team->context->settings->shm_size / 2 / team->node.size & ~(size_t)(UCS_CACHE_LINE - 1);
 }
 
+static bool has_given_places(ucc_team_t *team)
+{
+    for (uint32_t rank = 0; rank < team->node.size; rank++) {
+        if (ucc_group_member(team, &team->node, rank)->peer->info.place_is_given) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /*
  * With a core for each rank, small slots let the readers' copies overlap the writers'. On an
- * oversubscribed node every round may cost a context switch, so slots are large.
+ * oversubscribed node every round and level may cost a context switch, so slots are large and
+ * there is one level.
  */
 static void segment_open(ucc_team_t *team, const ucc_pool_claim_t *claims,
                          const ucc_pool_claim_t *leader)
@@ -57,13 +64,16 @@ static void segment_open(ucc_team_t *team, const ucc_pool_claim_t *claims,
     bool oversubscribed = leader->oversubscribed;
     size_t stream_from = team->context->settings->shm_stream_from;
 
-    ucc_pool_join(team, claims);
     segment->oversubscribed = oversubscribed;
-    segment->cache_size = leader->cache_size;
-    segment->alltoall_limit =
-        oversubscribed || leader->alltoall_limit == 0 ? SIZE_MAX : leader->alltoall_limit;
+    segment->shares_cores = oversubscribed && !has_given_places(team);
+    segment->threaded = team->context->threaded;
     segment->ring_size = team->context->settings->shm_size;
-    segment->usual_slot = ucs_min(segment->ring_size / 4, oversubscribed ? SIZE_MAX : SEGMENT_SLOT);
+    segment->header_count = ucc_segment_header_count(segment->ring_size);
+    segment->usual_slot =
+        segment->shares_cores ? segment->ring_size / 4 : ucc_slots_usual(segment->ring_size);
+    segment->slots.window = UCC_SLOTS_FIRST_WINDOW;
+    ucc_levels_build(segment->levels, team, segment->shares_cores);
+    ucc_pool_join(team, claims);
     segment->max_element = ucs_min(largest_cell(team), UCC_REDUCE_MANY_BLOCK);
 
     /* On an oversubscribed node ranks migrate, so measuring their distance is of no use. */
@@ -148,22 +158,13 @@ static ucc_status_t run_claim(ucc_task_t *task, ucc_step_t *step)
     ucc_team_t *team = task->team;
     ucc_segment_t *segment = team->node.segment = calloc(
         1, sizeof(*segment) + team->node.size * (sizeof(ucc_segment_part_t) + sizeof(char *)));
-    if (segment == NULL) {
+    if (segment == NULL || (segment->levels = ucc_levels_alloc(team)) == NULL) {
         return ucc_no_memory("a team");
     }
 
     segment->sources = (const char **)(segment->parts + team->node.size);
     setup_of(step)->claim = ucc_pool_claim(team);
     setup_of(step)->claim.oversubscribed = team->oversubscribed;
-
-    const ucs_profile_t *profile = ucs_profile();
-    setup_of(step)->claim.cache_size = (uint32_t)profile->cache_size;
-    /*
-     * In an alltoall every core is busy, so the ring's two copies overlap with nothing. Where the
-     * kernel copies as fast, its one copy wins once the blocks outgrow the core's own cache.
-     */
-    setup_of(step)->claim.alltoall_limit =
-        profile->kernel_bandwidth >= profile->ring_bandwidth ? (uint32_t)profile->l2_size / 2 : 0;
     return UCC_OK;
 }
 

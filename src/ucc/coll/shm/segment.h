@@ -3,76 +3,58 @@
 /*
  * A team's share of the memory of a node.
  *
- * Each rank has a control block, which holds a header for each unit of a ring, and the position up
- * to which the rank has consumed the others' data. The ring itself is borrowed from the pool
- * (pool.h). Only its owner writes either. All ranks go through the same rounds, and a round has the
- * same position on every rank. Positions only grow.
+ * All ranks go through the same rounds, which are numbered. Each rank has a control block, which
+ * holds a header for each of its latest rounds, and the round up to which it has consumed the
+ * others' data. Only its owner writes it.
  *
- * A rank that writes in a round fills its slot, and then stores a stamp, which holds the position,
- * in the header. Short data goes inline in the header, so that a reader waits for one cache line
- * only. A rank advances `consumed` past a round once it has read all that it needs of it, and a
- * slot is reused only when all ranks have done so. Headers lie outside the ring, so stale data
- * never looks like a stamp.
+ * A rank that writes in a round fills a slot (slots.h), and then stores a stamp, which holds the
+ * round, in the header. Short data goes inline in the header instead. A rank advances `consumed`
+ * past a round once it has read all that it needs of it, and a header or a slot is reused only when
+ * its readers have done so. Stamps have fixed places, so stale data never looks like one.
  */
 #ifndef UCC_COLL_SHM_SEGMENT_H
 #define UCC_COLL_SHM_SEGMENT_H
 
 #include <ucc/coll/base/coll.h>
+#include <ucc/coll/shm/levels.h>
+#include <ucc/coll/shm/slots.h>
+#include <ucc/coll/shm/timed.h>
 #include <ucc/core/module.h>
 
 #include <ucs/sys/distance.h>
 #include <ucs/sys/machine.h>
 
-#include <stdatomic.h>
+BEGIN_C_DECLS
 
-#define UCC_SEGMENT_UNIT   (2 * UCS_KIB) /* the least that a round takes of the ring */
-#define UCC_SEGMENT_INLINE (UCS_CACHE_LINE - sizeof(uint64_t))
-
+/* What this rank knows of a member. */
 typedef struct {
-    union {
-        char data[UCC_SEGMENT_INLINE];
-        struct {
-            uint64_t signature; /* of the writer's collective */
-            size_t ring_offset; /* among the writer's rings */
-            size_t longest;     /* these two are of an alltoallv's blocks; see vector.c */
-            size_t mean;
-            uint64_t length; /* of the block, in a vector collective's slot of one cell */
-        };
-    };
-    _Atomic uint64_t stamp;
-} ucc_header_t;
-
-typedef struct {
-    _Atomic uint64_t consumed;
-    _Atomic uint32_t users; /* members that have not left the team; all of them write this */
-    ucc_header_t headers[] UCS_V_ALIGNED(2 * UCS_CACHE_LINE);
-} ucc_ctrl_t;
-
-/* Where a member's memory is. */
-typedef struct {
-    ucc_ctrl_t *ctrl;
-    char *rings;
-    const char *last_ring; /* where this rank has last found its data */
+    struct ucc_ctrl *ctrl;
+    size_t next_slot;     /* from the last header that it has read */
+    uint64_t reads_until; /* the member reads this rank's data of some rounds before this one */
 } ucc_segment_part_t;
 
 struct ucc_segment {
-    size_t ring_size; /* a power of two */
+    char *base;              /* of the pool */
+    uint64_t position;       /* the next collective's first round */
+    uint64_t read_until;     /* this rank's data of all earlier rounds has been read */
+    uint64_t all_read_until; /* as a part's `reads_until`, for all members */
+    uint32_t header_count;   /* a power of two */
+    uint32_t size;           /* 0 until the members have agreed on the pool */
+    size_t ring_size;        /* a power of two */
     size_t usual_slot;
     size_t max_element;        /* that a reduction can have */
-    uint64_t position;         /* where the next collective's rounds start */
-    uint64_t min_consumed;     /* a lower bound on every rank's `consumed` */
-    char *ring;                /* this rank's; NULL while it has none */
-    uint64_t ring_end;         /* the position after the last slot that it has filled there */
-    size_t cache_size;         /* the leader's, since it decides algorithms and ranks' may differ */
-    size_t alltoall_limit;     /* blocks this long go faster as messages; the leader's too */
-    bool oversubscribed;       /* as the leader sees it, so that all agree */
+    bool oversubscribed;       /* the ranks have to yield; as the leader sees it */
+    bool shares_cores;         /* and their places are not given, so algorithms avoid waits */
+    bool threaded;             /* the context's lock is held in the segment */
     ucs_distance_t distance;   /* of the readers */
     uint32_t probed_rank;      /* the reader whose distance is measured */
     uint64_t probed_consumed;  /* its `consumed`, as last read */
     struct ucc_shm_pool *pool; /* NULL until this rank has a control block */
     unsigned ctrl;
-    uint32_t size;        /* 0 until the members have agreed on the pool */
+    ucc_levels_t *levels;
     const char **sources; /* room for the operands of a reduction */
+    ucc_slots_t slots;
+    ucc_timed_t timed;
     ucc_segment_part_t parts[];
 };
 
@@ -81,12 +63,16 @@ extern const ucc_module_t ucc_segment_module;
 /* Every rank reads what it needs straight from the others' rings. */
 extern const ucc_alg_t ucc_shm;
 
-/* For allreduce and reduce: each rank reduces a slice, and the result is read from them. */
+/* By levels, through one leader in each domain. */
+extern const ucc_alg_t ucc_shm_tree;
+
+/* By levels, with each rank of a domain reducing or fetching a slice for the others. */
 extern const ucc_alg_t ucc_shm_sliced;
 
-/*
- *  For alltoallv, gatherv and scatterv: short blocks go through the rings, and others as messages.
- */
+/* For alltoall, allgather(v) and scatter: ucc_shm or messages, whichever has been faster. */
+extern const ucc_alg_t ucc_shm_timed;
+
+/* For alltoallv, gatherv and scatterv. The longest blocks may go as messages. */
 extern const ucc_alg_t ucc_shm_vector;
 
 /*
@@ -99,5 +85,7 @@ extern const ucc_alg_t ucc_shm_vector;
  * memory.
  */
 ucc_status_t ucc_shm_try(ucc_team_t *team, const ucc_coll_t *coll, ucc_task_t **task_p);
+
+END_C_DECLS
 
 #endif

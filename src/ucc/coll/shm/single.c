@@ -13,7 +13,7 @@ typedef struct {
     const char *src;
     char *dst;
     size_t block;
-    size_t in_header; /* the inline length, or STAMP_IN_RING */
+    size_t length; /* of all cells */
     bool posted;
 } single_t;
 
@@ -29,54 +29,63 @@ static inline char *single_dst(const single_t *single, uint32_t writer)
                                single->rounds.flow & FLOW_FROM_ROOT ? 0 : writer * single->block);
 }
 
+static inline bool single_is_inline(const single_t *single)
+{
+    return single->length <= UCC_SEGMENT_INLINE;
+}
+
+static UCS_F_ALWAYS_INLINE void single_fill(single_t *single, char *cell, bool is_inline)
+{
+    ucc_rounds_t *rounds = &single->rounds;
+    const ucc_group_t *group = rounds->group;
+
+    for (uint32_t i = 1; i <= rounds_cells(group, rounds->flow); i++, cell += rounds->stride) {
+        const char *data = single_src(single, ucc_group_after(group, group->rank, i));
+        if (is_inline) {
+            rounds_copy_inline(cell, data, single->block);
+        } else {
+            rounds_fill(rounds, cell, data, single->block);
+        }
+    }
+}
+
 static inline bool single_post(single_t *single)
 {
     ucc_rounds_t *rounds = &single->rounds;
-    uint32_t rank = rounds->group->rank;
 
-    if (rounds->writes) {
-        if (!rounds_have_room(rounds, rounds->start)) {
+    rounds_expect_readers(rounds);
+    if (single_is_inline(single)) {
+        ucc_header_t *header = rounds_own_header(rounds, rounds->start);
+        if (!rounds_have_header(rounds, rounds->start)) {
             return false;
         }
+        single_fill(single, rounds_inline(header, single->length), true);
+        rounds_stamp(rounds, header, rounds->start, 1, single->length);
+        return true;
+    }
 
-        ucc_header_t *header = rounds_header(rounds->segment, rank, rounds->start);
-        bool in_ring = single->in_header == STAMP_IN_RING;
-        char *slot = in_ring ? rounds_open_slot(rounds, rounds->start) : header->data;
-        char *cell = slot;
-        if (rounds->flow & FLOW_PERSONAL) {
-            for (uint32_t i = 1; i < rounds->group->size; i++, cell += rounds->stride) {
-                rounds_fill(rounds, cell,
-                            single_src(single, ucc_group_after(rounds->group, rank, i)),
-                            single->block);
-            }
-        } else {
-            rounds_fill(rounds, cell, single->src, single->block);
-        }
-        if (in_ring) {
-            rounds_post_slot(rounds, header, rounds->start, slot);
-        } else {
-            rounds_stamp(rounds, header, rounds->start + STAMP_POSTED, single->in_header);
-        }
+    char *slot = rounds_open_slot(rounds, rounds->start, single->length, true);
+    if (slot != NULL) {
+        single_fill(single, slot, false);
+        rounds_post_slot(rounds, rounds->start, slot, single->block);
     }
-    if (rounds_keep_own(rounds) && single_dst(single, rank) != single_src(single, rank)) {
-        ucs_copy(single_dst(single, rank), single_src(single, rank), single->block);
-    }
-    return true;
+    return slot != NULL;
 }
 
 /* What the writer has for this rank, or NULL if that is not there yet. */
 static UCS_F_ALWAYS_INLINE const char *single_find(single_t *single, uint32_t writer)
 {
     ucc_rounds_t *rounds = &single->rounds;
-    ucc_header_t *header = rounds_header(rounds->segment, writer, rounds->start);
+    size_t cell = rounds_cell(rounds, writer, rounds->stride);
 
-    if (single->in_header == STAMP_IN_RING) {
-        return rounds_find_cell(rounds, writer, single->block);
+    if (single_is_inline(single)) {
+        const char *data = rounds_find_inline(rounds, writer, single->length);
+        return data != NULL ? data + cell : NULL;
     }
-    return rounds_is_stamped(rounds, writer, header, rounds->start + STAMP_POSTED,
-                             single->in_header)
-               ? header->data + rounds_cell(rounds, writer, rounds->group->rank)
-               : NULL;
+
+    const ucc_header_t *header =
+        rounds_find_slot(rounds, writer, rounds->start, cell, single->block);
+    return header != NULL ? rounds_slot(rounds->segment, header) + cell : NULL;
 }
 
 static inline bool single_take(single_t *single, ucc_status_t *status_p)
@@ -104,14 +113,22 @@ static inline bool single_take(single_t *single, ucc_status_t *status_p)
 /* Returns true once the step is complete. */
 static inline bool single_advance(single_t *single, ucc_status_t *status_p)
 {
-    single->posted = single->posted || single_post(single);
-    if (!single->posted || (single->rounds.reads && !single_take(single, status_p))) {
+    ucc_rounds_t *rounds = &single->rounds;
+    uint32_t rank = rounds->group->rank;
+
+    if (!single->posted) {
+        if (rounds->writes && !single_post(single)) {
+            return false;
+        }
+        if (rounds_keep_own(rounds) && single_dst(single, rank) != single_src(single, rank)) {
+            ucs_copy(single_dst(single, rank), single_src(single, rank), single->block);
+        }
+        single->posted = true;
+    }
+    if (rounds->reads && !single_take(single, status_p)) {
         return false;
     }
-    rounds_end(&single->rounds,
-               single->in_header == STAMP_IN_RING
-                   ? single->rounds.stride * rounds_cells(single->rounds.group, single->rounds.flow)
-                   : 0);
+    rounds_end(rounds, single->length);
     return true;
 }
 
@@ -132,16 +149,12 @@ __attribute__((flatten)) static ucc_status_t single_run(ucc_task_t *task, ucc_st
 
 static inline void single_init(single_t *single, const ucc_coll_t *coll, uint8_t flow, size_t block)
 {
-    size_t stride = rounds_stride_for(block);
-    size_t length = stride * rounds_cells(coll->group, flow);
-
     rounds_init(&single->rounds, coll, flow);
-    single->rounds.stride = stride;
-    single->rounds.slot = rounds_slot_for(length);
+    single->rounds.stride = rounds_stride_for(block);
     single->src = coll->src.base;
     single->dst = coll->dst.base;
     single->block = block;
-    single->in_header = length <= UCC_SEGMENT_INLINE ? length : STAMP_IN_RING;
+    single->length = rounds_slot_length(coll->group, flow, block);
     single->posted = false;
 }
 

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The layout of a rank's control block in shared memory (segment.h). */
+#ifndef UCC_COLL_SHM_CTRL_H
+#define UCC_COLL_SHM_CTRL_H
+
+#include <ucs/sys/compiler_def.h>
+#include <ucs/sys/machine.h>
+#include <ucs/sys/math.h>
+
+#include <stdatomic.h>
+
+#define UCC_SEGMENT_INLINE (2 * UCS_CACHE_LINE - sizeof(uint64_t))
+
+/* Two cache lines. The first is used only by inline data that does not fit beside the stamp. */
+typedef struct {
+    union {
+        char data[UCC_SEGMENT_INLINE];
+        struct {
+            char unused[UCS_CACHE_LINE];
+            uint64_t signature; /* of the writer's collective */
+            size_t slot;        /* these two are offsets in the pool */
+            size_t next_slot;   /* a guess, for prefetching */
+            uint64_t length;    /* of the block, if the slot has one cell */
+            size_t longest;     /* these three are of a vector collective; see vector.c */
+            size_t mean;
+            uint32_t stride;
+            bool is_traded;
+        };
+    };
+    _Atomic uint64_t stamp;
+} ucc_header_t;
+
+typedef struct ucc_ctrl {
+    _Atomic uint64_t consumed;
+    _Atomic uint32_t users; /* members that have not left the team; all of them write this */
+    ucc_header_t headers[] UCS_V_ALIGNED(2 * UCS_CACHE_LINE);
+} ucc_ctrl_t;
+
+/* How many rounds a writer can be ahead of its readers. */
+static inline uint32_t ucc_segment_header_count(size_t ring_size)
+{
+    return (uint32_t)ucs_min(ring_size / (2 * UCS_KIB), 128);
+}
+
+#endif

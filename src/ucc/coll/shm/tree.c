@@ -1,0 +1,508 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * Collectives that go by levels (levels.h): up through the domains, down through them, or both.
+ *
+ * The data moves in pieces, and a rank's slot is an image of one piece. In each domain the piece
+ * is cut into slices, each with one owner among the domain's ranks. Short data is one slice, which
+ * makes this a tree of leaders, with the root as the leader of the domains that it lies in. Long
+ * data has a slice for every rank. A rank goes through these stages, for the slices that it owns:
+ *
+ *   load      it copies its source into its image
+ *   combine   from the bottom up, it reduces or gathers what the owners in the children hold
+ *   fetch     from the top down, it copies the result from the owners in the parent domain
+ *   deliver   it copies the result from the owners in its innermost domain to its destination
+ *
+ * After each stage it raises its stamp. So every byte enters and leaves a domain once, and the
+ * other ranks of the domain read it from memory that is near them.
+ *
+ * All stages work in place in the image. That is safe because the new value of a byte depends on
+ * the work of the one rank that had to read the old value. With one slice, the leaders at the top
+ * all combine for themselves instead, which saves a wait but needs a second image and round.
+ *
+ * Children are reduced from left to right, so the result depends only on the ranks' places, the
+ * size and the root.
+ */
+#include <ucc/coll/shm/rounds.h>
+
+#include <ucs/sys/copy.h>
+
+enum {
+    /* The stage of a stamp is this, less the depth on the way up, and plus the depth on the way
+     * down. */
+    TREE_TOP_STAGE = STAMP_STAGES / 2
+};
+
+_Static_assert((int)UCC_LEVELS_MAX_DEPTH < (int)TREE_TOP_STAGE, "a stamp has too few stages");
+
+/* Of the units of a piece. */
+typedef struct {
+    uint32_t begin;
+    uint32_t end;
+} range_t;
+
+typedef struct {
+    uint32_t rank;
+    uint32_t end; /* of its slice */
+} owner_t;
+
+typedef enum {
+    STAGE_LOAD,
+    STAGE_COMBINE,
+    STAGE_FETCH,
+    STAGE_DELIVER
+} stage_kind_t;
+
+typedef struct {
+    stage_kind_t kind;
+    uint32_t depth; /* of the domain whose data this rank holds afterwards */
+    range_t range;
+    uint32_t next; /* the first unit that is left, in the piece under way */
+    size_t done;   /* pieces */
+} stage_t;
+
+typedef struct {
+    ucc_rounds_t rounds;
+    const ucc_levels_t *levels;
+    const char *src;
+    char *dst;
+    size_t size;
+    size_t block;      /* of a gather; else 0 */
+    ucc_span_t wanted; /* the part of the data that goes to `dst` */
+    size_t piece;
+    size_t count;    /* of pieces */
+    size_t unit;     /* whole elements, and at least a cache line */
+    uint32_t units;  /* in a piece */
+    uint32_t slices; /* in a domain that has as many ranks */
+    uint32_t root_seat;
+    uint32_t second;  /* 1 if the way down has its own image and round, else 0 */
+    size_t in_header; /* the inline length, or STAMP_IN_SLOT */
+    bool streams;
+    size_t opened; /* pieces that have an image */
+    uint32_t stage_count;
+    stage_t stages[];
+} tree_t;
+
+/* ---- Who owns what ---- */
+
+static bool holds_root(const tree_t *tree, ucc_domain_t domain)
+{
+    return tree->root_seat >= domain.begin && tree->root_seat < domain.end;
+}
+
+static uint32_t slices_in(const tree_t *tree, ucc_domain_t domain)
+{
+    return (tree->rounds.flow & FLOW_FROM_ROOT) && holds_root(tree, domain)
+               ? 1
+               : ucs_min(tree->slices, domain.end - domain.begin);
+}
+
+/* The owners are spread evenly over the domain, from this seat on and round its end. */
+static uint32_t leader_of(const tree_t *tree, ucc_domain_t domain)
+{
+    return holds_root(tree, domain) ? tree->root_seat : domain.begin;
+}
+
+static owner_t owner_of(const tree_t *tree, ucc_domain_t domain, uint32_t unit)
+{
+    uint32_t size = domain.end - domain.begin;
+    uint32_t slices = slices_in(tree, domain);
+    uint32_t seat = leader_of(tree, domain);
+    uint32_t end = tree->units;
+
+    if (slices > 1) {
+        uint32_t slice = ((unit + 1) * slices - 1) / tree->units;
+        seat += slice * size / slices;
+        seat -= seat >= domain.end ? size : 0;
+        end = (slice + 1) * tree->units / slices;
+    }
+    return (owner_t){tree->levels->seats[seat].rank, end};
+}
+
+/* This rank's slice in its domain at that depth. It may be empty. */
+static range_t range_at(const tree_t *tree, uint32_t depth)
+{
+    ucc_domain_t domain = ucc_levels_domain(tree->levels, depth == 0 ? tree->second : depth);
+    uint32_t size = domain.end - domain.begin;
+    uint32_t slices = slices_in(tree, domain);
+    uint32_t distance = (tree->levels->seat + size - leader_of(tree, domain)) % size;
+    uint32_t slice = (distance * slices + size - 1) / size;
+
+    return slice * size / slices == distance
+               ? (range_t){slice * tree->units / slices, (slice + 1) * tree->units / slices}
+               : (range_t){0, 0};
+}
+
+static bool holds_result(const stage_t *stage)
+{
+    return stage->kind == STAGE_FETCH || stage->depth == 0;
+}
+
+static void expect_owners(const tree_t *tree, ucc_domain_t domain, range_t range)
+{
+    for (uint32_t unit = range.begin; unit < range.end;) {
+        owner_t owner = owner_of(tree, domain, unit);
+        rounds_expect_reader(&tree->rounds, owner.rank);
+        unit = owner.end;
+    }
+}
+
+/* Notes who reads the result of a stage, so that flow control looks at no other rank. */
+static void expect_readers(const tree_t *tree, const stage_t *stage)
+{
+    if (stage->depth == 0 && (tree->rounds.flow & FLOW_TO_ROOT)) {
+        rounds_expect_reader(&tree->rounds, tree->rounds.root);
+    } else if (holds_result(stage) || stage->depth == tree->second) {
+        const ucc_level_t *level = &tree->levels->levels[holds_result(stage) ? stage->depth : 0];
+        for (uint32_t i = 0; i < level->count; i++) {
+            expect_owners(tree, ucc_level_child(level, i), stage->range);
+        }
+    } else {
+        expect_owners(tree, ucc_levels_domain(tree->levels, stage->depth - 1), stage->range);
+    }
+}
+
+/* ---- Images ---- */
+
+static uint64_t round_of(const tree_t *tree, size_t piece, bool of_result)
+{
+    return tree->rounds.start + piece * (1 + tree->second) + (of_result ? tree->second : 0);
+}
+
+/* The bytes of some units, from the start of their piece. The last piece may be short. */
+static ucc_span_t span_of(const tree_t *tree, size_t piece, uint32_t begin, uint32_t end)
+{
+    size_t length = ucs_min(tree->piece, tree->size - piece * tree->piece);
+    size_t offset = ucs_min(begin * tree->unit, length);
+
+    return (ucc_span_t){offset, ucs_min(end * tree->unit, length) - offset};
+}
+
+static char *image_of(const tree_t *tree, uint32_t rank, uint64_t round)
+{
+    ucc_header_t *header = rounds_header(tree->rounds.segment, rank, round);
+
+    return tree->in_header != STAMP_IN_SLOT ? rounds_inline(header, tree->in_header)
+                                            : rounds_slot(tree->rounds.segment, header);
+}
+
+static char *own_image(const tree_t *tree, const stage_t *stage)
+{
+    return image_of(tree, tree->rounds.group->rank,
+                    round_of(tree, stage->done, holds_result(stage)));
+}
+
+/* A rank's image, or NULL if it has yet to end that stage. */
+static const char *find_image(tree_t *tree, uint32_t rank, uint64_t round, unsigned stage)
+{
+    ucc_rounds_t *rounds = &tree->rounds;
+
+    return rank == rounds->group->rank ||
+                   rounds_is_stamped(rounds, rank, rounds_header(rounds->segment, rank, round),
+                                     round, stage, tree->in_header)
+               ? image_of(tree, rank, round)
+               : NULL;
+}
+
+static bool open_images(tree_t *tree, size_t piece)
+{
+    ucc_rounds_t *rounds = &tree->rounds;
+    uint64_t first = round_of(tree, piece, false);
+    uint64_t last = round_of(tree, piece, true);
+    size_t length = ucs_align_up(tree->piece, UCS_CACHE_LINE);
+
+    if (tree->in_header != STAMP_IN_SLOT) {
+        return rounds_have_header(rounds, last);
+    }
+
+    char *slot = rounds_open_slot(rounds, last, (1 + tree->second) * length, false);
+    for (uint64_t round = first; slot != NULL && round <= last; round++) {
+        rounds_describe_slot(rounds, rounds_own_header(rounds, round),
+                             slot + (round - first) * length);
+    }
+    return slot != NULL;
+}
+
+/* ---- The stages. Those that return false are blocked, or have failed the task. ---- */
+
+static void load_units(tree_t *tree, const stage_t *stage, uint32_t begin, uint32_t end)
+{
+    ucc_span_t span = span_of(tree, stage->done, begin, end);
+    const char *data = UCS_PTR_BYTE_OFFSET(tree->src, stage->done * tree->piece + span.offset);
+    char *image = own_image(tree, stage) + span.offset;
+
+    /* Otherwise all the readers are near. */
+    if (tree->levels->is_flat || stage->depth == 0) {
+        rounds_fill(&tree->rounds, image, data, span.length);
+    } else {
+        ucs_copy(image, data, span.length);
+    }
+}
+
+static void stage_load(tree_t *tree, const stage_t *stage)
+{
+    if (tree->block != 0) {
+        ucs_copy(own_image(tree, stage) + tree->levels->seat * tree->block, tree->src, tree->block);
+        return;
+    }
+
+    /* The slice that only this rank reads stays in its source. */
+    range_t kept = stage->depth > tree->second ? range_at(tree, stage->depth - 1) : (range_t){0, 0};
+    load_units(tree, stage, 0, kept.begin);
+    load_units(tree, stage, kept.end, tree->units);
+}
+
+/* Finds the children's images for the stage's next unit. Returns how far they hold, or 0. */
+static uint32_t find_children(tree_t *tree, const stage_t *stage)
+{
+    const ucc_level_t *level = &tree->levels->levels[stage->depth];
+    const char **sources = tree->rounds.segment->sources;
+    uint64_t round = round_of(tree, stage->done, false);
+    size_t offset = span_of(tree, stage->done, stage->next, stage->next).offset;
+    uint32_t end = stage->range.end;
+
+    for (uint32_t i = 0; i < level->count; i++) {
+        owner_t owner = owner_of(tree, ucc_level_child(level, i), stage->next);
+        const char *image = find_image(tree, owner.rank, round, TREE_TOP_STAGE - stage->depth - 1);
+        if (image == NULL) {
+            return 0;
+        }
+        if (owner.rank == tree->rounds.group->rank && stage->depth + 1 == tree->levels->depth &&
+            tree->rounds.reducer != NULL) {
+            image = tree->src + stage->done * tree->piece;
+        }
+        sources[i] = image + offset + level->bounds[i] * tree->block;
+        __builtin_prefetch(sources[i]);
+        end = ucs_min(end, owner.end);
+    }
+    return end;
+}
+
+static bool stage_combine(ucc_task_t *task, tree_t *tree, stage_t *stage)
+{
+    const ucc_level_t *level = &tree->levels->levels[stage->depth];
+    const char **sources = tree->rounds.segment->sources;
+    char *image = own_image(tree, stage);
+
+    for (uint32_t end; stage->next < stage->range.end; stage->next = end) {
+        if ((end = find_children(tree, stage)) == 0) {
+            return false;
+        }
+
+        ucc_span_t span = span_of(tree, stage->done, stage->next, end);
+        if (tree->rounds.reducer != NULL && span.length != 0) {
+            ucc_task_fail(task, ucc_reduce_many(tree->rounds.reducer, image + span.offset, sources,
+                                                level->count, span.length));
+        }
+        for (uint32_t i = 0; tree->block != 0 && i < level->count; i++) {
+            char *blocks = image + level->bounds[i] * tree->block;
+            if (blocks != sources[i]) {
+                ucs_copy(blocks, sources[i],
+                         (level->bounds[i + 1] - level->bounds[i]) * tree->block);
+            }
+        }
+    }
+    return task->error == UCC_OK;
+}
+
+/* What this rank holds from a wider domain must not be written again, since others are reading it.
+ */
+static owner_t source_of(const tree_t *tree, const stage_t *stage)
+{
+    owner_t owner = owner_of(tree, ucc_levels_domain(tree->levels, stage->depth - 1), stage->next);
+
+    for (const stage_t *earlier = tree->stages; earlier < stage; earlier++) {
+        if (holds_result(earlier) && stage->next < earlier->range.end) {
+            if (stage->next >= earlier->range.begin) {
+                return (owner_t){tree->rounds.group->rank, earlier->range.end};
+            }
+            owner.end = ucs_min(owner.end, earlier->range.begin);
+        }
+    }
+    return owner;
+}
+
+static void deliver(const tree_t *tree, size_t piece, const char *image, ucc_span_t span)
+{
+    size_t base = piece * tree->piece;
+    size_t begin = ucs_max(base + span.offset, tree->wanted.offset);
+    size_t end =
+        ucs_min(base + span.offset + span.length, tree->wanted.offset + tree->wanted.length);
+
+    if (tree->block != 0) {
+        for (uint32_t seat = 0; seat < tree->rounds.group->size; seat++) {
+            ucs_copy(tree->dst + tree->levels->seats[seat].rank * tree->block,
+                     image + seat * tree->block, tree->block);
+        }
+    } else if (begin < end) {
+        rounds_deliver(tree->dst + (begin - tree->wanted.offset), image + (begin - base),
+                       end - begin, tree->streams);
+    }
+}
+
+static bool stage_copy_result(tree_t *tree, stage_t *stage)
+{
+    uint64_t round = round_of(tree, stage->done, true);
+
+    while (stage->next < stage->range.end) {
+        owner_t owner = source_of(tree, stage);
+        const char *image = find_image(tree, owner.rank, round, TREE_TOP_STAGE + stage->depth - 1);
+        if (image == NULL) {
+            return false;
+        }
+
+        uint32_t end = ucs_min(owner.end, stage->range.end);
+        ucc_span_t span = span_of(tree, stage->done, stage->next, end);
+        if (stage->kind == STAGE_DELIVER) {
+            deliver(tree, stage->done, image, span);
+        } else if (owner.rank != tree->rounds.group->rank) {
+            ucs_copy(own_image(tree, stage) + span.offset, image + span.offset, span.length);
+        }
+        stage->next = end;
+    }
+    return true;
+}
+
+/* Takes a stage through its next piece. */
+static bool stage_advance(ucc_task_t *task, tree_t *tree, stage_t *stage)
+{
+    if (stage->kind != STAGE_DELIVER && tree->opened == stage->done) {
+        if (!open_images(tree, stage->done)) {
+            return false;
+        }
+        tree->opened++;
+    }
+
+    if (stage->kind == STAGE_LOAD) {
+        stage_load(tree, stage);
+    } else if (!(stage->kind == STAGE_COMBINE ? stage_combine(task, tree, stage)
+                                              : stage_copy_result(tree, stage))) {
+        return false;
+    }
+
+    if (stage->kind != STAGE_DELIVER) {
+        uint64_t round = round_of(tree, stage->done, holds_result(stage));
+        rounds_stamp(&tree->rounds, rounds_own_header(&tree->rounds, round), round,
+                     holds_result(stage) ? TREE_TOP_STAGE + stage->depth
+                                         : TREE_TOP_STAGE - stage->depth,
+                     tree->in_header);
+    }
+    stage->next = stage->range.begin;
+    stage->done++;
+    return true;
+}
+
+/* Gives each stage one piece, if it can go on. */
+static bool tree_advance(ucc_task_t *task, ucc_rounds_t *rounds)
+{
+    tree_t *tree = ucs_container_of(rounds, tree_t, rounds);
+    const stage_t *last = &tree->stages[tree->stage_count - 1];
+    size_t available = tree->count;
+    size_t before = last->done;
+    bool moved = false;
+
+    for (stage_t *stage = tree->stages; stage <= last && task->error == UCC_OK; stage++) {
+        moved |= stage->done < available && stage_advance(task, tree, stage);
+        available = stage->done;
+    }
+    if (last->done != before) {
+        rounds_consume(rounds, round_of(tree, last->done, false));
+    }
+    return moved && task->error == UCC_OK;
+}
+
+static void tree_begin(ucc_rounds_t *rounds)
+{
+    tree_t *tree = ucs_container_of(rounds, tree_t, rounds);
+
+    tree->opened = 0;
+    rounds_expect_reader(rounds, rounds->group->rank);
+    for (stage_t *stage = tree->stages; stage < tree->stages + tree->stage_count; stage++) {
+        stage->next = stage->range.begin;
+        stage->done = 0;
+        if (stage->kind != STAGE_DELIVER) {
+            expect_readers(tree, stage);
+        }
+    }
+}
+
+static ucc_status_t tree_run(ucc_task_t *task, ucc_step_t *super)
+{
+    tree_t *tree = ucs_container_of(super, tree_t, rounds.super);
+
+    return ucc_rounds_run(task, &tree->rounds, tree->count * (1 + tree->second), tree->piece,
+                          tree_begin, tree_advance);
+}
+
+/* ---- Planning ---- */
+
+static void tree_cut(tree_t *tree, size_t least_slice)
+{
+    const ucc_reducer_t *reducer = tree->rounds.reducer;
+    size_t element = reducer != NULL ? reducer->element : 1;
+
+    tree->unit = ucs_div_round_up(UCS_CACHE_LINE, element) * element;
+
+    size_t units = ucs_max(ucs_div_round_up(tree->size, tree->unit), 1);
+    tree->count = ucs_div_round_up(units, tree->rounds.segment->usual_slot / tree->unit);
+    tree->units = (uint32_t)ucs_div_round_up(units, tree->count);
+    tree->piece = ucs_min(tree->units * tree->unit, tree->size);
+    tree->slices = (uint32_t)ucs_min(ucs_max(tree->piece / least_slice, 1),
+                                     ucs_min(tree->units, UCC_TREE_MAX_SLICES));
+    tree->second = tree->slices == 1 && !(tree->rounds.flow & (FLOW_FROM_ROOT | FLOW_TO_ROOT));
+    tree->in_header = tree->size <= UCC_SEGMENT_INLINE ? tree->size : STAMP_IN_SLOT;
+}
+
+static void add_stage(tree_t *tree, stage_kind_t kind, uint32_t depth)
+{
+    range_t range = kind == STAGE_DELIVER ? (range_t){0, tree->units} : range_at(tree, depth);
+
+    if (range.begin != range.end) {
+        tree->stages[tree->stage_count++] = (stage_t){.kind = kind, .depth = depth, .range = range};
+    }
+}
+
+static void add_stages(tree_t *tree)
+{
+    uint32_t own_depth = tree->levels->depth;
+    uint8_t flow = tree->rounds.flow;
+
+    tree->stage_count = 0;
+    add_stage(tree, STAGE_LOAD, flow & FLOW_FROM_ROOT ? 0 : own_depth);
+    for (uint32_t depth = own_depth; !(flow & FLOW_FROM_ROOT) && depth-- > 0;) {
+        add_stage(tree, STAGE_COMBINE, depth);
+    }
+    for (uint32_t depth = 1; !(flow & FLOW_TO_ROOT) && depth < own_depth; depth++) {
+        add_stage(tree, STAGE_FETCH, depth);
+    }
+    if (tree->rounds.reads) {
+        add_stage(tree, STAGE_DELIVER, flow & FLOW_TO_ROOT ? 1 : own_depth);
+    }
+}
+
+void ucc_shm_plan_tree(ucc_task_t *task, const ucc_coll_t *coll, uint8_t flow, size_t least_slice)
+{
+    const ucc_levels_t *levels = coll->group->segment->levels;
+    tree_t *tree =
+        ucc_plan_step(task, sizeof(*tree) + (2 * levels->depth + 1) * sizeof(stage_t), tree_run);
+    if (tree == NULL) {
+        return;
+    }
+
+    task->uses_segment = true;
+    rounds_init(&tree->rounds, coll, flow & ~FLOW_PERSONAL);
+    tree->levels = levels;
+    tree->src = coll->src.base;
+    tree->dst = coll->dst.base;
+    tree->size = coll->size;
+    tree->block = coll->kind == UCC_COLL_ALLGATHER || coll->kind == UCC_COLL_GATHER
+                      ? coll->size / coll->group->size
+                      : 0;
+    tree->wanted = flow & FLOW_PERSONAL
+                       ? (ucc_span_t){coll->group->rank * coll->src.block, coll->src.block}
+                       : (ucc_span_t){0, coll->size};
+    tree->root_seat = levels->seat_of[coll->root];
+    tree->streams = rounds_result_streams(coll, flow);
+    tree_cut(tree, least_slice);
+    add_stages(tree);
+}
