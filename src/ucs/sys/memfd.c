@@ -3,6 +3,7 @@
 /* Sealed memfd files. */
 #include <ucs/sys/memfd.h>
 
+#include <ucs/sys/limits.h>
 #include <ucs/sys/machine.h>
 
 #include <errno.h>
@@ -21,7 +22,9 @@ ucs_status_t ucs_memfd_create(const char *name, size_t size, int *fd_p)
         return UCS_ERR_UNSUPPORTED;
     }
 
-    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int fd;
+    while ((fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING)) < 0 && ucs_fd_limit_raise()) {
+    }
     if (fd < 0) {
         return ucs_status_from_errno(errno);
     }

@@ -58,7 +58,7 @@ void shm_doorbell_attach(shm_chan_t *chan)
 {
     shm_iface_t *iface = shm_iface_of(chan);
 
-    chan->rx.bit = (uint8_t)(iface->rings_received++ % SHM_DOORBELL_BITS);
+    chan->rx.bit = (uint8_t)(iface->rings_received++ % SHM_DOORBELL_EVENT);
     ucs_list_append(&iface->rings_by_bit[chan->rx.bit], &chan->rx.doorbell_link);
     shm_doorbell_activate(chan);
 }
@@ -89,6 +89,10 @@ unsigned shm_doorbell_poll(shm_iface_t *iface)
     uint64_t bits = atomic_exchange(&iface->inbox->doorbell, 0);
     unsigned count = 0;
 
+    if (bits & UCS_BIT(SHM_DOORBELL_EVENT)) {
+        shm_handle_events(iface);
+        count++;
+    }
     for (; bits != 0; bits &= bits - 1) {
         ucs_list_for_each (link, &iface->rings_by_bit[__builtin_ctzll(bits)]) {
             shm_chan_t *chan = ucs_container_of(link, shm_chan_t, rx.doorbell_link);

@@ -7,17 +7,16 @@
 
 #include <ucs/log/log.h>
 #include <ucs/memory/numa.h>
-#include <ucs/sys/memfd.h>
 #include <ucs/sys/profile.h>
 
 #include <errno.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 enum {
     SHM_SWEEP_BUSY_POLLS = 16
 };
+
+static const double shm_longest_sleep = 0.5; /* seconds; more than SHM_PROBE_MAX_NS */
 
 typedef struct {
     unsigned cells;
@@ -51,6 +50,33 @@ static unsigned shm_iface_poll(uct_poller_t *poller)
     return count;
 }
 
+/*
+ * Probes the peer that has gone longest without, so that the cost is spread, and any that is
+ * overdue.
+ */
+static void shm_iface_probe(shm_iface_t *iface, uint64_t now)
+{
+    shm_chan_t *oldest = NULL;
+
+    ucs_list_for_each (link, &iface->super.chans) {
+        shm_chan_t *chan = shm_chan(ucs_container_of(link, uct_chan_t, link));
+        if (!shm_chan_is_in_use(chan)) {
+            continue;
+        }
+        if (now - chan->probed_at >= SHM_PROBE_MAX_NS) {
+            chan->probed_at = now;
+            shm_chan_probe(chan);
+        } else if (oldest == NULL || chan->probed_at < oldest->probed_at) {
+            oldest = chan;
+        }
+    }
+    if (oldest != NULL && now - oldest->probed_at >= SHM_PROBE_MIN_NS) {
+        oldest->probed_at = now;
+        shm_chan_probe(oldest);
+    }
+    shm_closing_tick(iface, now);
+}
+
 static void shm_iface_tick(uct_poller_t *poller)
 {
     shm_iface_t *iface = ucs_container_of(poller, shm_iface_t, poller);
@@ -59,10 +85,40 @@ static void shm_iface_tick(uct_poller_t *poller)
         shm_chan_t *chan = shm_chan(ucs_container_of(link, uct_chan_t, link));
         if (chan->rx.ring != NULL) {
             shm_doorbell_tick(chan);
+            shm_rx_tick(chan);
         }
-        if (chan->tx.holding.blocks.count > 0) {
-            shm_tx_refresh(chan);
+        shm_tx_tick(chan);
+    }
+    if (iface->arrivals_delayed) {
+        shm_arrivals_admit(iface);
+    }
+    shm_iface_probe(iface, shm_clock_ns());
+}
+
+/* The progress that runs a timer has run the tick. */
+static void shm_iface_on_probe_timer(uct_timer_t *timer)
+{
+}
+
+static bool shm_iface_has_peers(const shm_iface_t *iface)
+{
+    ucs_list_for_each (link, &iface->super.chans) {
+        if (shm_chan_is_in_use(shm_chan(ucs_container_of(link, uct_chan_t, link)))) {
+            return true;
         }
+    }
+    return iface->arrivals_delayed;
+}
+
+/* Nothing announces a peer's death, so a sleep ends when the probes are overdue. */
+static void shm_iface_limit_sleep(shm_iface_t *iface)
+{
+    uct_timer_t *timer = &iface->probe_timer;
+
+    if (shm_iface_has_peers(iface) &&
+        (ucs_list_is_empty(&timer->link) ||
+         timer->deadline < ucs_clock_seconds() + 1e-9 * SHM_PROBE_MAX_NS)) {
+        uctx_timer_start(iface->super.worker, timer, shm_longest_sleep);
     }
 }
 
@@ -70,6 +126,7 @@ static bool shm_iface_arm(uct_poller_t *poller)
 {
     shm_iface_t *iface = ucs_container_of(poller, shm_iface_t, poller);
 
+    shm_iface_limit_sleep(iface);
     atomic_store(&iface->inbox->armed, 1);
     ucs_list_for_each (link, &iface->blocked) {
         atomic_store(&ucs_container_of(link, shm_chan_t, tx.blocked)->tx.ring->credit_wanted, 1);
@@ -90,7 +147,8 @@ static bool shm_iface_arm(uct_poller_t *poller)
     return atomic_load(&iface->inbox->doorbell) == 0;
 }
 
-ucs_status_t shm_report_open_error(int error, const char *doing)
+/* Running out of a resource is an error; any other failure only disables the transport. */
+static ucs_status_t shm_report_open_error(int error, const char *doing)
 {
     ucs_status_t status = ucs_status_from_errno(error);
 
@@ -102,42 +160,21 @@ ucs_status_t shm_report_open_error(int error, const char *doing)
     return UCS_ERR_UNSUPPORTED;
 }
 
-static ucs_status_t shm_segment_create(shm_iface_t *iface, size_t reuse_delay, int node)
+static void shm_iface_describe(uct_base_iface_t *base, const uct_iface_spec_t *spec, int node)
 {
-    size_t size = shm_segment_size(&iface->sizes);
-
-    if (ucs_memfd_create("laneway-pool", size, &iface->segment_fd) != UCS_OK ||
-        (iface->inbox = ucs_memfd_map(iface->segment_fd, size)) == NULL) {
-        return shm_report_open_error(errno, "make shared memory");
-    }
-
-    ucs_numa_prefer(iface->inbox, size, node);
-    return shm_pool_init(
-        &iface->pool, UCS_PTR_BYTE_OFFSET(iface->inbox, SHM_POOL_OFFSET), iface->sizes.pool_size,
-        reuse_delay == UCS_CONFIG_SIZE_AUTO ? ucs_profile()->reuse_after : reuse_delay);
-}
-
-static void shm_segment_destroy(shm_iface_t *iface)
-{
-    shm_pool_cleanup(&iface->pool);
-    if (iface->inbox != NULL) {
-        munmap(iface->inbox, shm_segment_size(&iface->sizes));
-    }
-    if (iface->segment_fd >= 0) {
-        close(iface->segment_fd);
-    }
-}
-
-static void shm_iface_describe(uct_base_iface_t *base, const uct_iface_spec_t *spec)
-{
+    shm_iface_t *iface = ucs_derived_of(base, shm_iface_t);
     const shm_config_t *config = spec->config;
     shm_address_t address = {.id = base->id,
                              .secret = ucs_machine_random(),
                              .net_namespace = ucs_machine_namespace_id("net"),
                              .version = SHM_VERSION,
-                             .numa_node = (int16_t)ucs_numa_current_node(),
-                             .sleeps = spec->sleeps};
+                             .numa_node = (int16_t)node,
+                             .sleeps = spec->sleeps,
+                             .proof = ucs_machine_random(),
+                             .segment = shm_file_describe(iface->segment_fd)};
 
+    address.credentials = shm_file_credentials(&address.segment);
+    iface->inbox->label = (shm_label_t){.owner = address, .sizes = iface->sizes};
     memcpy(base->address, &address, sizeof(address));
     base->max_short = SHM_MAX_SHORT;
     base->attr.iface_addr_len = sizeof(address);
@@ -149,35 +186,26 @@ static void shm_iface_describe(uct_base_iface_t *base, const uct_iface_spec_t *s
     uct_iface_use_direct_access(base, true);
 }
 
-static ucs_status_t shm_iface_open(uct_base_iface_t *base, const uct_iface_spec_t *spec)
+static void shm_iface_init(shm_iface_t *iface, const shm_config_t *config)
 {
-    shm_iface_t *iface = ucs_derived_of(base, shm_iface_t);
-    const shm_config_t *config = spec->config;
-
     iface->sizes = (shm_sizes_t){.cells = config->cells,
                                  .data_size = (uint32_t)config->data_size,
                                  .pool_size = (uint32_t)ucs_align_up(config->pool_size, SHM_BLOCK)};
     iface->stream_from = config->stream_from;
-    iface->segment_fd = -1;
+    iface->segment_fd = iface->probe_fd = -1;
+    iface->wake_socket.fd = iface->wake_pipe.fd = iface->listener.fd = -1;
     iface->poller =
         (uct_poller_t){.poll = shm_iface_poll, .tick = shm_iface_tick, .arm = shm_iface_arm};
+    uct_timer_init(&iface->probe_timer, shm_iface_on_probe_timer);
     ucs_list_init(&iface->poller.link);
     ucs_list_init(&iface->active);
     ucs_list_init(&iface->blocked);
+    ucs_list_init(&iface->taking);
+    ucs_list_init(&iface->arrived);
+    ucs_list_init(&iface->closing);
     for (int bit = 0; bit < SHM_DOORBELL_BITS; bit++) {
         ucs_list_init(&iface->rings_by_bit[bit]);
     }
-    shm_iface_describe(base, spec);
-
-    ucs_status_t status =
-        shm_segment_create(iface, config->reuse_delay, shm_iface_address(iface)->numa_node);
-    if (status == UCS_OK) {
-        status = shm_listen(iface);
-    }
-    if (status != UCS_OK) {
-        shm_segment_destroy(iface);
-    }
-    return status;
 }
 
 static void shm_iface_close(uct_base_iface_t *base)
@@ -185,10 +213,51 @@ static void shm_iface_close(uct_base_iface_t *base)
     shm_iface_t *iface = ucs_derived_of(base, shm_iface_t);
 
     uct_poller_stop(&iface->poller);
-    shm_stop_listening(iface);
+    uct_timer_stop(&iface->probe_timer);
+    shm_handover_close(iface);
+    if (iface->inbox != NULL) {
+        shm_arrivals_refuse(iface);
+    }
+    shm_closing_cleanup(iface);
+    shm_wakeup_close(iface);
+    shm_pool_cleanup(&iface->pool);
     shm_segment_destroy(iface);
 }
 
+static ucs_status_t shm_iface_start(shm_iface_t *iface, const uct_iface_spec_t *spec)
+{
+    const shm_config_t *config = spec->config;
+    int node = ucs_numa_current_node();
+    int error = shm_segment_create(iface, node);
+    if (error != 0) {
+        return shm_report_open_error(error, "make shared memory");
+    }
+
+    shm_iface_describe(&iface->super, spec, node);
+    if ((error = shm_wakeup_open(iface)) != 0 || (error = shm_handover_open(iface)) != 0) {
+        return shm_report_open_error(error, "listen on a Unix socket");
+    }
+
+    uct_poller_start(iface->super.worker, &iface->poller);
+    return shm_pool_init(&iface->pool, UCS_PTR_BYTE_OFFSET(iface->inbox, SHM_POOL_OFFSET),
+                         iface->sizes.pool_size,
+                         config->reuse_delay == UCS_CONFIG_SIZE_AUTO ? ucs_profile()->reuse_after
+                                                                     : config->reuse_delay);
+}
+
+static ucs_status_t shm_iface_open(uct_base_iface_t *base, const uct_iface_spec_t *spec)
+{
+    shm_iface_t *iface = ucs_derived_of(base, shm_iface_t);
+
+    shm_iface_init(iface, spec->config);
+    ucs_status_t status = shm_iface_start(iface, spec);
+    if (status != UCS_OK) {
+        shm_iface_close(base);
+    }
+    return status;
+}
+
+/* Only a peer in another network namespace of this machine costs a system call. */
 static const char *shm_unreachable(const void *local, const void *remote, size_t length)
 {
     const shm_address_t *ours = local;
@@ -197,17 +266,24 @@ static const char *shm_unreachable(const void *local, const void *remote, size_t
     if (length < sizeof(*theirs) || theirs->version != SHM_VERSION) {
         return "the peer has another version of the shared-memory format";
     }
-    return ours->net_namespace == theirs->net_namespace
+    if (shm_sees_sockets(ours, theirs)) {
+        return NULL;
+    }
+    if (!shm_sees_process(ours, theirs)) {
+        return "the peer is on another machine, or shares neither a network nor a pid namespace";
+    }
+    return ours->credentials != 0 && ours->credentials == theirs->credentials &&
+                   shm_file_find(&theirs->segment) == 0
                ? NULL
-               : "the peer is on another machine, or in another network namespace";
+               : "the peer is in another network namespace, and /proc does not show its files";
 }
 
 static const ucs_config_field_t shm_config_fields[] = {
     {.name = "SHM_FIFO_SIZE",
      .default_value = "256",
      .help =
-         "Cells in the ring to each peer. A cell is 64 bytes, and carries a small message or a\n"
-         "piece of a larger one.",
+         "Cells in the ring from each peer. A cell is 64 bytes, and carries a small message or\n"
+         "a piece of a larger one.",
      .type = UCS_CONFIG_TYPE_UINT,
      .offset = offsetof(shm_config_t, cells),
      .min = 2,
@@ -216,7 +292,7 @@ static const ucs_config_field_t shm_config_fields[] = {
      .aliases = (const char *const[]){"MM_FIFO_SIZE", "POSIX_FIFO_SIZE", "SYSV_FIFO_SIZE", NULL}},
     {.name = "SHM_RING_DATA_SIZE",
      .default_value = "32K",
-     .help = "Room in the ring to each peer for messages that do not fit a cell.",
+     .help = "Room in the ring from each peer for messages that do not fit a cell.",
      .type = UCS_CONFIG_TYPE_SIZE,
      .offset = offsetof(shm_config_t, data_size),
      .min = SHM_MIN_DATA,

@@ -7,6 +7,7 @@
  * key names the owner's process and descriptor, and a peer duplicates that descriptor with no help
  * from the owner. Both numbers are reused, so the peer maps nothing until it has seen the cookie.
  */
+#include <uct/shm/file.h>
 #include <uct/shm/md.h>
 
 #include <ucs/log/log.h>
@@ -15,14 +16,11 @@
 #include <ucs/sys/memfd.h>
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 /* The packed key, which is also all that the owner keeps. */
@@ -30,10 +28,7 @@ typedef struct {
     uint64_t address;
     uint64_t length;
     uint64_t cookie;
-    uint64_t inode;
-    uint64_t pid_namespace;
-    int32_t pid;
-    int32_t fd;
+    shm_file_t file;
 } shm_region_t;
 
 _Static_assert(sizeof(shm_region_t) == UCT_SHM_RKEY_SIZE, "a key is a region");
@@ -58,25 +53,25 @@ static int shm_region_create(shm_region_t *region, void *place, bool fixed)
     if (getrlimit(RLIMIT_NOFILE, &files) == 0 && shm_region_count >= files.rlim_cur / 2) {
         return EMFILE;
     }
-    if (ucs_memfd_create("laneway-region", shm_region_file_size(region), &region->fd) != UCS_OK) {
+
+    int fd;
+    if (ucs_memfd_create("laneway-region", shm_region_file_size(region), &fd) != UCS_OK) {
         return errno;
     }
 
-    struct stat info;
     void *address = MAP_FAILED;
-    if (pwrite(region->fd, &region->cookie, sizeof(region->cookie), (off_t)region->length) >= 0 &&
-        fstat(region->fd, &info) == 0) {
-        region->inode = info.st_ino;
+    if (pwrite(fd, &region->cookie, sizeof(region->cookie), (off_t)region->length) >= 0) {
         address = mmap(place, region->length, PROT_READ | PROT_WRITE,
-                       MAP_SHARED | (fixed ? MAP_FIXED : 0), region->fd, 0);
+                       MAP_SHARED | (fixed ? MAP_FIXED : 0), fd, 0);
     }
     if (address == MAP_FAILED) {
         int error = errno;
-        close(region->fd);
+        close(fd);
         return error;
     }
 
     region->address = (uintptr_t)address;
+    region->file = shm_file_describe(fd);
     shm_region_count++;
     return 0;
 }
@@ -100,9 +95,7 @@ ucs_status_t uct_shm_mem_alloc(uct_md_h md, size_t *length_p, void **address_p, 
     }
 
     *region = (shm_region_t){.length = ucs_align_up(ucs_max(*length_p, 1), page),
-                             .cookie = ucs_machine_random(),
-                             .pid_namespace = ucs_machine_namespace_id("pid"),
-                             .pid = getpid()};
+                             .cookie = ucs_machine_random()};
     int error = *length_p > PTRDIFF_MAX / 2
                     ? ENOMEM
                     : shm_region_create(region, fixed ? *address_p : NULL, fixed);
@@ -123,7 +116,7 @@ void uct_shm_mem_free(uct_md_h md, uct_mem_h memh)
     shm_region_t *region = memh;
 
     munmap((void *)region->address, region->length);
-    close(region->fd);
+    close(region->file.fd);
     shm_region_count--;
     free(region);
 }
@@ -131,51 +124,6 @@ void uct_shm_mem_free(uct_md_h md, uct_mem_h memh)
 void uct_shm_mkey_pack(uct_md_h md, uct_mem_h memh, void *buffer)
 {
     memcpy(buffer, memh, sizeof(shm_region_t));
-}
-
-/* Opening or closing some other file could have side effects, so its inode is checked first. */
-static bool shm_region_matches(const shm_region_t *region, const struct stat *info)
-{
-    errno = ESTALE;
-    return S_ISREG(info->st_mode) && info->st_ino == region->inode;
-}
-
-static int shm_open_peer_fd_by_pidfd(const shm_region_t *region)
-{
-#ifdef SYS_pidfd_getfd
-    int process = (int)syscall(SYS_pidfd_open, region->pid, 0);
-    if (process < 0) {
-        return -1;
-    }
-
-    /* The new descriptor is close-on-exec. */
-    int fd = (int)syscall(SYS_pidfd_getfd, process, region->fd, 0);
-    int error = errno;
-    close(process);
-    errno = error;
-    return fd;
-#else
-    return -1;
-#endif
-}
-
-/* /proc comes first: Yama lets a sibling look there, and refuses it pidfd_getfd(). */
-static int shm_open_peer_fd(const shm_region_t *region)
-{
-    struct stat info;
-    char path[64];
-
-    if (region->pid == getpid()) {
-        return fstat(region->fd, &info) == 0 && shm_region_matches(region, &info)
-                   ? fcntl(region->fd, F_DUPFD_CLOEXEC, 0)
-                   : -1;
-    }
-
-    snprintf(path, sizeof(path), "/proc/%d/fd/%d", region->pid, region->fd);
-    int fd = stat(path, &info) == 0 && shm_region_matches(region, &info)
-                 ? open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)
-                 : -1;
-    return fd >= 0 || errno == ESTALE ? fd : shm_open_peer_fd_by_pidfd(region);
 }
 
 static bool shm_region_is_file(const shm_region_t *region, int fd)
@@ -190,11 +138,11 @@ static bool shm_region_is_file(const shm_region_t *region, int fd)
 /* Returns an errno value. */
 static int shm_region_attach(const shm_region_t *region, void **address_p)
 {
-    if (region->pid <= 0 || region->pid_namespace != ucs_machine_namespace_id("pid")) {
+    if (region->file.pid <= 0 || region->file.pid_namespace != ucs_machine_namespace_id("pid")) {
         return ESRCH;
     }
 
-    int fd = shm_open_peer_fd(region);
+    int fd = shm_file_open(&region->file);
     if (fd < 0) {
         return errno;
     }
@@ -221,7 +169,7 @@ ucs_status_t uct_shm_rkey_unpack(const void *buffer, uct_rkey_bundle_t *bundle)
     *attachment = (shm_attachment_t){.remote_address = region.address, .length = region.length};
     int error = shm_region_attach(&region, &attachment->local_address);
     if (error != 0) {
-        ucs_diag("shm: cannot map the memory of process %d: %s", region.pid,
+        ucs_diag("shm: cannot map the memory of process %d: %s", region.file.pid,
                  error == ESTALE ? "it has been freed" : ucs_errno_advice(error));
         free(attachment);
         return UCS_ERR_UNREACHABLE;

@@ -9,11 +9,8 @@
 #include <uct/shm/shm.h>
 
 #include <ucs/sys/copy.h>
-#include <ucs/sys/memfd.h>
 
 #include <assert.h>
-#include <errno.h>
-#include <sys/mman.h>
 
 #define SHM_READ_ONCE(field) __atomic_load_n(&(field), __ATOMIC_RELAXED)
 
@@ -21,49 +18,44 @@ enum {
     SHM_PREFETCH = UCS_KIB
 };
 
-static bool shm_sizes_are_valid(const shm_sizes_t *sizes)
+void shm_rx_attach(shm_chan_t *chan, const shm_slot_t *slot, uint32_t serial)
 {
-    return ucs_is_power_of_two(sizes->cells) && sizes->cells <= SHM_MAX_CELLS &&
-           ucs_is_power_of_two(sizes->data_size) && sizes->data_size <= SHM_MAX_DATA &&
-           sizes->pool_size <= SHM_MAX_POOL;
-}
-
-ucs_status_t shm_rx_attach(shm_chan_t *chan, const shm_sizes_t *sizes, int ring_fd, int segment_fd)
-{
-    shm_iface_t *iface = shm_iface_of(chan);
+    const shm_sizes_t *sizes = &shm_iface_of(chan)->sizes;
     shm_rx_t *rx = &chan->rx;
 
-    if (!shm_sizes_are_valid(sizes) || !ucs_memfd_is_intact(ring_fd, shm_ring_size(sizes)) ||
-        !ucs_memfd_is_intact(segment_fd, shm_segment_size(sizes))) {
-        errno = EPROTO;
-        return UCS_ERR_IO_ERROR;
-    }
-
-    rx->sizes = *sizes;
-    rx->inbox = ucs_memfd_map(segment_fd, shm_segment_size(sizes));
-    rx->ring = rx->inbox != NULL ? ucs_memfd_map(ring_fd, shm_ring_size(sizes)) : NULL;
-    if (rx->ring == NULL) {
-        return ucs_status_from_errno(errno);
-    }
-
+    rx->ring = slot->ring;
+    rx->slot = slot->index;
+    rx->serial = serial;
+    rx->cells = sizes->cells;
     rx->next = rx->ring->cells;
     rx->data = UCS_PTR_BYTE_OFFSET(rx->ring, shm_ring_data_offset(sizes));
+    rx->data_size = sizes->data_size;
     chan->super.remote_words = rx->ring->words;
+    shm_rx_share_pool(chan);
     shm_doorbell_attach(chan);
-    uct_poller_start(iface->super.worker, &iface->poller);
-    return UCS_OK;
 }
 
-void shm_rx_cleanup(shm_chan_t *chan)
+void shm_rx_share_pool(shm_chan_t *chan)
 {
     shm_rx_t *rx = &chan->rx;
 
-    shm_doorbell_detach(chan);
-    if (rx->ring != NULL) {
-        munmap(rx->ring, shm_ring_size(&rx->sizes));
+    if (rx->ring != NULL && chan->remote.inbox != NULL) {
+        rx->pool = UCS_PTR_BYTE_OFFSET(chan->remote.inbox, SHM_POOL_OFFSET);
+        rx->pool_size = chan->remote.sizes.pool_size;
+        atomic_fetch_or(&rx->ring->state, SHM_RING_POOL_MAPPED);
     }
-    if (rx->inbox != NULL) {
-        munmap(rx->inbox, shm_segment_size(&rx->sizes));
+}
+
+/* Gives the pages of the early area back to the kernel once they have been read. */
+void shm_rx_tick(shm_chan_t *chan)
+{
+    const shm_iface_t *iface = shm_iface_of(chan);
+    shm_rx_t *rx = &chan->rx;
+
+    if (rx->early_read != 0) {
+        shm_slot_erase(iface, rx->slot, shm_ring_early_offset(&iface->sizes),
+                       rx->early_read - rx->early_read % ucs_machine_page_size());
+        rx->early_read = 0;
     }
 }
 
@@ -77,23 +69,32 @@ static inline void shm_rx_give_credit(shm_chan_t *chan)
         /* Pairs with the fence in shm_iface_arm(). */
         atomic_thread_fence(memory_order_seq_cst);
         if (atomic_load(&rx->ring->credit_wanted) && atomic_exchange(&rx->ring->credit_wanted, 0)) {
-            shm_chan_wake_peer(chan);
+            shm_wake(shm_iface_of(chan), &chan->peer, &chan->remote);
         }
     }
 }
 
 /* Where a piece of `size` bytes is, or NULL if it lies outside. Moves the tail past it. */
-static const char *shm_rx_locate(shm_rx_t *rx, uint8_t flags, uint32_t offset, size_t size)
+static const char *shm_rx_locate(shm_chan_t *chan, uint8_t flags, uint32_t offset, size_t size)
 {
+    shm_rx_t *rx = &chan->rx;
+
     if (flags & SHM_CELL_IN_POOL) {
-        return ucs_range_fits(offset, size, rx->sizes.pool_size)
-                   ? UCS_PTR_BYTE_OFFSET(rx->inbox, SHM_POOL_OFFSET + offset)
-                   : NULL;
+        return rx->pool != NULL && ucs_range_fits(offset, size, rx->pool_size) ? rx->pool + offset
+                                                                               : NULL;
+    }
+    if (ucs_unlikely(flags & SHM_CELL_EARLY)) {
+        const shm_sizes_t *sizes = &shm_iface_of(chan)->sizes;
+        if (!ucs_range_fits(offset, size, sizes->early_size)) {
+            return NULL;
+        }
+        rx->early_read = offset + (uint32_t)size;
+        return UCS_PTR_BYTE_OFFSET(rx->ring, shm_ring_early_offset(sizes) + offset);
     }
 
     rx->tail.data = offset + (uint32_t)ucs_align_up(size, UCS_CACHE_LINE);
-    offset &= rx->sizes.data_size - 1;
-    return ucs_range_fits(offset, size, rx->sizes.data_size) ? rx->data + offset : NULL;
+    offset &= rx->data_size - 1;
+    return ucs_range_fits(offset, size, rx->data_size) ? rx->data + offset : NULL;
 }
 
 static UCS_F_NOINLINE bool shm_rx_read_piece(shm_chan_t *chan, const shm_cell_t *cell,
@@ -103,7 +104,7 @@ static UCS_F_NOINLINE bool shm_rx_read_piece(shm_chan_t *chan, const shm_cell_t 
     size_t header_space = shm_header_space(arrival->header_length);
     size_t length = SHM_READ_ONCE(cell->piece.length);
     const char *piece =
-        shm_rx_locate(&chan->rx, flags, SHM_READ_ONCE(cell->piece.offset), header_space + length);
+        shm_rx_locate(chan, flags, SHM_READ_ONCE(cell->piece.offset), header_space + length);
     if (piece == NULL) {
         return false;
     }
@@ -177,13 +178,13 @@ unsigned shm_rx_read(shm_chan_t *chan, unsigned max_cells)
     shm_rx_t *rx = &chan->rx;
     unsigned count = 0;
 
-    assert(rx->next == &rx->ring->cells[rx->tail.cells & (rx->sizes.cells - 1)]);
+    assert(rx->next == &rx->ring->cells[rx->tail.cells & (rx->cells - 1)]);
     shm_rx_prefetch_reply_cell(chan);
     while (count < max_cells && shm_rx_has_cell(rx) && uct_chan_can_deliver(&chan->super)) {
         if (ucs_unlikely(!shm_rx_read_cell(chan, rx->next))) {
             uctx_chan_fail(&chan->super, UCS_ERR_IO_ERROR, "its shared ring is corrupt");
         }
-        rx->next = &rx->ring->cells[++rx->tail.cells & (rx->sizes.cells - 1)];
+        rx->next = &rx->ring->cells[++rx->tail.cells & (rx->cells - 1)];
         count++;
     }
     if (count != 0) {

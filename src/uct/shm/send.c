@@ -5,18 +5,14 @@
  *
  * A message that fits a cell goes in it. A longer one goes in pieces, each published by a cell as
  * soon as it is written, so that the receiver's copy overlaps the sender's. Small pieces prefer the
- * ring's own data area and large ones the pool, and each takes the other when its own is full.
+ * ring's own data area and large ones the pool, and each takes the other when its own is full. The
+ * early area stands in for the pool until the receiver has mapped that.
  */
 #include <uct/shm/shm.h>
 
-#include <ucs/memory/numa.h>
 #include <ucs/sys/copy.h>
-#include <ucs/sys/memfd.h>
 
 #include <assert.h>
-#include <errno.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 /* A message goes in this many pieces, if that keeps them within these sizes. */
 enum {
@@ -42,46 +38,32 @@ typedef struct {
     uint8_t flags;
 } shm_space_t;
 
-ucs_status_t shm_tx_create(shm_chan_t *chan)
+static void shm_tx_set_early_used(shm_chan_t *chan, uint32_t used)
 {
-    const shm_sizes_t *sizes = &shm_iface_of(chan)->sizes;
-    shm_tx_t *tx = &chan->tx;
+    shm_iface_of(chan)->early_used += (size_t)used - chan->tx.early_used;
+    chan->tx.early_used = used;
+}
 
-    ucs_status_t status = ucs_memfd_create("laneway-ring", shm_ring_size(sizes), &tx->ring_fd);
-    if (status != UCS_OK) {
-        return status;
+static bool shm_tx_may_use_pool(shm_chan_t *chan)
+{
+    if (ucs_unlikely(!chan->tx.pool_mapped) && shm_ring_is(chan->tx.ring, SHM_RING_POOL_MAPPED)) {
+        chan->tx.pool_mapped = true;
+        shm_tx_set_early_used(chan, 0);
     }
+    return chan->tx.pool_mapped;
+}
 
-    tx->ring = ucs_memfd_map(tx->ring_fd, shm_ring_size(sizes));
-    if (tx->ring == NULL) {
-        return ucs_status_from_errno(errno);
+void shm_tx_tick(shm_chan_t *chan)
+{
+    if (shm_tx_may_use_pool(chan) && chan->tx.holding.blocks.count > 0) {
+        shm_tx_refresh(chan);
     }
-
-    ucs_numa_prefer(tx->ring, shm_ring_size(sizes), chan->peer_node);
-    tx->cells = sizes->cells;
-    tx->data = UCS_PTR_BYTE_OFFSET(tx->ring, shm_ring_data_offset(sizes));
-    tx->data_size = sizes->data_size;
-    chan->super.local_words = tx->ring->words;
-    return UCS_OK;
 }
 
 void shm_tx_cleanup(shm_chan_t *chan)
 {
-    shm_iface_t *iface = shm_iface_of(chan);
-    shm_tx_t *tx = &chan->tx;
-
-    ucs_list_unlink(&tx->blocked);
-    if (tx->ring_fd >= 0) {
-        close(tx->ring_fd);
-    }
-    if (tx->ring != NULL) {
-        /* A live peer may still read its blocks, so those are leaked and not reused. */
-        shm_tx_refresh(chan);
-        if (chan->hung_up) {
-            shm_pool_give_back(&iface->pool, &tx->holding, tx->head.cells);
-        }
-        munmap(tx->ring, shm_ring_size(&iface->sizes));
-    }
+    ucs_list_unlink(&chan->tx.blocked);
+    shm_tx_set_early_used(chan, 0);
 }
 
 /* Credit only grows, and covers only what has been sent. */
@@ -132,20 +114,12 @@ static inline shm_cell_t *shm_tx_next_cell(shm_chan_t *chan)
 
 static UCS_F_NOINLINE void shm_tx_notify(shm_chan_t *chan)
 {
-    shm_tx_t *tx = &chan->tx;
-    shm_inbox_t *inbox = chan->rx.inbox;
-
     /* Pairs with the fences in doorbell_age() and shm_iface_arm(). */
     atomic_thread_fence(memory_order_seq_cst);
-    uint32_t request = atomic_load_explicit(&tx->ring->doorbell_request, memory_order_relaxed);
-    if (request != 0 && inbox != NULL) {
-        atomic_fetch_or(&inbox->doorbell, UINT64_C(1) << request % SHM_DOORBELL_BITS);
-    }
+    uint32_t request = atomic_load_explicit(&chan->tx.ring->doorbell_request, memory_order_relaxed);
 
-    /* Until the peer's hello has been read, the socket stands in for its doorbell too. */
-    if (inbox == NULL || (atomic_load(&inbox->armed) && atomic_exchange(&inbox->armed, 0))) {
-        shm_chan_wake_peer(chan);
-    }
+    shm_ring_doorbell(shm_iface_of(chan), &chan->peer, &chan->remote,
+                      request != 0 ? UCS_BIT(request % SHM_DOORBELL_BITS) : 0);
 }
 
 /* Whether nothing has been received since the last send. */
@@ -214,12 +188,38 @@ static bool shm_tx_take_data(shm_chan_t *chan, size_t size, shm_space_t *space)
     return true;
 }
 
+/* The early areas of all channels take no more than the pool would, and each no more of a share. */
+static UCS_F_NOINLINE bool shm_tx_take_early(shm_chan_t *chan, size_t size, shm_space_t *space)
+{
+    const shm_iface_t *iface = shm_iface_of(chan);
+    const shm_sizes_t *sizes = &chan->remote.sizes;
+    uint32_t offset = chan->tx.early_used;
+
+    /* The data area's pages serve again later, so they come first. */
+    if (size <= chan->tx.data_size / 2 && shm_tx_take_data(chan, size, space)) {
+        return true;
+    }
+    if (offset + size > ucs_min(sizes->early_size, (size_t)iface->pool.share * SHM_BLOCK) ||
+        iface->early_used + size > iface->sizes.pool_size) {
+        return false;
+    }
+
+    *space =
+        (shm_space_t){UCS_PTR_BYTE_OFFSET(chan->tx.ring, shm_ring_early_offset(sizes) + offset),
+                      offset, SHM_CELL_EARLY};
+    shm_tx_set_early_used(chan, offset + (uint32_t)size);
+    return true;
+}
+
 static bool shm_tx_take_pool(shm_chan_t *chan, size_t size, shm_space_t *space)
 {
     shm_pool_t *pool = &shm_iface_of(chan)->pool;
     shm_holding_t *holding = &chan->tx.holding;
 
     if (holding->blocks.count == 0 || holding->fill + size > SHM_BLOCK) {
+        if (ucs_unlikely(!shm_tx_may_use_pool(chan))) {
+            return shm_tx_take_early(chan, size, space);
+        }
         shm_tx_refresh(chan);
         if (!shm_pool_take(pool, holding)) {
             return false;
@@ -359,11 +359,16 @@ static void shm_tx_block(shm_chan_t *chan)
 
 void shm_tx_open(shm_chan_t *chan)
 {
-    close(chan->tx.ring_fd);
-    chan->tx.ring_fd = -1;
-    chan->tx.open = true;
+    const shm_sizes_t *sizes = &chan->remote.sizes;
+    shm_tx_t *tx = &chan->tx;
+
+    tx->ring = chan->remote.ring;
+    tx->cells = sizes->cells;
+    tx->data = UCS_PTR_BYTE_OFFSET(tx->ring, shm_ring_data_offset(sizes));
+    tx->data_size = sizes->data_size;
+    tx->open = true;
+    chan->super.local_words = tx->ring->words;
     chan->super.send_short = shm_tx_send_short;
-    uct_poller_start(chan->super.iface->worker, &shm_iface_of(chan)->poller);
     if (!ucs_list_is_empty(&chan->super.queue)) {
         shm_tx_block(chan);
     }
@@ -371,7 +376,7 @@ void shm_tx_open(shm_chan_t *chan)
 
 static inline bool shm_tx_ensure_open(shm_chan_t *chan)
 {
-    if (ucs_unlikely(!chan->connecting)) {
+    if (ucs_unlikely(!chan->tx.open)) {
         shm_chan_connect(chan);
     }
     return chan->tx.open;
@@ -409,6 +414,8 @@ ssize_t shm_tx_send_packed(uct_chan_t *base, uint8_t id, uct_pack_callback_t pac
     uint32_t used = length > SHM_CELL_BYTES ? (uint32_t)ucs_align_up(length, UCS_CACHE_LINE) : 0;
     if (space.flags & SHM_CELL_IN_POOL) {
         chan->tx.holding.fill = space.offset % SHM_BLOCK + used;
+    } else if (space.flags & SHM_CELL_EARLY) {
+        shm_tx_set_early_used(chan, space.offset + used);
     } else {
         chan->tx.head.data = used != 0 ? space.offset + used : data_before;
     }
@@ -452,7 +459,7 @@ static size_t shm_tx_find_room(shm_chan_t *chan)
     shm_tx_refresh(chan);
     size_t used = tx->head.cells - tx->credit.cells;
     size_t cells = tx->cells / 2 - ucs_min(used, tx->cells / 2);
-    size_t blocks = shm_pool_available(pool, &tx->holding);
+    size_t blocks = shm_tx_may_use_pool(chan) ? shm_pool_available(pool, &tx->holding) : 0;
     size_t bytes = used == 0 ? tx->data_size / 2 : 0;
 
     if (blocks > 0 && blocks >= ucs_min(pool->share, SHM_MIN_ROOM_BLOCKS)) {

@@ -4,7 +4,13 @@
  * The shm transport: channels over shared rings (layout.h).
  *
  *   iface.c     the component, its settings, and the poll over all channels
- *   connect.c   the Unix sockets, which carry descriptors and wake-ups and detect the peer's exit
+ *   connect.c   opening and ending a channel
+ *   segment.c   this interface's segment, and the slots in a peer's
+ *   file.c      opening a peer's segment through /proc
+ *   handover.c  getting it over a socket, where that is refused
+ *   arrivals.c  the rings that new senders have announced
+ *   closing.c   what is left of a channel until the peer has closed it too
+ *   wakeup.c    waking a peer, and asking whether it lives
  *   send.c      the sender's side of a ring
  *   pool.c      the blocks that carry bulk data
  *   recv.c      the receiver's side
@@ -14,10 +20,12 @@
 #ifndef UCT_SHM_SHM_H
 #define UCT_SHM_SHM_H
 
-#include <uct/base/acceptor.h>
 #include <uct/shm/layout.h>
 
 #include <ucs/sys/distance.h>
+
+#include <sys/socket.h>
+#include <sys/un.h>
 
 #define SHM_NO_BLOCK UINT32_MAX
 
@@ -25,6 +33,38 @@ enum {
     SHM_POLL_BATCH = 64,        /* cells from one ring in one poll */
     SHM_MAX_SHORT = 2 * UCS_KIB /* goes in one piece */
 };
+
+/* A peer is asked whether it lives at most, and at least, this often. */
+enum {
+    SHM_PROBE_MIN_NS = 20 * UCS_NS_PER_MS,
+    SHM_PROBE_MAX_NS = 400 * UCS_NS_PER_MS
+};
+
+typedef struct shm_handover shm_handover_t;
+typedef struct shm_fetch shm_fetch_t;
+
+/* A peer's ring in this interface's segment. */
+typedef struct {
+    shm_ring_t *ring;
+    uint32_t index;
+} shm_slot_t;
+
+/* A peer's segment, and this side's ring in it. The pointers are NULL while it is not mapped. */
+typedef struct {
+    shm_inbox_t *inbox;
+    shm_ring_t *ring;
+    uint32_t slot;
+    shm_sizes_t sizes;
+    shm_file_t wake_pipe;
+} shm_remote_t;
+
+typedef struct {
+    union {
+        struct sockaddr any;
+        struct sockaddr_un local;
+    };
+    socklen_t length;
+} shm_name_t;
 
 typedef struct {
     uint32_t next;      /* in the free stack, or in a queue */
@@ -63,14 +103,16 @@ typedef struct {
     uint32_t cells;
     uint32_t rx_cells_at_send; /* rx.tail.cells when the last cell was sent */
     bool peer_sleeps;          /* so every message needs a fence */
-    bool open;                 /* the hello has been sent, so what is written will arrive */
+    bool open;                 /* the ring is announced, so what is written will arrive */
+    bool pool_mapped;          /* by the peer, as last read */
     uint32_t data_size;
     char *data;
     shm_holding_t holding;
     ucs_distance_t distance;
-    ucs_list_t blocked; /* in iface->blocked while an open channel has a queue or a waiter */
-    uct_task_t *waiter; /* scheduled when there is room; or NULL */
-    int ring_fd;        /* until the hello has been sent */
+    ucs_list_t blocked;  /* in iface->blocked while an open channel has a queue or a waiter */
+    uct_task_t *waiter;  /* scheduled when there is room; or NULL */
+    uint32_t early_used; /* bytes of the early area, until the pool is mapped */
+    uint32_t serial;
 } shm_tx_t;
 
 typedef enum {
@@ -83,10 +125,15 @@ typedef struct {
     ucs_list_t link;  /* in iface->active, unless it is inactive */
     shm_cell_t *next; /* the cell to read */
     shm_cursor_t tail;
-    shm_ring_t *ring; /* NULL until the peer's hello */
-    shm_sizes_t sizes;
+    shm_ring_t *ring; /* NULL until the peer's has arrived */
+    uint32_t cells;
+    uint32_t data_size;
     const char *data;
-    shm_inbox_t *inbox;       /* the start of the peer's segment */
+    const char *pool; /* the peer's; NULL until it is mapped */
+    uint32_t pool_size;
+    uint32_t early_read; /* the end of the last piece in the early area, since the last tick */
+    uint32_t slot;
+    uint32_t serial;
     ucs_list_t doorbell_link; /* in iface->rings_by_bit[bit] */
     shm_rx_state_t state;
     uint8_t bit;
@@ -96,22 +143,16 @@ typedef struct {
 } shm_rx_t;
 
 typedef struct {
-    uct_watch_t watch;
-    struct shm_chan *chan;
-} shm_socket_t;
-
-typedef struct shm_chan {
     uct_chan_t super;
     shm_tx_t tx;
     shm_rx_t rx;
-    /* The second is used only when both sides have connected at once. */
-    shm_socket_t sockets[2];
-    uint64_t peer_secret;
-    int peer_node;
-    bool connecting;    /* connecting has begun, and may be waiting for `retry` */
-    bool hello_pending; /* this side has connected the first socket, but sent no hello on it */
+    shm_remote_t remote;
+    shm_address_t peer;
+    shm_fetch_t *fetch; /* while the peer's segment is being handed over; or NULL */
+    uint64_t probed_at; /* by shm_clock_ns() */
+    bool connecting;    /* that has begun, and may have ended */
+    bool wants_to_send;
     bool hung_up;
-    uct_timer_t retry;
     uct_task_t hangup;
 } shm_chan_t;
 
@@ -128,9 +169,21 @@ typedef struct {
     size_t stream_from; /* UCX_SHM_STREAM_FROM */
     int segment_fd;
     uint32_t rings_received;
-    uct_acceptor_t acceptor;
-    ucs_list_t incoming; /* identified connections that wait for a paused channel to end */
-    uct_task_t admission;
+    uint32_t rings_made;
+    size_t early_used; /* by all channels; at most the size of the pool */
+
+    uint32_t untaken;      /* what is left of the stack of arrivals that is being taken; or 0 */
+    ucs_list_t taking;     /* the rest of that stack */
+    ucs_list_t arrived;    /* rings that wait for a paused channel to end */
+    bool arrivals_delayed; /* for lack of memory */
+    ucs_list_t closing;
+
+    uct_watch_t wake_socket;
+    uct_watch_t wake_pipe;
+    int probe_fd;                               /* sends wake-ups too */
+    uct_timer_t probe_timer;                    /* ends a sleep when probes are due */
+    uct_watch_t listener;                       /* until the handover thread takes it over */
+    shm_handover_t *handover;                   /* NULL until then */
     ucs_list_t rings_by_bit[SHM_DOORBELL_BITS]; /* all rings, by their bit in the doorbell */
 } shm_iface_t;
 
@@ -149,6 +202,34 @@ static inline const shm_address_t *shm_iface_address(const shm_iface_t *iface)
     return (const shm_address_t *)iface->super.address;
 }
 
+/* Probes keep a promise in seconds, which the rough clock could not. */
+static inline uint64_t shm_clock_ns(void)
+{
+    return (uint64_t)(ucs_clock_seconds() * 1e9);
+}
+
+static inline bool shm_sees_sockets(const shm_address_t *ours, const shm_address_t *theirs)
+{
+    return ours->net_namespace == theirs->net_namespace;
+}
+
+static inline bool shm_sees_process(const shm_address_t *ours, const shm_address_t *theirs)
+{
+    return ours->segment.pid_namespace == theirs->segment.pid_namespace && theirs->segment.pid > 0;
+}
+
+/* Whether either side has begun to connect. */
+static inline bool shm_chan_is_in_use(const shm_chan_t *chan)
+{
+    return chan->connecting || chan->rx.ring != NULL;
+}
+
+/* Whether a ring, which may be NULL, has a bit of the state. */
+static inline bool shm_ring_is(shm_ring_t *ring, uint32_t state)
+{
+    return ring != NULL && (atomic_load(&ring->state) & state);
+}
+
 /* Whether the next cell has been published. Acquire; pairs with shm_tx_publish(). */
 static inline bool shm_rx_has_cell(const shm_rx_t *rx)
 {
@@ -162,23 +243,72 @@ static inline bool shm_rx_has_work(const shm_chan_t *chan)
     return shm_rx_has_cell(&chan->rx) && !chan->super.paused;
 }
 
-/* iface.c: running out of a resource is an error; any other failure only disables the transport. */
-ucs_status_t shm_report_open_error(int error, const char *doing);
+/* Below, a result of type int is 0 or an errno value, unless it is a descriptor. */
 
 /* connect.c */
-ucs_status_t shm_listen(shm_iface_t *iface);
-void shm_stop_listening(shm_iface_t *iface);
 void shm_chan_init(uct_chan_t *base);
 ucs_status_t shm_chan_set_address(uct_chan_t *base, const void *address);
 void shm_chan_connect(shm_chan_t *chan);
-void shm_chan_wake_peer(shm_chan_t *chan);
+bool shm_chan_admit(shm_iface_t *iface, const shm_slot_t *slot, const shm_hello_t *hello);
+/* Ends the channel at the next progress if its peer has gone. */
+void shm_chan_probe(shm_chan_t *chan);
 void shm_chan_resume(uct_chan_t *base);
 bool shm_chan_peer_gone(uct_chan_t *base);
 void shm_chan_cleanup(uct_chan_t *base);
+/* Does what SHM_DOORBELL_EVENT calls for. */
+void shm_handle_events(shm_iface_t *iface);
+
+/* segment.c */
+int shm_segment_create(shm_iface_t *iface, int node);
+void shm_segment_destroy(shm_iface_t *iface);
+/* NULL, with errno, on failure. */
+shm_ring_t *shm_slot_map(int fd, const shm_sizes_t *sizes, uint32_t slot);
+/* Turns part of a slot into zeros that take no memory. */
+bool shm_slot_erase(const shm_iface_t *iface, uint32_t slot, size_t offset, size_t length);
+void shm_slot_free(const shm_iface_t *iface, uint32_t slot);
+/*
+ * Maps a segment and takes a slot in it; any thread may. ESTALE: the segment is not that peer's.
+ * EPROTO: it is malformed. EUSERS: it has no free slot.
+ */
+int shm_remote_attach(shm_remote_t *remote, const shm_address_t *peer, int fd);
+void shm_remote_unmap(shm_remote_t *remote);
+/* The same for a ring that was never announced, whose slot it gives back. */
+void shm_remote_abandon(shm_remote_t *remote);
+
+/* handover.c */
+int shm_handover_open(shm_iface_t *iface);
+void shm_handover_close(shm_iface_t *iface);
+/* Starts to get the peer's segment. SHM_DOORBELL_EVENT announces the end. */
+int shm_handover_fetch(shm_chan_t *chan);
+void shm_handover_cancel(shm_chan_t *chan);
+/* A channel whose fetch has ended, with `remote` mapped unless there is an error; or NULL. */
+shm_chan_t *shm_handover_collect(shm_iface_t *iface, int *error_p);
+
+/* arrivals.c */
+void shm_arrivals_admit(shm_iface_t *iface);
+void shm_arrivals_refuse(shm_iface_t *iface);
+
+/* closing.c: the first two take the rings over. */
+void shm_closing_begin(const shm_chan_t *chan);
+void shm_closing_refuse(shm_iface_t *iface, const shm_slot_t *slot, const shm_address_t *peer);
+void shm_closing_tick(shm_iface_t *iface, uint64_t now);
+void shm_closing_cleanup(shm_iface_t *iface);
+
+/* wakeup.c */
+int shm_socket(int type);
+shm_name_t shm_socket_name(uint64_t id, int type);
+int shm_wakeup_open(shm_iface_t *iface);
+void shm_wakeup_close(shm_iface_t *iface);
+void shm_wake(const shm_iface_t *iface, const shm_address_t *peer, const shm_remote_t *remote);
+/* Sets `bits`, which may be none, in a mapped peer's doorbell, and wakes it if it sleeps. */
+void shm_ring_doorbell(const shm_iface_t *iface, const shm_address_t *peer,
+                       const shm_remote_t *remote, uint64_t bits);
+/* Whether the peer's interface has certainly gone. */
+bool shm_peer_is_gone(const shm_iface_t *iface, const shm_address_t *peer);
 
 /* send.c */
-ucs_status_t shm_tx_create(shm_chan_t *chan);
 void shm_tx_open(shm_chan_t *chan);
+void shm_tx_tick(shm_chan_t *chan);
 void shm_tx_cleanup(shm_chan_t *chan);
 ucs_status_t shm_tx_post(uct_chan_t *base, uct_msg_t *msg);
 ssize_t shm_tx_send_packed(uct_chan_t *base, uint8_t id, uct_pack_callback_t pack, void *arg,
@@ -203,15 +333,17 @@ bool shm_pool_take(shm_pool_t *pool, shm_holding_t *holding);
 void shm_pool_give_back(shm_pool_t *pool, shm_holding_t *holding, uint32_t cells_read);
 
 /* recv.c */
-ucs_status_t shm_rx_attach(shm_chan_t *chan, const shm_sizes_t *sizes, int ring_fd, int segment_fd);
-void shm_rx_cleanup(shm_chan_t *chan);
+void shm_rx_attach(shm_chan_t *chan, const shm_slot_t *slot, uint32_t serial);
+/* Lets the peer send from its pool, once both that and its ring are mapped. */
+void shm_rx_share_pool(shm_chan_t *chan);
+void shm_rx_tick(shm_chan_t *chan);
 unsigned shm_rx_read(shm_chan_t *chan, unsigned max_cells);
 
 /* doorbell.c */
 void shm_doorbell_attach(shm_chan_t *chan);
 void shm_doorbell_detach(shm_chan_t *chan);
 void shm_doorbell_activate(shm_chan_t *chan);
-/* Reads the inactive rings whose bits are set, and returns the number of cells. */
+/* Handles events and reads the inactive rings whose bits are set. Returns how much it did. */
 unsigned shm_doorbell_poll(shm_iface_t *iface);
 void shm_doorbell_sweep(shm_iface_t *iface);
 void shm_doorbell_tick(shm_chan_t *chan);

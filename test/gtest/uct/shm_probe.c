@@ -30,6 +30,10 @@ void shm_probe_forge(uct_chan_t *chan, shm_forgery_t forgery)
         cell->flags |= SHM_CELL_IN_POOL;
         cell->piece.offset = UINT32_MAX - 1;
         break;
+    case SHM_FORGE_EARLY_OFFSET:
+        cell->flags |= SHM_CELL_EARLY;
+        cell->piece.offset = SHM_MAX_EARLY - 1;
+        break;
     case SHM_FORGE_TOTAL:
         cell->piece.total = 1;
         break;
@@ -64,7 +68,7 @@ unsigned shm_probe_last_block(uct_chan_t *chan)
     return shm_chan(chan)->tx.holding.blocks.last;
 }
 
-size_t shm_probe_pool_memory(uct_base_iface_t *iface)
+size_t shm_probe_segment_memory(uct_base_iface_t *iface)
 {
     struct stat status = {0};
 
@@ -72,16 +76,61 @@ size_t shm_probe_pool_memory(uct_base_iface_t *iface)
     return (size_t)status.st_blocks * 512;
 }
 
-const uct_acceptor_t *shm_probe_acceptor(uct_base_iface_t *iface)
+unsigned shm_probe_slots_taken(uct_base_iface_t *iface)
 {
-    return &ucs_derived_of(iface, shm_iface_t)->acceptor;
+    shm_inbox_t *inbox = ucs_derived_of(iface, shm_iface_t)->inbox;
+    unsigned count = 0;
+
+    for (size_t i = 0; i < ucs_static_array_size(inbox->taken); i++) {
+        count += (unsigned)__builtin_popcountll(inbox->taken[i]);
+    }
+    return count;
+}
+
+int shm_probe_segment_fd(uct_base_iface_t *iface)
+{
+    return ucs_derived_of(iface, shm_iface_t)->segment_fd;
+}
+
+socklen_t shm_probe_socket_name(const void *address, int type, struct sockaddr_un *name)
+{
+    shm_name_t made = shm_socket_name(((const shm_address_t *)address)->id, type);
+
+    *name = made.local;
+    return made.length;
+}
+
+static void probe_publish_address(uct_base_iface_t *iface)
+{
+    shm_iface_t *shm = ucs_derived_of(iface, shm_iface_t);
+    shm->inbox->label.owner = *shm_iface_address(shm);
+}
+
+void shm_probe_leave_pid_namespace(uct_base_iface_t *iface)
+{
+    ((shm_address_t *)iface->address)->segment.pid_namespace = iface->id;
+    probe_publish_address(iface);
+}
+
+void shm_probe_leave_net_namespace(uct_base_iface_t *iface)
+{
+    ((shm_address_t *)iface->address)->net_namespace = iface->id;
+    probe_publish_address(iface);
+}
+
+void shm_probe_forge_arrival(uct_base_iface_t *iface, uint32_t slot)
+{
+    shm_inbox_t *inbox = ucs_derived_of(iface, shm_iface_t)->inbox;
+
+    inbox->arrivals = slot + 1;
+    inbox->doorbell |= UCS_BIT(SHM_DOORBELL_EVENT);
 }
 
 size_t shm_probe_incoming_count(uct_base_iface_t *iface)
 {
     size_t count = 0;
 
-    ucs_list_for_each (link, &ucs_derived_of(iface, shm_iface_t)->incoming) {
+    ucs_list_for_each (link, &ucs_derived_of(iface, shm_iface_t)->arrived) {
         count++;
     }
     return count;
@@ -96,8 +145,8 @@ void shm_probe_late_doorbell(uct_chan_t *chan)
 {
     shm_tx_t *tx = &shm_chan(chan)->tx;
 
-    shm_chan(chan)->rx.inbox->doorbell |= UINT64_C(1)
-                                          << tx->ring->doorbell_request % SHM_DOORBELL_BITS;
+    shm_chan(chan)->remote.inbox->doorbell |= UINT64_C(1)
+                                              << tx->ring->doorbell_request % SHM_DOORBELL_BITS;
 }
 
 ucs_status_t shm_probe_send_without_doorbell(uct_chan_t *chan)
@@ -110,36 +159,34 @@ ucs_status_t shm_probe_send_without_doorbell(uct_chan_t *chan)
     return status;
 }
 
-void shm_probe_overstate_ring(uct_chan_t *chan)
+void shm_probe_overstate_segment(uct_base_iface_t *iface)
 {
-    shm_iface_t *iface = shm_iface_of(shm_chan(chan));
-
-    shm_tx_create(shm_chan(chan));
-    iface->sizes.cells *= 2;
-    shm_chan_connect(shm_chan(chan));
-    iface->sizes.cells /= 2;
+    ucs_derived_of(iface, shm_iface_t)->inbox->label.sizes.pool_size *= 2;
 }
 
-static void probe_set_mapping(shm_rx_t *rx, shm_ring_t *ring, shm_inbox_t *inbox)
+static void probe_set_mapping(shm_chan_t *chan, shm_ring_t *ring, shm_inbox_t *inbox)
 {
+    shm_rx_t *rx = &chan->rx;
+
     rx->ring = ring;
-    rx->next = &ring->cells[rx->tail.cells & (rx->sizes.cells - 1)];
-    rx->data = UCS_PTR_BYTE_OFFSET(ring, shm_ring_data_offset(&rx->sizes));
-    rx->inbox = inbox;
+    rx->next = &ring->cells[rx->tail.cells & (rx->cells - 1)];
+    rx->data = UCS_PTR_BYTE_OFFSET(ring, shm_ring_data_offset(&shm_iface_of(chan)->sizes));
+    rx->pool = UCS_PTR_BYTE_OFFSET(inbox, SHM_POOL_OFFSET);
+    chan->remote.inbox = inbox;
 }
 
 shm_probe_alias_t shm_probe_use_senders_mapping(uct_chan_t *receiver, uct_chan_t *sender)
 {
-    shm_rx_t *rx = &shm_chan(receiver)->rx;
-    shm_probe_alias_t alias = {receiver, rx->ring, rx->inbox};
+    shm_chan_t *chan = shm_chan(receiver);
+    shm_probe_alias_t alias = {receiver, chan->rx.ring, chan->remote.inbox};
 
-    probe_set_mapping(rx, shm_chan(sender)->tx.ring, shm_iface_of(shm_chan(sender))->inbox);
+    probe_set_mapping(chan, shm_chan(sender)->tx.ring, shm_iface_of(shm_chan(sender))->inbox);
     return alias;
 }
 
 void shm_probe_restore_mapping(const shm_probe_alias_t *alias)
 {
-    probe_set_mapping(&shm_chan(alias->receiver)->rx, alias->ring, alias->inbox);
+    probe_set_mapping(shm_chan(alias->receiver), alias->ring, alias->inbox);
 }
 
 unsigned shm_probe_poll(uct_base_iface_t *iface)

@@ -4,8 +4,10 @@
 #ifndef TEST_UCT_SHM_PROBE_H
 #define TEST_UCT_SHM_PROBE_H
 
-#include <uct/base/acceptor.h>
 #include <uct/base/chan.h>
+
+#include <sys/socket.h>
+#include <sys/un.h>
 
 BEGIN_C_DECLS
 
@@ -15,6 +17,7 @@ typedef enum {
     SHM_FORGE_HEADER_LENGTH,
     SHM_FORGE_DATA_OFFSET,
     SHM_FORGE_POOL_OFFSET,
+    SHM_FORGE_EARLY_OFFSET,
     SHM_FORGE_TOTAL,
     SHM_FORGE_STRAY_PIECE,
     SHM_FORGE_UNFINISHED,
@@ -32,8 +35,10 @@ size_t shm_probe_bytes_held(uct_chan_t *chan);
 unsigned shm_probe_last_block(uct_chan_t *chan);
 
 /* How many bytes of the segment have pages. */
-size_t shm_probe_pool_memory(uct_base_iface_t *iface);
-const uct_acceptor_t *shm_probe_acceptor(uct_base_iface_t *iface);
+size_t shm_probe_segment_memory(uct_base_iface_t *iface);
+unsigned shm_probe_slots_taken(uct_base_iface_t *iface);
+int shm_probe_segment_fd(uct_base_iface_t *iface);
+socklen_t shm_probe_socket_name(const void *address, int type, struct sockaddr_un *name);
 size_t shm_probe_incoming_count(uct_base_iface_t *iface);
 void shm_probe_spoil_secret(void *address);
 
@@ -43,8 +48,15 @@ void shm_probe_late_doorbell(uct_chan_t *chan);
 /* Sends an empty message as a sender does that has yet to see the request for the doorbell. */
 ucs_status_t shm_probe_send_without_doorbell(uct_chan_t *chan);
 
-/* Makes the interface announce rings twice as long as the one that `chan` will really send. */
-void shm_probe_overstate_ring(uct_chan_t *chan);
+/* Makes the segment's label claim more than the file holds. */
+void shm_probe_overstate_segment(uct_base_iface_t *iface);
+
+/* Has the interface's address claim a namespace of its own, which needs no privilege. */
+void shm_probe_leave_pid_namespace(uct_base_iface_t *iface);
+void shm_probe_leave_net_namespace(uct_base_iface_t *iface);
+
+/* Announces a ring that no sender has made. */
+void shm_probe_forge_arrival(uct_base_iface_t *iface, uint32_t slot);
 
 /* A receiver, and its own mappings of the sender's ring and segment. */
 typedef struct {

@@ -3,7 +3,6 @@
 /* What is particular to the shm transport, and memory: its domain, and uct_mem_alloc(). */
 #include <common/env.h>
 #include <common/log_capture.h>
-#include <common/refuse.h>
 #include <uct/node.h>
 #include <uct/shm_probe.h>
 
@@ -12,8 +11,6 @@
 #include <set>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <thread>
 
 namespace uct_test
@@ -28,29 +25,8 @@ const Transport shm = {"shm", "shm", {}};
 class Shm : public testing::Test, protected Cluster
 {
   protected:
-    ~Shm() override
-    {
-        std::for_each(sockets_.begin(), sockets_.end(), close);
-    }
-
-    /* Connects to the socket on which `b` listens. */
-    int connect_raw()
-    {
-        sockaddr_un name = {};
-        socklen_t length = sizeof(name);
-        auto *address = reinterpret_cast<sockaddr *>(&name);
-        int fd = sockets_.emplace_back(socket(AF_UNIX, SOCK_SEQPACKET, 0));
-
-        EXPECT_EQ(getsockname(shm_probe_acceptor(b.iface)->listener.fd, address, &length), 0);
-        EXPECT_EQ(connect(fd, address, length), 0);
-        return fd;
-    }
-
     Node &a = add_node(shm);
     Node &b = add_node(shm);
-
-  private:
-    std::vector<int> sockets_;
 };
 
 /* More senders to `b` than its doorbell has bits. */
@@ -163,6 +139,7 @@ TEST_F(Shm, AStalledReceiverHoldsAQuarterOfThePoolUntilItReads)
 {
     Node &sender = add_node({"", "shm", {{"SHM_POOL_SIZE", "1M"}}});
     Link &out = sender.link_to(b.address);
+    exchange(out, b.link_to(sender.address));
 
     size_t count = fill(out).size();
     EXPECT_EQ(shm_probe_bytes_held(out.chan), UCS_MIB / 4);
@@ -196,10 +173,10 @@ TEST_F(Shm, AMessageThatHasRoomIsNeverQueuedAndNeitherIsTheNextShortOne)
 
     for (const char *cells : {"2", "8", "16", "256"}) {
         for (const char *pool : {"0", "32K", "512K", "4M"}) {
-            Node &sender =
-                add_node({"", "shm", {{"SHM_FIFO_SIZE", cells}, {"SHM_POOL_SIZE", pool}}});
-            Link &out = sender.link_to(b.address);
-            Link &in = b.link_to(sender.address);
+            Node &sender = add_node({"", "shm", {{"SHM_POOL_SIZE", pool}}});
+            Node &receiver = add_node({"", "shm", {{"SHM_FIFO_SIZE", cells}}});
+            Link &out = sender.link_to(receiver.address);
+            Link &in = receiver.link_to(sender.address);
             uct_task_t waiter;
             exchange(out, in);
             in.on_message = [](const uct_arrival_t &) {};
@@ -241,17 +218,19 @@ TEST_F(Shm, ThePoolGetsItsPagesAheadOnlyForAChannelThatFillsBlocks)
     Link *out = nullptr;
 
     for (int i = 0; i < 8; i++) {
-        out = &sender.link_to(add_node(shm).address);
+        Node &receiver = add_node(shm);
+        out = &sender.link_to(receiver.address);
+        exchange(*out, receiver.link_to(sender.address));
         out->post(make_message(8, 1000));
     }
-    size_t sparse = shm_probe_pool_memory(sender.iface);
-    EXPECT_LE(sparse, 9 * static_cast<size_t>(getpagesize()));
+    size_t sparse = shm_probe_segment_memory(sender.iface);
+    EXPECT_LE(sparse, 18 * static_cast<size_t>(getpagesize()));
 
     out->post(make_message(8, 40 * UCS_KIB));
     if (!kernel_populates()) {
         GTEST_SKIP() << "the kernel cannot populate memory";
     }
-    EXPECT_GT(shm_probe_pool_memory(sender.iface), sparse + 256 * UCS_KIB);
+    EXPECT_GT(shm_probe_segment_memory(sender.iface), sparse + 256 * UCS_KIB);
 }
 
 TEST_F(Shm, ADeadReceiversBlocksComeBack)
@@ -261,6 +240,8 @@ TEST_F(Shm, ADeadReceiversBlocksComeBack)
     for (int i = 0; i < 6; i++) {
         Node receiver(shm);
         Link &out = sender.link_to(receiver.address);
+        out.post(make_message(8, 8));
+        ASSERT_TRUE(wait(receiver, [&] { return !receiver.links.empty(); }));
         fill(out);
         EXPECT_GT(shm_probe_bytes_held(out.chan), 0U);
         receiver.close();
@@ -345,113 +326,6 @@ TEST_F(Shm, CreditForMoreThanWasSentEndsTheChannel)
         ASSERT_TRUE(wait([&] { return out.closings > 0; }));
         EXPECT_THAT(out.reason, HasSubstr("corrupt"));
     }
-}
-
-TEST_F(Shm, ARingShorterThanAnnouncedIsRefused)
-{
-    Link &in = b.link_to(a.address);
-    shm_probe_overstate_ring(a.link_to(b.address).chan);
-
-    ASSERT_TRUE(wait([&] { return in.closings > 0; }));
-    EXPECT_EQ(in.end, UCS_ERR_IO_ERROR);
-}
-
-TEST_F(Shm, AConnectionWithoutTheSecretIsRejected)
-{
-    std::string address = b.address;
-    shm_probe_spoil_secret(address.data());
-    Link &out = a.link_to(address);
-    out.post(make_message(8, 8));
-
-    EXPECT_TRUE(wait([&] { return out.closings > 0; }));
-    EXPECT_TRUE(b.links.empty());
-}
-
-TEST_F(Shm, AConnectionWithAMalformedHelloIsRejected)
-{
-    for (size_t length : {1, 40, 5000}) {
-        int fd = connect_raw();
-        ASSERT_EQ(write(fd, pattern(length).data(), length), ssize_t(length));
-        EXPECT_TRUE(wait([&] { return is_readable(fd, 0); }));
-    }
-    EXPECT_TRUE(b.links.empty());
-}
-
-TEST_F(Shm, UnidentifiedConnectionsAreLimitedAndKeepNobodyOut)
-{
-    const uct_acceptor_t *acceptor = shm_probe_acceptor(b.iface);
-    int oldest = connect_raw();
-    for (int i = 0; i < UCT_ACCEPTOR_MAX_UNIDENTIFIED; i++) {
-        connect_raw();
-        b.progress();
-    }
-    ASSERT_TRUE(wait([&] { return is_readable(oldest, 0); }));
-    EXPECT_EQ(acceptor->unidentified_count, UCT_ACCEPTOR_MAX_UNIDENTIFIED);
-    exchange(a.link_to(b.address), b.link_to(a.address));
-
-    /* They time out. */
-    ucs_list_t *timers = &b.worker()->timers;
-    ucs_list_for_each (link, timers) {
-        ucs_container_of(link, uct_timer_t, link)->deadline -= UCT_ACCEPTOR_TIMEOUT_SECONDS;
-    }
-    uctx_timer_start(b.worker(), ucs_list_first(timers, uct_timer_t, link),
-                     -UCT_ACCEPTOR_TIMEOUT_SECONDS);
-    EXPECT_TRUE(wait([&] { return acceptor->unidentified_count == 0; }));
-}
-
-/* A connection whose hello is delayed, since its user has too many descriptors in flight. */
-class SlowHello : public Shm
-{
-  protected:
-    void SetUp() override
-    {
-        if (!with_calls_refused({SYS_sendmsg}, ETOOMANYREFS, [&] { out.post(message); })) {
-            GTEST_SKIP() << "seccomp is not available";
-        }
-        ASSERT_TRUE(wait(b, [&] { return shm_probe_acceptor(b.iface)->unidentified_count == 1; }));
-    }
-
-    void evict()
-    {
-        for (int i = 0; i < UCT_ACCEPTOR_MAX_UNIDENTIFIED; i++) {
-            connect_raw();
-        }
-        ASSERT_TRUE(wait(b, [&] { return out.chan->ops->peer_gone(out.chan); }));
-    }
-
-    const Message message = make_message(8, 8);
-    Link &out = a.link_to(b.address);
-};
-
-TEST_F(SlowHello, ConnectsAgainAfterItIsEvicted)
-{
-    Link &in = b.link_to(a.address);
-    evict();
-
-    ASSERT_TRUE(wait([&] { return !in.received.empty() || out.closings > 0; }));
-    ASSERT_EQ(out.closings, 0) << out.reason;
-    EXPECT_EQ(in.received, std::vector{message});
-    exchange(in, out);
-}
-
-TEST_F(SlowHello, KeepsTheChannelThatThePeerHasMadeMeanwhile)
-{
-    Link &in = b.link_to(a.address);
-    in.post(message);
-    evict();
-
-    ASSERT_TRUE(
-        wait([&] { return (!in.received.empty() && !out.received.empty()) || out.closings > 0; }));
-    ASSERT_EQ(out.closings, 0) << out.reason;
-    exchange(in, out);
-    exchange(out, in);
-}
-
-TEST_F(SlowHello, StillLearnsThatThePeerHasClosed)
-{
-    b.close();
-    ASSERT_TRUE(wait([&] { return out.closings > 0; }));
-    EXPECT_EQ(out.end, UCS_ERR_UNREACHABLE);
 }
 
 class Memory : public testing::Test
