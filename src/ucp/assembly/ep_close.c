@@ -10,6 +10,7 @@
  */
 #include <ucp/assembly/modules.h>
 #include <ucp/rma/rma.h>
+#include <ucp/wireup/wireup.h>
 
 void ucp_ep_on_closed(void *owner, const uct_arrival_t *arrival)
 {
@@ -108,6 +109,9 @@ static ucs_status_ptr_t close_ep(ucp_ep_t *ep, ucp_request_t *request,
     ucs_status_t failure = ep->status;
     ucs_status_ptr_t result;
 
+    if (ep->peer != NULL && ucp_peer_status(ep->peer) != UCS_OK) {
+        ucp_idle_move_on(ep->peer);
+    }
     if (failure == UCS_OK && ep->peer != NULL) {
         failure = ucp_peer_status(ep->peer);
     }
@@ -116,6 +120,11 @@ static ucs_status_ptr_t close_ep(ucp_ep_t *ep, ucp_request_t *request,
         ep->peer->chan->linger = force && !ucs_list_is_empty(&ep->peer->requests)
                                      ? UCT_CHAN_LINGER_BRIEFLY
                                      : UCT_CHAN_LINGER_FULLY;
+    }
+
+    /* A close begins no operation, so it need not reclaim the channel. */
+    if (ucp_ep_is_dormant(ep)) {
+        ep->ready = ep->peer;
     }
 
     ep->closing = true;

@@ -27,9 +27,17 @@ static void modules_reject(void *owner, const uct_arrival_t *arrival)
 }
 
 /* Wireup comes last, since it closes the lanes that the others use. */
-static ucp_module_t *const modules[] = {
-    &ucp_stats_module, &ucp_mcast_module, &ucp_cm_module,   &ucp_stream_module, &ucp_tag_module,
-    &ucp_am_module,    &ucp_rma_module,   &ucp_rndv_module, &ucp_wireup_module, NULL};
+static ucp_module_t *const modules[] = {&ucp_stats_module,
+                                        &ucp_mcast_module,
+                                        &ucp_cm_module,
+                                        &ucp_stream_module,
+                                        &ucp_tag_module,
+                                        &ucp_am_module,
+                                        &ucp_rma_module,
+                                        &ucp_rndv_module,
+                                        &ucp_idle_module,
+                                        &ucp_wireup_module,
+                                        NULL};
 
 static ucp_assembly_t assembly = {
     .modules = modules,
@@ -38,6 +46,7 @@ static ucp_assembly_t assembly = {
                  .sink_done = ucp_body_on_sink_done,
                  .closed = ucp_peer_on_closed,
                  .message = {[UCP_MSG_GOODBYE] = ucp_peer_on_goodbye,
+                             [UCP_MSG_NO_MEMORY] = ucp_peer_on_no_memory,
                              [UCP_MSG_MARKER] = modules_ignore,
                              [UCP_MSG_EP_CLOSED] = ucp_ep_on_closed,
                              [UCP_MSG_COUNT... UCT_CHAN_ID_COUNT - 1] = modules_reject}}};

@@ -3,6 +3,7 @@
 /* Creating, describing and destroying workers. */
 #include <ucp/am/am.h>
 #include <ucp/assembly/modules.h>
+#include <ucp/core/backlog.h>
 #include <ucp/core/body.h>
 #include <ucp/stats/stats.h>
 #include <ucp/wireup/wireup.h>
@@ -66,6 +67,7 @@ static void worker_init(ucp_worker_t *worker, ucp_context_t *context,
     ucs_hash_init(&worker->peers_by_id);
     ucs_hash_init(&worker->eps_by_key);
     ucp_requests_init(worker);
+    ucp_backlog_init(worker);
     ucp_stager_init(&worker->stager, &context->memtypes, worker->uct);
 }
 
@@ -210,6 +212,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
     ucs_list_for_each_safe (link, &worker->plans) {
         free(ucs_container_of(link, ucp_plan_t, link));
     }
+    ucp_backlog_cleanup(worker);
     ucp_requests_cleanup(worker);
     free(worker->address);
     ucs_hash_cleanup(&worker->peers_by_id);

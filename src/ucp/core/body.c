@@ -3,6 +3,7 @@
 /* Descriptors, and receiving bodies in them, in requests and in memory. */
 #include <ucp/core/body.h>
 
+#include <ucp/core/backlog.h>
 #include <ucp/dt/stage.h>
 
 #include <stdlib.h>
@@ -13,8 +14,9 @@ enum {
     BODY_GROWTH = 4
 };
 
-ucp_desc_t *ucp_desc_new(ucp_peer_t *peer, const uct_arrival_t *arrival, size_t length,
-                         size_t alignment)
+/* With room for `length` bytes of body. With no memory it fails the peer and returns NULL. */
+static ucp_desc_t *body_new_desc(ucp_peer_t *peer, const uct_arrival_t *arrival, size_t length,
+                                 size_t alignment)
 {
     alignment = ucs_max(alignment, _Alignof(ucp_desc_t));
 
@@ -22,8 +24,11 @@ ucp_desc_t *ucp_desc_new(ucp_peer_t *peer, const uct_arrival_t *arrival, size_t 
     char *block =
         length < PTRDIFF_MAX ? malloc(prefix + alignment - _Alignof(ucp_desc_t) + length) : NULL;
     if (ucs_unlikely(block == NULL)) {
-        uctx_chan_fail(peer->chan, UCS_ERR_NO_MEMORY, "no memory to keep its message of %zu bytes",
-                       arrival->length);
+        char what[128];
+        snprintf(what, sizeof(what),
+                 "its message of %zu bytes, on top of %zu bytes not yet received", arrival->length,
+                 peer->worker->backlog.bytes);
+        ucp_peer_lack_memory(peer, what);
         return NULL;
     }
 
@@ -31,6 +36,7 @@ ucp_desc_t *ucp_desc_new(ucp_peer_t *peer, const uct_arrival_t *arrival, size_t 
     ucp_desc_t *desc = ucp_desc_of(block + prefix + padding);
     ucs_copy(block, arrival->header, arrival->header_length);
     desc->peer = NULL;
+    desc->worker = peer->worker;
     desc->header = block;
     desc->length = length;
     desc->block = block;
@@ -38,6 +44,7 @@ ucp_desc_t *ucp_desc_new(ucp_peer_t *peer, const uct_arrival_t *arrival, size_t 
     desc->id = arrival->id;
     desc->flags = 0;
     desc->alignment = (uint32_t)alignment;
+    peer->worker->backlog.bytes += ucp_desc_size(desc);
     return desc;
 }
 
@@ -46,6 +53,7 @@ void ucp_desc_free(ucp_desc_t *desc)
     if (desc->peer != NULL) {
         ucp_peer_release(desc->peer);
     }
+    ucp_backlog_remove(desc->worker, ucp_desc_size(desc));
     free(desc->block);
 }
 
@@ -58,13 +66,22 @@ static ucp_body_t body_end(ucp_peer_t *peer)
     return body;
 }
 
+static inline void body_desc_done(ucp_peer_t *peer, ucp_desc_t *desc,
+                                  void (*done)(ucp_peer_t *peer, ucp_desc_t *desc))
+{
+    size_t size = ucp_desc_size(desc);
+
+    done(peer, desc);
+    ucp_backlog_check(peer, size);
+}
+
 static void body_desc_step(ucp_peer_t *peer)
 {
     ucp_desc_t *old = peer->body.desc;
     size_t remaining = peer->chan->sink.remaining;
 
     if (remaining == 0) {
-        body_end(peer).desc_done(peer, old);
+        body_desc_done(peer, old, body_end(peer).desc_done);
         return;
     }
 
@@ -73,7 +90,7 @@ static void body_desc_step(ucp_peer_t *peer)
                              .header_length = old->header_length,
                              .length = old->length + remaining};
     size_t room = ucs_min(remaining, old->length * (BODY_GROWTH - 1));
-    ucp_desc_t *desc = ucp_desc_new(peer, &arrival, old->length + room, old->alignment);
+    ucp_desc_t *desc = body_new_desc(peer, &arrival, old->length + room, old->alignment);
     if (desc == NULL) {
         ucp_body_discard(peer);
         return;
@@ -89,14 +106,14 @@ void ucp_body_to_desc(ucp_peer_t *peer, const uct_arrival_t *arrival, size_t ali
                       void (*done)(ucp_peer_t *peer, ucp_desc_t *desc))
 {
     size_t room = ucs_min(arrival->length - arrival->available, BODY_FIRST_ROOM);
-    ucp_desc_t *desc = ucp_desc_new(peer, arrival, arrival->available + room, alignment);
+    ucp_desc_t *desc = body_new_desc(peer, arrival, arrival->available + room, alignment);
     if (ucs_unlikely(desc == NULL)) {
         return;
     }
 
     ucs_copy(ucp_desc_body(desc), arrival->body, arrival->available);
     if (room == 0) {
-        done(peer, desc);
+        body_desc_done(peer, desc, done);
     } else {
         peer->body = (ucp_body_t){.step = body_desc_step, .desc = desc, .desc_done = done};
         ucp_body_set_room(peer, ucp_desc_body(desc) + arrival->available, room);

@@ -19,6 +19,7 @@
 struct ucp_recv_desc {
     ucs_list_t link;
     ucp_peer_t *peer; /* held; NULL unless the message needs an answer */
+    ucp_worker_t *worker;
     const void *header;
     size_t length; /* of the body */
     void *block;   /* what was allocated */
@@ -34,22 +35,24 @@ static inline char *ucp_desc_body(ucp_desc_t *desc)
     return (char *)(desc + 1);
 }
 
+/* About how much memory it takes. */
+static inline size_t ucp_desc_size(const ucp_desc_t *desc)
+{
+    return desc->header_length + sizeof(*desc) + desc->length;
+}
+
 static inline ucp_desc_t *ucp_desc_of(void *body)
 {
     return (ucp_desc_t *)body - 1;
 }
 
-/*
- * A descriptor with the arrival's id and header, and room for `length` bytes of body at a multiple
- * of `alignment` (a power of two, or 0). With no memory it fails the peer and returns NULL.
- */
-ucp_desc_t *ucp_desc_new(ucp_peer_t *peer, const uct_arrival_t *arrival, size_t length,
-                         size_t alignment);
-
 /* The descriptor must be in no list. */
 void ucp_desc_free(ucp_desc_t *desc);
 
-/* Into a new descriptor, which `done` takes over. It grows as bytes arrive, not by their claim. */
+/*
+ * Into a new descriptor, which `done` takes over. Its body is at a multiple of `alignment` (a power
+ * of two, or 0), and grows as bytes arrive, not by their claim. With no memory, the peer fails.
+ */
 void ucp_body_to_desc(ucp_peer_t *peer, const uct_arrival_t *arrival, size_t alignment,
                       void (*done)(ucp_peer_t *peer, ucp_desc_t *desc));
 

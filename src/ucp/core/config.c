@@ -101,6 +101,12 @@ static const ucs_config_field_t settings_fields[] = {
          "while nobody takes the offer. \"inf\" never yields.",
      .type = UCS_CONFIG_TYPE_TIME,
      .offset = offsetof(ucp_settings_t, yield_after)},
+    {.name = "BACKPRESSURE_THRESH",
+     .default_value = "16M",
+     .help = "How much a worker keeps of messages that the application has yet to take, before it\n"
+             "slows their senders. It keeps more if the application waits and takes none.",
+     .type = UCS_CONFIG_TYPE_SIZE,
+     .offset = offsetof(ucp_settings_t, backpressure_thresh)},
     {.name = "MAX_UNEXPECTED",
      .default_value = "inf",
      .help = "The most memory that a worker's tagged messages take at each peer while no receive\n"

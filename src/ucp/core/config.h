@@ -26,6 +26,7 @@ typedef struct {
     size_t staging_memory;
     double copy_bandwidth;
     double yield_after;
+    size_t backpressure_thresh;
     size_t max_unexpected;
     double stuck_after;
     char *stats_dest;

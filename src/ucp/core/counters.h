@@ -26,6 +26,7 @@ typedef enum {
     UCP_FALLBACK_RNDV,   /* an RTS for a direct copy was answered with a CTS */
     UCP_FALLBACK_ACCESS, /* an access that has a lane went as a message */
     UCP_FALLBACK_METER,  /* an eager message went by rendezvous; see tag/meter.h */
+    UCP_FALLBACK_PAUSE,  /* a sender was slowed; see backlog.h */
     UCP_FALLBACK_COUNT
 } ucp_fallback_t;
 

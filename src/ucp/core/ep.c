@@ -124,6 +124,7 @@ ucs_status_t ucp_ep_new(ucp_worker_t *worker, const ucp_ep_params_t *params, ucp
 
 void ucp_ep_set_keys(ucp_ep_t *ep, uint64_t key, uint64_t remote_key)
 {
+    ep_forget_key(ep);
     /* The key's last holder belongs to an earlier connection to the same worker. */
     ucs_hash_node_t *old = ucs_hash_insert(&ep->worker->eps_by_key, &ep->key, key);
     if (old != NULL && old != &ep->key) {
@@ -132,14 +133,24 @@ void ucp_ep_set_keys(ucp_ep_t *ep, uint64_t key, uint64_t remote_key)
     ep->remote_key = remote_key;
 }
 
+void ucp_ep_start(ucp_ep_t *ep)
+{
+    if (ep->status == UCS_OK) {
+        ucp_ep_resume(ep);
+        ep_watch_peer(ep);
+    }
+}
+
 void ucp_ep_attach(ucp_ep_t *ep, ucp_peer_t *peer)
 {
     ep->peer = ucp_peer_hold(peer);
     ep->chan = peer->chan;
     ucs_list_append(&peer->eps, &ep->peer_link);
-    if (ep->status == UCS_OK) {
-        ucp_ep_resume(ep);
-        ep_watch_peer(ep);
+    if (ep->status == UCS_OK && peer->dormant) {
+        ucp_ep_pause(ep);
+        ucp_peer_reclaim(peer);
+    } else {
+        ucp_ep_start(ep);
     }
 }
 
@@ -223,7 +234,17 @@ static void ep_detach(ucp_ep_t *ep)
         peer->reply_ep = NULL;
     }
     ucs_list_remove(&ep->peer_link);
+    peer->closed_ep = peer->maybe_idle = true;
     ucp_peer_release(peer);
+}
+
+void ucp_ep_move(ucp_ep_t *ep, ucp_peer_t *peer)
+{
+    if (ep->peer->reply_ep == ep) {
+        peer->reply_ep = ep;
+    }
+    ep_detach(ep);
+    ucp_ep_attach(ep, peer);
 }
 
 void ucp_ep_free(ucp_ep_t *ep)

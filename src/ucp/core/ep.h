@@ -62,17 +62,30 @@ static inline const ucp_plan_t *ucp_ep_plan(const ucp_ep_t *ep)
     return plan;
 }
 
-/* Gives the endpoint its peer, and starts the requests that it holds. */
+/* Lets an endpoint use its peer, unless it has failed: starts the requests that it holds. */
+void ucp_ep_start(ucp_ep_t *ep);
+
+/* Gives the endpoint its peer, and starts it as soon as that is not dormant. */
 void ucp_ep_attach(ucp_ep_t *ep, ucp_peer_t *peer);
+
+/* The same for one that has nothing under way at its present peer. */
+void ucp_ep_move(ucp_ep_t *ep, ucp_peer_t *peer);
 
 /* Holds new operations back, until ucp_ep_resume() starts them in their order. */
 void ucp_ep_pause(ucp_ep_t *ep);
 
 void ucp_ep_resume(ucp_ep_t *ep);
 
+/* A reply endpoint that is not ready only since its peer is dormant. It waits for nothing. */
+static inline bool ucp_ep_is_dormant(const ucp_ep_t *ep)
+{
+    return ep->peer != NULL && ep->peer->dormant && ep->peer->reply_ep == ep &&
+           ucs_list_is_empty(&ep->held);
+}
+
 static inline bool ucp_ep_is_paused(const ucp_ep_t *ep)
 {
-    return ep->ready != ep->peer && ep->status == UCS_OK;
+    return ep->ready != ep->peer && ep->status == UCS_OK && !ucp_ep_is_dormant(ep);
 }
 
 /*

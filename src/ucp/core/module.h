@@ -47,6 +47,11 @@ typedef struct {
     void (*peer_init)(ucp_peer_t *peer);
     /* Delivers what the module has held back, which has to precede news of a close. */
     void (*peer_drain)(ucp_peer_t *peer);
+    /* See ucp_peer_check_idle() and ucp_peer_reclaim(). */
+    void (*peer_maybe_idle)(ucp_peer_t *peer);
+    void (*peer_reclaim)(ucp_peer_t *peer);
+    /* The channel has failed, and the peer's requests and endpoints are about to. */
+    void (*peer_closing)(ucp_peer_t *peer);
     /* The channel has closed, and the peer's requests have been aborted. */
     void (*peer_lost)(ucp_peer_t *peer);
 

@@ -4,7 +4,8 @@
  * A peer's life, from the first mention of its address or its first message to its loss.
  *
  * UCP_MSG_HELLO, with the sender's worker address as its header, precedes a worker's first
- * operation on a peer. UCP_MSG_GOODBYE says that the worker is being destroyed.
+ * operation on a peer. UCP_MSG_GOODBYE says that the worker is being destroyed, and
+ * UCP_MSG_NO_MEMORY that it is closing the channel and dropping what is in it.
  */
 #include <ucp/core/body.h>
 
@@ -38,11 +39,30 @@ void *ucp_peer_adopt(void *worker, uct_chan_t *chan)
     ucs_hash_init(&peer->awaiting);
     uct_task_init(&peer->greet_task, peer_run_greeting);
     ucs_list_init(&peer->busy_link);
+    ucs_list_init(&peer->paused_link);
     ucp_for_each_module (module, context, peer_init) {
         (*module)->peer_init(peer);
     }
     ucs_list_append(&peer->worker->peers, &peer->link);
     return peer;
+}
+
+void ucp_peer_check_idle(ucp_peer_t *peer)
+{
+    peer->maybe_idle = true;
+    if (ucs_list_is_empty(&peer->requests) && ucp_peer_status(peer) == UCS_OK &&
+        !peer->worker->destroying) {
+        ucp_for_each_module (module, peer->worker->context, peer_maybe_idle) {
+            (*module)->peer_maybe_idle(peer);
+        }
+    }
+}
+
+void ucp_peer_reclaim(ucp_peer_t *peer)
+{
+    ucp_for_each_module (module, peer->worker->context, peer_reclaim) {
+        (*module)->peer_reclaim(peer);
+    }
 }
 
 void ucp_peer_release(ucp_peer_t *peer)
@@ -54,6 +74,8 @@ void ucp_peer_release(ucp_peer_t *peer)
         free(peer->address);
         free(peer->reason);
         free(peer);
+    } else if (ucs_unlikely(peer->maybe_idle)) {
+        ucp_peer_check_idle(peer);
     }
 }
 
@@ -90,7 +112,7 @@ void ucp_peer_greet(ucp_peer_t *peer)
     peer->greeted = true;
     ucs_list_for_each (link, &peer->eps) {
         ucp_ep_t *ep = ucs_container_of(link, ucp_ep_t, peer_link);
-        ep->short_limit = ep->status == UCS_OK ? peer->short_limit : 0;
+        ep->short_limit = ep->status == UCS_OK && ep->ready != NULL ? peer->short_limit : 0;
     }
 }
 
@@ -107,6 +129,11 @@ void ucp_peer_on_goodbye(void *owner, const uct_arrival_t *arrival)
     ((ucp_peer_t *)owner)->said_goodbye = true;
 }
 
+void ucp_peer_on_no_memory(void *owner, const uct_arrival_t *arrival)
+{
+    ((ucp_peer_t *)owner)->lacked_memory = true;
+}
+
 bool ucp_peer_has_backlog(const ucp_peer_t *peer)
 {
     return ucp_peer_status(peer) == UCS_OK && !ucs_list_is_empty(&peer->chan->queue) &&
@@ -120,11 +147,20 @@ void ucp_peer_reject(ucp_peer_t *peer, const char *what)
     }
 }
 
+/* Nothing here needs memory. */
 void ucp_peer_lack_memory(ucp_peer_t *peer, const char *what)
 {
-    if (peer->chan != NULL) {
-        uctx_chan_fail(peer->chan, UCS_ERR_NO_MEMORY, "no memory for %s", what);
+    if (ucp_peer_status(peer) != UCS_OK) {
+        return;
     }
+
+    peer->reported = true;
+    ucs_error(
+        "out of memory for %s: closing the connection to worker %s, and dropping the messages "
+        "that are in it",
+        what, peer->name);
+    uct_chan_send_short(peer->chan, UCP_MSG_NO_MEMORY, 0, NULL, 0);
+    uctx_chan_fail(peer->chan, UCS_ERR_NO_MEMORY, "no memory for %s", what);
 }
 
 bool ucp_peer_abort_requests(ucp_peer_t *peer, const ucp_ep_t *ep, ucs_status_t status)
@@ -151,8 +187,12 @@ static void peer_log_loss(const ucp_peer_t *peer, ucs_log_level_t level)
 {
     const char *reason = peer->reason != NULL ? peer->reason : ucs_status_string(peer->status);
 
-    ucs_log(level, "lost the connection to worker %s: %s", peer->name,
-            peer->said_goodbye ? "it has been destroyed" : reason);
+    if (peer->lacked_memory) {
+        reason = "it ran out of memory, and has dropped messages";
+    } else if (peer->said_goodbye) {
+        reason = "it has been destroyed";
+    }
+    ucs_log(level, "lost the connection to worker %s: %s", peer->name, reason);
 }
 
 void ucp_peer_report_loss(ucp_peer_t *peer)
@@ -178,6 +218,14 @@ static bool peer_loss_is_error(const ucp_peer_t *peer)
     return !ucs_list_is_empty(&peer->requests) || (open && !peer->said_goodbye);
 }
 
+/* Whether this side has ended the channel, and so dropped messages whose sends had completed. */
+static bool peer_was_given_up(const ucp_peer_t *peer)
+{
+    return peer->status == UCS_ERR_NO_MEMORY ||
+           (peer->heard && ucs_list_is_empty(&peer->eps) &&
+            (peer->status == UCS_ERR_EXCEEDS_LIMIT || peer->status == UCS_ERR_IO_ERROR));
+}
+
 void ucp_peer_drain(ucp_peer_t *peer)
 {
     ucp_for_each_module (module, peer->worker->context, peer_drain) {
@@ -190,6 +238,9 @@ void ucp_peer_on_closed(void *owner, ucs_status_t status, const char *reason)
     ucp_peer_t *peer = owner;
 
     ucp_peer_drain(peer);
+    ucp_for_each_module (module, peer->worker->context, peer_closing) {
+        (*module)->peer_closing(peer);
+    }
     peer->lost = peer->chan->lost;
     peer->unhandled = peer_loss_is_error(peer);
     peer->status = status;
@@ -204,12 +255,13 @@ void ucp_peer_on_closed(void *owner, ucs_status_t status, const char *reason)
     }
 
     ucs_list_unlink(&peer->busy_link);
+    ucs_list_unlink(&peer->paused_link);
     uct_task_cancel(&peer->greet_task);
     ucs_list_remove(&peer->link);
     peer->chan = NULL;
-    if (peer->unhandled) {
+    if (peer->unhandled || peer->lacked_memory || peer_was_given_up(peer)) {
         ucp_peer_report_loss(peer);
-    } else if (!peer->said_goodbye && !peer->worker->destroying) {
+    } else if (!peer->said_goodbye && !peer->closed_idle && !peer->worker->destroying) {
         peer_log_loss(peer, UCS_LOG_LEVEL_DIAG);
     }
     ucp_peer_release(peer);

@@ -34,11 +34,16 @@ struct ucp_peer {
     ucs_hash_t awaiting;    /* requests that the peer will name in a message, by id */
     uint64_t last_id;
     ucp_body_t body;
+    bool maybe_idle;      /* the modules are told whenever a request or a reference goes */
     ucs_list_t busy_link; /* in worker->busy_peers, or empty */
 
     ucs_status_t status; /* why the channel closed */
     bool greeted;        /* the peer has this worker's address, or is about to */
     bool heard;          /* it has greeted this worker */
+    bool closed_ep;      /* since it was last idle */
+    bool closed_idle;    /* its channel has ended with neither side using it */
+    bool dormant;        /* new operations have to reclaim the channel; see wireup/idle.c */
+    bool lacked_memory;  /* it has said that it is closing the channel for that reason */
     bool said_goodbye;
     uint8_t lost;   /* the channel's, once it has closed */
     bool unhandled; /* it was lost while in use, and no error handler reports that */
@@ -52,6 +57,8 @@ struct ucp_peer {
     ucp_ep_t *reply_ep; /* made for handlers when the application has no endpoint of its own */
     ucs_list_t link;    /* in worker->peers */
     uct_task_t greet_task;
+    ucs_list_t paused_link;         /* in worker->backlog.paused, or empty */
+    int64_t overdraft;              /* what it has added to the backlog over the ceiling */
     uct_lane_t *lanes[UCP_MAX_TLS]; /* by tl; each is opened on first use */
     uint8_t refused_lanes;          /* a bit for each tl that the kernel has refused */
     void *address;                  /* packed; NULL until it is known */
@@ -66,6 +73,12 @@ static inline ucp_peer_t *ucp_peer_hold(ucp_peer_t *peer)
 }
 
 void ucp_peer_release(ucp_peer_t *peer);
+
+/* Tells the modules that the peer may have become idle, and has them do so from now on. */
+void ucp_peer_check_idle(ucp_peer_t *peer);
+
+/* Starts to make a dormant peer usable again. That may end at once. */
+void ucp_peer_reclaim(ucp_peer_t *peer);
 
 /* UCS_OK while messages can be posted. */
 static inline ucs_status_t ucp_peer_status(const ucp_peer_t *peer)
@@ -124,7 +137,7 @@ void ucp_peer_drain(ucp_peer_t *peer);
 /* Fails the peer for sending something that the protocol does not allow. */
 void ucp_peer_reject(ucp_peer_t *peer, const char *what);
 
-/* Fails the peer, since there is no memory for `what`. */
+/* Fails the peer, since there is no memory for `what`. It logs that, and tries to tell the peer. */
 void ucp_peer_lack_memory(ucp_peer_t *peer, const char *what);
 
 /* Copies out a header that must have exactly this length, or else rejects the peer. */
@@ -146,5 +159,6 @@ void ucp_peer_report_loss(ucp_peer_t *peer);
 void *ucp_peer_adopt(void *worker, uct_chan_t *chan);
 void ucp_peer_on_closed(void *owner, ucs_status_t status, const char *reason);
 void ucp_peer_on_goodbye(void *owner, const uct_arrival_t *arrival);
+void ucp_peer_on_no_memory(void *owner, const uct_arrival_t *arrival);
 
 #endif

@@ -111,6 +111,7 @@ void ucp_request_complete_later(ucp_request_t *request, ucs_status_t status)
 {
     ucp_worker_t *worker = request->worker;
 
+    request->flags &= ~(uint32_t)UCP_REQUEST_CANCELLABLE;
     request->outcome = status;
     ucs_list_append(&worker->finished, &request->link);
     uct_task_schedule(worker->uct, &worker->finish_task);
@@ -152,6 +153,7 @@ void ucp_request_untrack(ucp_request_t *request)
 {
     ucp_peer_t *peer = request->peer;
 
+    request->flags &= ~(uint32_t)UCP_REQUEST_CANCELLABLE;
     ucs_list_remove(&request->link);
     if (request->awaits != UCP_AWAIT_NOTHING) {
         ucs_hash_remove(&peer->awaiting, &request->id, NULL);
@@ -162,6 +164,9 @@ void ucp_request_untrack(ucp_request_t *request)
     }
     if (ucs_unlikely(peer->body.request == request)) {
         ucp_body_discard(peer);
+    }
+    if (ucs_unlikely(peer->maybe_idle)) {
+        ucp_peer_check_idle(peer);
     }
 }
 
@@ -217,12 +222,16 @@ ucs_status_ptr_t ucp_request_start(ucp_request_t *request, ucp_ep_t *ep, ucp_req
 {
     ucs_status_t status = UCS_INPROGRESS;
 
+    if (ucs_unlikely(ep->ready == NULL) && ucp_ep_is_dormant(ep)) {
+        ucp_peer_reclaim(ep->peer);
+    }
     if (ucs_likely(ep->ready != NULL) || ep->status != UCS_OK) {
         status = request_begin(request, ep, begin);
     } else if (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) {
         status = UCS_ERR_NO_RESOURCE;
     } else {
         request->ep = ep;
+        request->peer = NULL;
         request->send.begin = begin;
         ucs_list_append(&ep->held, &request->link);
         ep->worker->has_held = true;

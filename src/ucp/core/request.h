@@ -28,15 +28,16 @@ typedef enum {
 enum {
     UCP_REQUEST_CALLBACK = 1 << 0,
     UCP_REQUEST_LEGACY = 1 << 1,
-    UCP_REQUEST_EXTERNAL = 1 << 2,    /* the application's memory */
-    UCP_REQUEST_RELEASED = 1 << 3,    /* goes back to the pool when it completes */
-    UCP_REQUEST_IN_CALLBACK = 1 << 4, /* so a release has to wait */
-    UCP_REQUEST_POOLED = 1 << 5,      /* free; a second release does nothing */
-    UCP_REQUEST_QUEUED = 1 << 6,      /* the channel has `msg` */
-    UCP_REQUEST_POSTED = 1 << 7,      /* it waits in a module's queue, and has `posted` */
-    UCP_REQUEST_LONG_HEADER = 1 << 8, /* it owns send.long_header */
-    UCP_REQUEST_FLUSHED = 1 << 9,     /* once it is released, its failure goes to the next flush */
-    UCP_REQUEST_SWEEP = 1 << 24       /* the bits from here up are a count; see stats/stuck.c */
+    UCP_REQUEST_EXTERNAL = 1 << 2,     /* the application's memory */
+    UCP_REQUEST_RELEASED = 1 << 3,     /* goes back to the pool when it completes */
+    UCP_REQUEST_IN_CALLBACK = 1 << 4,  /* so a release has to wait */
+    UCP_REQUEST_POOLED = 1 << 5,       /* free; a second release does nothing */
+    UCP_REQUEST_QUEUED = 1 << 6,       /* the channel has `msg` */
+    UCP_REQUEST_POSTED = 1 << 7,       /* it waits in a module's queue, and has `posted` */
+    UCP_REQUEST_LONG_HEADER = 1 << 8,  /* it owns send.long_header */
+    UCP_REQUEST_FLUSHED = 1 << 9,      /* once it is released, its failure goes to the next flush */
+    UCP_REQUEST_CANCELLABLE = 1 << 10, /* a send that is held or under way, and has `posted` */
+    UCP_REQUEST_SWEEP = 1 << 24        /* the bits from here up are a count; see stats/stuck.c */
 };
 
 /* What the peer may name a request for. An id that is used for anything else finds nothing. */
@@ -55,10 +56,10 @@ enum {
 
 typedef ucs_status_t (*ucp_request_begin_t)(ucp_request_t *request);
 
-/* What the core may ask of a request that waits in a module's queue. */
+/* What the core may ask of a request that waits in a module's queue, or that can be cancelled. */
 typedef struct {
     void (*cancel)(ucp_request_t *request);
-    /* Completes the sentence "it waits for ...". */
+    /* Completes the sentence "it waits for ...". Only for one in a queue. */
     void (*describe)(const ucp_request_t *request, char *text, size_t size);
 } ucp_posted_ops_t;
 
@@ -78,8 +79,8 @@ struct ucp_request {
     ucp_data_t data;
 
     /* These are set by ucp_request_start() or ucp_request_track(). */
-    ucp_peer_t *peer;
-    ucp_ep_t *ep; /* NULL for a receive, and once the endpoint has closed */
+    ucp_peer_t *peer; /* NULL while its endpoint holds it */
+    ucp_ep_t *ep;     /* NULL for a receive, and once the endpoint has closed */
     /* Undoes the operation's own state when it is aborted; no callback may run. May be NULL. */
     void (*stop)(ucp_request_t *request);
     ucs_hash_node_t id;

@@ -62,7 +62,8 @@ void ucp_request_cancel(ucp_worker_h worker, void *request)
     ucp_request_t *self = ucp_request_of(request);
 
     ucp_worker_lock(worker);
-    if (self->flags & UCP_REQUEST_POSTED) {
+    if ((self->flags & (UCP_REQUEST_POSTED | UCP_REQUEST_CANCELLABLE)) &&
+        self->status == UCS_INPROGRESS) {
         self->posted->cancel(self);
     }
     ucp_worker_unlock(worker);

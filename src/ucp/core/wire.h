@@ -20,10 +20,12 @@ enum {
 };
 
 typedef enum {
-    /* core/peer.c, wireup/wireup.c and assembly/ep_close.c */
+    /* core/peer.c, wireup/wireup.c, wireup/idle.c and assembly/ep_close.c */
     UCP_MSG_HELLO,
     UCP_MSG_GOODBYE,
+    UCP_MSG_NO_MEMORY,
     UCP_MSG_RESET,
+    UCP_MSG_IDLE,
     UCP_MSG_MARKER,
     UCP_MSG_EP_CLOSED,
     /* tag/tag.h */
@@ -31,6 +33,7 @@ typedef enum {
     UCP_MSG_TAG_SYNC,
     UCP_MSG_TAG_RTS,
     UCP_MSG_TAG_ACK,
+    UCP_MSG_TAG_CANCEL,
     /* am/am.h */
     UCP_MSG_AM,
     UCP_MSG_AM_REFUSED,
@@ -56,6 +59,13 @@ typedef enum {
     UCP_MSG_GROUP,
     UCP_MSG_COUNT
 } ucp_msg_id_t;
+
+/* The uses of a channel's shared words. */
+enum {
+    UCP_WORD_RNDV_EPOCH = 0,
+    UCP_WORD_IDLE = 1,
+    UCP_WORD_FIRST_COOP = 8 /* and all after it; those before are on another cache line */
+};
 
 /* Whether a message may give this as the cause of a failure. */
 static inline bool ucp_wire_is_error(ucs_status_t status)

@@ -21,6 +21,18 @@ typedef struct {
     bool exclusive_atomics; /* its atomics are not atomic with the CPU's */
 } ucp_tl_info_t;
 
+/* See backlog.h. */
+typedef struct {
+    size_t bytes;
+    size_t threshold; /* the setting, below which the ceiling never falls */
+    size_t ceiling;
+    ucs_list_t paused; /* peers */
+    size_t lowest;     /* of `bytes` at the ticks since peers were last resumed */
+    size_t stalled_ticks;
+    uint64_t moved_at; /* the rough time at which the ceiling last did */
+    uct_timer_t timer;
+} ucp_backlog_t;
+
 struct ucp_worker {
     bool threaded;        /* UCS_THREAD_MODE_MULTI: every public call takes `lock` */
     bool progressing;     /* progress does not nest */
@@ -36,7 +48,8 @@ struct ucp_worker {
     uct_task_t finish_task;
     ucp_stager_t stager;
     uint64_t away_ns; /* for which the clock has been stopped */
-    ucs_list_t lent;  /* descriptors that the application holds */
+    ucp_backlog_t backlog;
+    ucs_list_t lent; /* descriptors that the application holds */
 
     ucs_list_t peers;      /* those whose channel is open */
     ucs_list_t busy_peers; /* of those, all that a flush may have to wait for */

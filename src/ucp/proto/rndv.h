@@ -110,6 +110,9 @@ static inline void ucp_rndv_ack(ucp_peer_t *peer, uint64_t sender_id)
     ucp_peer_reply(peer, UCP_MSG_RNDV_ACK, &sender_id, sizeof(sender_id));
 }
 
+/* Ends a send whose RTS the receiver has dropped. Only from progress. */
+void ucp_rndv_end_unmatched(ucp_peer_t *peer, uint64_t sender_id, ucs_status_t status);
+
 /* Whether the last send that the peer acknowledged went through the message lane. */
 bool ucp_rndv_last_was_pipelined(const ucp_peer_t *peer);
 

@@ -20,7 +20,7 @@ static const double rndv_coop_timeout = 10;
 static unsigned rndv_take_slot(ucp_rndv_peer_t *peer)
 {
     for (unsigned i = 0; i < ucs_static_array_size(peer->busy_slots); i++) {
-        uint64_t free_slots = ~(peer->busy_slots[i] | (i == 0 ? UCS_MASK(UCP_RNDV_FIRST_SLOT) : 0));
+        uint64_t free_slots = ~(peer->busy_slots[i] | (i == 0 ? UCS_MASK(UCP_WORD_FIRST_COOP) : 0));
         if (free_slots != 0) {
             peer->busy_slots[i] |= free_slots & -free_slots;
             return i * 64 + (unsigned)__builtin_ctzll(free_slots);
@@ -122,7 +122,7 @@ static bool rndv_epoch_has_moved(const ucp_request_t *request)
 {
     const uint64_t *words = request->peer->chan->remote_words;
 
-    return words != NULL && (uint32_t)__atomic_load_n(&words[UCP_RNDV_EPOCH_WORD],
+    return words != NULL && (uint32_t)__atomic_load_n(&words[UCP_WORD_RNDV_EPOCH],
                                                       __ATOMIC_RELAXED) != ucp_rndv(request)->epoch;
 }
 

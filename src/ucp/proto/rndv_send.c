@@ -47,7 +47,7 @@ static void rndv_send_stop(ucp_request_t *request)
     }
     ucp_rndv_enter(request, UCP_RNDV_ENDED);
     if (words != NULL) {
-        __atomic_fetch_add(&words[UCP_RNDV_EPOCH_WORD], 1, __ATOMIC_RELAXED);
+        __atomic_fetch_add(&words[UCP_WORD_RNDV_EPOCH], 1, __ATOMIC_RELAXED);
         /* Later stores to the buffer stay behind the epoch; pairs with ucp_rndv_read_is_valid(). */
         __atomic_thread_fence(__ATOMIC_RELEASE);
     }
@@ -101,7 +101,7 @@ ucs_status_t ucp_rndv_send(ucp_request_t *request, ucp_proto_t proto)
     *rndv = (ucp_rndv_t){.state = UCP_RNDV_RTS_SENT, .tl = UCP_NO_TL};
     ucs_list_init(&rndv->link);
     if (words != NULL) {
-        rts.epoch = (uint32_t)__atomic_load_n(&words[UCP_RNDV_EPOCH_WORD], __ATOMIC_RELAXED);
+        rts.epoch = (uint32_t)__atomic_load_n(&words[UCP_WORD_RNDV_EPOCH], __ATOMIC_RELAXED);
     }
     if (tl != UCP_NO_TL && (proto == UCP_PROTO_RNDV_PULL || ucp_data_device_run(data) != NULL) &&
         rndv_expose(request, tl, &rts)) {
@@ -164,6 +164,16 @@ void ucp_rndv_on_ack(void *owner, const uct_arrival_t *arrival)
         ucp_rndv_peer(owner)->last_was_pipelined = pipelined;
         ucp_rndv_enter(request, UCP_RNDV_ENDED);
         ucp_request_finish(request, request->data.status);
+    }
+}
+
+void ucp_rndv_end_unmatched(ucp_peer_t *peer, uint64_t sender_id, ucs_status_t status)
+{
+    ucp_request_t *request = rndv_take_answer(peer, sender_id, 0);
+
+    if (request != NULL) {
+        ucp_rndv_enter(request, UCP_RNDV_ENDED);
+        ucp_request_finish(request, status);
     }
 }
 
@@ -268,7 +278,7 @@ void ucp_rndv_on_coop(void *owner, const uct_arrival_t *arrival)
         return;
     }
     if (!rndv_is_keyless(request) || coop.length > request->data.length ||
-        peer->chan->remote_words == NULL || coop.slot < UCP_RNDV_FIRST_SLOT ||
+        peer->chan->remote_words == NULL || coop.slot < UCP_WORD_FIRST_COOP ||
         coop.slot >= UCT_CHAN_WORD_COUNT) {
         ucp_peer_reject(peer, "a cooperative copy that does not fit its message");
         return;

@@ -9,11 +9,6 @@
 #include <ucs/datastruct/coop.h>
 #include <ucs/datastruct/tuner.h>
 
-enum {
-    UCP_RNDV_EPOCH_WORD = 0, /* of a channel's shared words */
-    UCP_RNDV_FIRST_SLOT = 8  /* for a cooperative copy; those before are on another cache line */
-};
-
 typedef enum {
     /* The sender's. */
     UCP_RNDV_RTS_SENT,   /* the receiver may be reading; in `helping` after a COOP */

@@ -14,11 +14,12 @@ static inline void flush_order_memory(void)
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
 }
 
-/* With no endpoint, a flush covers the whole peer. */
+/* With no endpoint, a flush covers the whole peer. An endpoint may have come from another peer. */
 static bool flush_needs_reply(const ucp_peer_t *peer, const ucp_ep_t *ep)
 {
-    return (ep != NULL ? ucp_rma_ep(ep)->issued : ucp_rma_peer(peer)->issued) >
-           ucp_rma_peer(peer)->confirmed;
+    const ucp_rma_peer_t *rma = ucp_rma_peer(peer);
+
+    return rma->issued > rma->confirmed && (ep == NULL || ucp_rma_ep(ep)->issued > rma->confirmed);
 }
 
 static bool flush_has_messages(const ucp_peer_t *peer, const ucp_ep_t *ep)
@@ -121,7 +122,8 @@ static ucs_status_ptr_t flush_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
 {
     ucp_peer_t *peer = ep->peer;
     bool healthy = ep->status == UCS_OK && (peer == NULL || ucp_peer_status(peer) == UCS_OK);
-    bool idle = healthy && ep->ready != NULL && !flush_has_work(ep->ready, ep);
+    bool idle =
+        healthy && (ep->ready != NULL ? !flush_has_work(ep->ready, ep) : ucp_ep_is_dormant(ep));
 
     if (idle &&
         !(param->op_attr_mask & (UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FIELD_REQUEST))) {

@@ -16,6 +16,7 @@ static const char *const fallback_names[UCP_FALLBACK_COUNT] = {
     [UCP_FALLBACK_RNDV] = "rendezvous received in messages, though offered for a direct copy",
     [UCP_FALLBACK_ACCESS] = "accesses sent as messages, though they have a lane",
     [UCP_FALLBACK_METER] = "messages held back by UCX_MAX_UNEXPECTED",
+    [UCP_FALLBACK_PAUSE] = "senders paused by UCX_BACKPRESSURE_THRESH",
 };
 
 static pthread_mutex_t unwritten_lock = PTHREAD_MUTEX_INITIALIZER;

@@ -28,6 +28,8 @@ static void stream_stop_fragments(ucp_request_t *request)
 /* The endpoint holds its later operations back until the last fragment is posted. */
 static ucs_status_t stream_begin(ucp_request_t *request)
 {
+    /* The endpoint's keys may have changed while it held the request. */
+    request->send.header[0] = request->ep->remote_key;
     if (!ucp_pump_fragments(&request->data)) {
         return ucp_eager_begin(request);
     }

@@ -136,7 +136,8 @@ void ucp_tag_on_rts(void *owner, const uct_arrival_t *arrival)
     const ucp_rndv_rts_t *rts = ucp_rndv_find_rts(arrival->header, arrival->header_length);
     ucp_tag_t tag;
 
-    if (rts == NULL || arrival->header_length != sizeof(tag) + rts->key_length + sizeof(*rts)) {
+    if (rts == NULL || arrival->header_length != sizeof(tag) + rts->key_length + sizeof(*rts) ||
+        arrival->length != 0) {
         ucp_peer_reject(peer, "a header of the wrong length");
         return;
     }
@@ -145,11 +146,7 @@ void ucp_tag_on_rts(void *owner, const uct_arrival_t *arrival)
     ucp_request_t *request = tag_match(peer->worker, tag);
     if (request != NULL) {
         ucp_rndv_receive(request, peer, rts);
-        return;
-    }
-
-    ucp_desc_t *desc = ucp_desc_new(peer, arrival, 0, 0);
-    if (desc != NULL) {
-        tag_keep(peer, desc);
+    } else {
+        ucp_body_to_desc(peer, arrival, 0, tag_keep);
     }
 }

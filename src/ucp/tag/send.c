@@ -85,6 +85,8 @@ static UCS_F_NOINLINE ucs_status_ptr_t tag_send(ucp_ep_t *ep, const void *buffer
         return UCS_STATUS_PTR(status);
     }
 
+    request->flags |= UCP_REQUEST_CANCELLABLE;
+    request->posted = &ucp_tag_send_ops;
     request->send.header[0] = tag;
     ucp_request_set_msg(request, UCP_MSG_TAG_EAGER, sizeof(tag), ucp_eager_msg_flags(param));
     return ucp_request_start(request, ep, begin, param);
@@ -128,6 +130,8 @@ void ucp_tag_on_ack(void *owner, const uct_arrival_t *arrival)
 
     if (id & UCP_METER_RECEIPT) {
         ucp_meter_credit(owner, id);
+    } else if (id & UCP_TAG_CANCELLED) {
+        ucp_tag_end_cancelled(owner, id & ~UCP_TAG_CANCELLED);
     } else if ((request = ucp_request_find(owner, id, UCP_AWAIT_MATCH)) != NULL) {
         ucp_request_finish(request, UCS_OK);
     }

@@ -8,12 +8,19 @@
  *   TAG_RTS    an RTS (proto/rndv.h)
  *
  * TAG_ACK returns the id of a TAG_SYNC, once a receive has the data.
+ *
+ * TAG_CANCEL has the id of a TAG_SYNC or a TAG_RTS, and asks the receiver to drop it. If that is
+ * still in the unexpected queue, a TAG_ACK returns its id with UCP_TAG_CANCELLED. Otherwise it has
+ * been matched, and there is no answer.
  */
 #ifndef UCP_TAG_TAG_H
 #define UCP_TAG_TAG_H
 
 #include <ucp/proto/rndv.h>
 #include <ucp/tag/match.h>
+
+/* No request's id gets this high. */
+#define UCP_TAG_CANCELLED (UINT64_C(1) << 62)
 
 typedef struct {
     ucp_tag_t tag;
@@ -38,10 +45,17 @@ static inline ucp_tag_worker_t *ucp_tag_worker(const ucp_worker_t *worker)
  */
 ucs_status_t ucp_tag_receive_desc(ucp_request_t *request, ucp_desc_t *desc);
 
+/* What a send carries, so that ucp_request_cancel() can end it. */
+extern const ucp_posted_ops_t ucp_tag_send_ops;
+
+/* Ends the send with this id, whose message the receiver has dropped. */
+void ucp_tag_end_cancelled(ucp_peer_t *peer, uint64_t id);
+
 /* Message handlers; `owner` is the peer. */
 void ucp_tag_on_eager(void *owner, const uct_arrival_t *arrival);
 void ucp_tag_on_sync(void *owner, const uct_arrival_t *arrival);
 void ucp_tag_on_rts(void *owner, const uct_arrival_t *arrival);
 void ucp_tag_on_ack(void *owner, const uct_arrival_t *arrival);
+void ucp_tag_on_cancel(void *owner, const uct_arrival_t *arrival);
 
 #endif

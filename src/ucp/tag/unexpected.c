@@ -92,17 +92,12 @@ void ucp_unexpected_cleanup(ucp_unexpected_t *unexpected)
     }
 }
 
-static size_t unexpected_size(const ucp_desc_t *desc)
-{
-    return desc->header_length + sizeof(*desc) + desc->length;
-}
-
 void ucp_unexpected_add(ucp_unexpected_t *unexpected, ucp_desc_t *desc, ucp_tag_t tag)
 {
     *ucp_unexpected_entry(desc) = (ucp_unexpected_entry_t){.tag = tag};
     ucs_list_append(&unexpected->messages, &desc->link);
     unexpected->count++;
-    unexpected->bytes += unexpected_size(desc);
+    unexpected->bytes += ucp_desc_size(desc);
     unexpected->peak_count = ucs_max(unexpected->peak_count, unexpected->count);
     unexpected->peak_bytes = ucs_max(unexpected->peak_bytes, unexpected->bytes);
     unexpected->flooded |= unexpected->bytes > UNEXPECTED_FLOOD;
@@ -113,7 +108,7 @@ void ucp_unexpected_remove(ucp_unexpected_t *unexpected, ucp_desc_t *desc)
     unexpected_unindex(desc, NULL);
     ucs_list_remove(&desc->link);
     unexpected->count--;
-    unexpected->bytes -= unexpected_size(desc);
+    unexpected->bytes -= ucp_desc_size(desc);
     if (ucs_unlikely(unexpected->flooded) && unexpected->bytes < UNEXPECTED_DRAINED) {
         unexpected->flooded = false;
         uctx_timer_start(unexpected->uct, &unexpected->trim_timer, unexpected_trim_seconds);

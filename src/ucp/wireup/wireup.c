@@ -138,12 +138,28 @@ static ucs_status_t wireup_learn_address(ucp_peer_t *peer, const void *packed,
     return UCS_OK;
 }
 
+/* A channel that has failed stays in the table until it closes, but is of no more use. */
+static ucp_peer_t *wireup_find_peer(ucp_worker_t *worker, uint64_t id)
+{
+    ucs_hash_node_t *node = ucs_hash_find(&worker->peers_by_id, id);
+    ucp_peer_t *peer = node != NULL ? ucs_container_of(node, ucp_peer_t, by_id) : NULL;
+
+    if (peer != NULL && ucp_peer_status(peer) != UCS_OK) {
+        ucs_hash_remove(&worker->peers_by_id, node, NULL);
+        ucp_idle_move_on(peer);
+        return NULL;
+    }
+    return peer;
+}
+
 static void wireup_on_hello(void *owner, const uct_arrival_t *arrival)
 {
     ucp_peer_t *peer = owner;
     ucp_unpacked_address_t address;
     const char *fault = ucp_address_unpack(arrival->header, arrival->header_length, &address);
 
+    /* Endpoints that are to move from an earlier channel have to be here for the next message. */
+    wireup_find_peer(peer->worker, peer->id);
     peer->heard = true;
     if (fault != NULL) {
         ucs_error("cannot talk to worker %s: its address %s", peer->name, fault);
@@ -167,19 +183,6 @@ static void wireup_report_unreachable(const ucp_worker_t *worker, const char *na
     }
     ucs_config_get(worker->context->config->settings, "TLS", tls, sizeof(tls));
     ucs_error("worker %s is unreachable with UCX_TLS=%s. %s", name, tls, text);
-}
-
-/* A channel that has failed stays in the table until it closes, but is of no more use. */
-static ucp_peer_t *wireup_find_peer(ucp_worker_t *worker, uint64_t id)
-{
-    ucs_hash_node_t *node = ucs_hash_find(&worker->peers_by_id, id);
-    ucp_peer_t *peer = node != NULL ? ucs_container_of(node, ucp_peer_t, by_id) : NULL;
-
-    if (peer != NULL && ucp_peer_status(peer) != UCS_OK) {
-        ucs_hash_remove(&worker->peers_by_id, node, NULL);
-        return NULL;
-    }
-    return peer;
 }
 
 static ucs_status_t wireup_open_channel(ucp_worker_t *worker, const ucp_unpacked_address_t *address,

@@ -265,15 +265,15 @@ TEST_P(Tag, CancelledReceiveLeavesTheMessageToTheNext)
     }
 }
 
-TEST_P(Tag, CancelDoesNothingToAnOperationUnderWay)
+TEST_P(Tag, CancelDoesNothingToAMessageThatHasBeenMatched)
 {
     options.settings["RNDV_THRESH"] = "0";
     const Bytes bytes = pattern(200 * KIB);
     Send send(ep(), 1, bytes);
-    ucp_request_cancel(sender().worker, send.request);
     ASSERT_TRUE(arrives(receiver(), 1));
 
     Recv recv(receiver(), 1, bytes.size());
+    ucp_request_cancel(sender().worker, send.request);
     if (!recv.done()) {
         ucp_request_cancel(receiver().worker, recv.request);
     }
