@@ -11,11 +11,12 @@
 
 /* One for each file of scenarios. Each ends with an empty entry. */
 extern const scenario_t death_scenarios[], stall_scenarios[], restriction_scenarios[],
-    message_scenarios[], process_scenarios[], connection_scenarios[], bad_input_scenarios[];
+    message_scenarios[], process_scenarios[], connection_scenarios[], container_scenarios[],
+    bad_input_scenarios[];
 
 static const scenario_t *const families[] = {
     death_scenarios,   stall_scenarios,      restriction_scenarios, message_scenarios,
-    process_scenarios, connection_scenarios, bad_input_scenarios,
+    process_scenarios, connection_scenarios, container_scenarios,   bad_input_scenarios,
 };
 
 /* A damaged address could name any host, so there must be no way to reach one. */

@@ -22,7 +22,7 @@
 enum {
     WATCHDOG = 60, /* Seconds allowed to a scenario */
     NOTICE = 15,   /* Seconds allowed for a failure to be reported */
-    MAX_RANKS = 64,
+    MAX_RANKS = 256,
     MAX_ADDRESS = 4096
 };
 
@@ -91,6 +91,8 @@ void *patterned(size_t length, uint64_t seed);
 void verify(const void *buffer, size_t length, uint64_t seed);
 int entries_in(const char *directory);
 int open_descriptors(void);
+/* How many mappings have this in their name. */
+int mappings_of(const char *name);
 /* Reads a field of smaps_rollup, such as "Rss:". */
 long memory_kib(const char *field);
 /* Diverts a descriptor to memory, and returns what has been written to it since. */

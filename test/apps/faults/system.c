@@ -57,6 +57,19 @@ int open_descriptors(void)
     return entries_in("/proc/self/fd");
 }
 
+int mappings_of(const char *name)
+{
+    char line[512];
+    int count = 0;
+    FILE *maps = fopen("/proc/self/maps", "r");
+    NEEDS(maps != NULL);
+    while (fgets(line, sizeof(line), maps) != NULL) {
+        count += strstr(line, name) != NULL;
+    }
+    fclose(maps);
+    return count;
+}
+
 long memory_kib(const char *field)
 {
     char line[200];

@@ -57,7 +57,7 @@ void doctor_check_locked_memory(const char *subject)
 void doctor_check_descriptors(const char *subject)
 {
     static const doctor_advice_t advice = {
-        "each shared-memory or TCP peer takes one or more, and past the limit connections fail",
+        "each TCP peer takes one or more, and past the hard limit connections fail",
         "ulimit -n 65536; nofile in /etc/security/limits.conf; LimitNOFILE for slurmd"};
     struct rlimit limit = {0};
 
