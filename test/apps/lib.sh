@@ -34,7 +34,8 @@ become_nobody() {
     chown -R 65534:65534 "$WORKDIR"
     # A folder that nobody cannot search would turn "not found" into "permission denied".
     # shellcheck disable=SC2016 # That shell expands them.
-    PATH=$("${nobody[@]}" sh -c 'IFS=:; for d in $PATH; do [ -x "$d" ] && echo "$d"; done' | paste -sd:)
+    PATH=$("${nobody[@]}" sh -c 'IFS=:; for d in $PATH; do [ -x "$d" ] && echo "$d"; done' |
+        paste -sd:)
     HOME=$WORKDIR exec "${nobody[@]}" sh -c 'ip link set lo up && exec "$@"' nobody \
         bash "$SCRIPT" "$PREFIX" "$WORKDIR"
 }

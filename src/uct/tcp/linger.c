@@ -166,6 +166,10 @@ static void tcp_wait_next_round(tcp_wait_t *wait)
 /* Returns whether to wait for the link for another round. */
 static bool tcp_wait_for(const tcp_wait_t *wait, const tcp_link_t *link)
 {
+    if (link->linger.patience == UCT_CHAN_LINGER_NOT) {
+        tcp_leave_to_kernel(link->fd);
+        return false;
+    }
     if (!tcp_linger_check(link)) {
         return false;
     }
@@ -243,18 +247,17 @@ void tcp_linger_cleanup(tcp_iface_t *iface)
     tcp_wait_t wait = {.started = ucs_clock_seconds()};
 
     uct_timer_stop(&iface->linger_timer);
-    ucs_list_for_each_safe (element, &iface->lingering) {
-        tcp_link_t *link = tcp_link_at(element);
-        tcp_process_acquire();
-        bool in_process = tcp_peer_is_in_process(link);
-        tcp_process_release();
-        if (in_process) {
-            tcp_leave_to_kernel(link->fd);
-            tcp_linger_free(link);
+    tcp_process_acquire();
+    ucs_list_for_each (element, &iface->lingering) {
+        if (tcp_peer_is_in_process(tcp_link_at(element))) {
+            tcp_link_at(element)->linger.patience = UCT_CHAN_LINGER_NOT;
         }
     }
+    tcp_process_release();
+
     while (!ucs_list_is_empty(&iface->lingering)) {
         tcp_wait_next_round(&wait);
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a link leaves the list as it is freed. */
         ucs_list_for_each_safe (element, &iface->lingering) {
             if (!tcp_wait_for(&wait, tcp_link_at(element))) {
                 tcp_linger_free(tcp_link_at(element));

@@ -108,6 +108,10 @@ static void run_callers(int first, int processes, int how)
     for (int i = 0; i < CALLERS_A_PROCESS; i++) {
         words[i] = first + i;
         call(workers[i % count], params, &words[i]);
+        /* Those that come together overflow the backlog with their ACKs, and the rest with SYNs. */
+        if ((how & BUSY) && i == CALLERS_A_PROCESS / 2) {
+            usleep(50000);
+        }
     }
     while (usleep(500000), board->signal == 0) {
         for (int i = 0; i < count; i++) {
@@ -240,7 +244,8 @@ typedef enum {
     BY_CLOSE,
     BY_DESTROY,
     BY_EXIT,
-    BY_GIVING_UP
+    BY_GIVING_UP,
+    BY_LOSING /* Rank 1 dies with the data unread. */
 } ending_t;
 
 enum {
@@ -254,6 +259,14 @@ static void send_and_leave(ending_t ending)
         send_pattern(1, LAST_LENGTH, 2, i);
     }
     board->doomed[0] = true;
+    if (ending == BY_LOSING) {
+        kill_rank(1);
+        progress_for(0.1);
+        ucs_status_t status = disconnect(1);
+        CHECK(status == UCS_ERR_CONNECTION_RESET, "the close says: %s", ucs_status_string(status));
+        CHECK(strstr(captured(STDERR_FILENO), "to it were lost"), "the loss was not logged");
+        _exit(0);
+    }
     board->signal = 1;
     if (ending == BY_CLOSE) {
         must(disconnect(1), "ucp_ep_close_nbx");
@@ -316,6 +329,7 @@ int main(int argc, char **argv)
         {"destroy", end, 2, BARE, BY_DESTROY},
         {"exit", end, 2, BARE, BY_EXIT},
         {"give_up", end, 2, BARE, BY_GIVING_UP},
+        {"lose", end, 2, BARE, BY_LOSING},
     };
     for (int i = 0; argc == 4 && i < COUNT(scenarios); i++) {
         if (strcmp(argv[1], scenarios[i].name) == 0) {
