@@ -53,7 +53,12 @@ static void shm_chan_announce(shm_chan_t *chan)
     do {
         hello->older = older;
     } while (!atomic_compare_exchange_weak(&inbox->arrivals, &older, chan->remote.slot + 1));
-    shm_ring_doorbell(iface, &chan->peer, &chan->remote, UCS_BIT(SHM_DOORBELL_EVENT));
+    atomic_fetch_or(&inbox->doorbell, UCS_BIT(SHM_DOORBELL_EVENT));
+
+    /* Whoever has cleared `armed` may have died at once, and with no peers a sleep has no end. */
+    if (chan->peer.sleeps) {
+        shm_wake(iface, &chan->peer, &chan->remote);
+    }
 }
 
 static const char *shm_describe_error(int error)

@@ -194,6 +194,23 @@ TEST_P(ShmMeeting, AFirstMessageAndEachLaterOneWakeASleeper)
     }
 }
 
+TEST_P(ShmMeeting, ACallerThatDiesBeforeItsWakeUpKeepsNoOtherOut)
+{
+    Node &sleeper = add(true);
+    introduce(sleeper);
+    Node &sender = add();
+    ASSERT_TRUE(sleeper.arm());
+    ucs_list_for_each_safe (link, &sleeper.worker()->timers) {
+        uctx_timer_start(sleeper.worker(), ucs_container_of(link, uct_timer_t, link), 1000);
+    }
+    shm_probe_disarm(sleeper.iface);
+
+    Link &out = sender.link_to(sleeper.address);
+    out.post(make_message(8, 8));
+    ASSERT_TRUE(wait(sender, [&] { return out.all_sent(); }));
+    EXPECT_TRUE(sleeper.woken());
+}
+
 TEST_P(ShmMeeting, ASleeperLearnsOfADeath)
 {
     Child child(echo);

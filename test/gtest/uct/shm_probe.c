@@ -149,6 +149,11 @@ void shm_probe_late_doorbell(uct_chan_t *chan)
                                               << tx->ring->doorbell_request % SHM_DOORBELL_BITS;
 }
 
+void shm_probe_disarm(uct_base_iface_t *iface)
+{
+    ucs_derived_of(iface, shm_iface_t)->inbox->armed = 0;
+}
+
 ucs_status_t shm_probe_send_without_doorbell(uct_chan_t *chan)
 {
     shm_ring_t *ring = shm_chan(chan)->tx.ring;

@@ -45,6 +45,9 @@ void shm_probe_spoil_secret(void *address);
 /* Rings the doorbell as a sender does that was preempted just after it published a cell. */
 void shm_probe_late_doorbell(uct_chan_t *chan);
 
+/* Leaves a sleeper as a sender does that is killed just before it would wake it. */
+void shm_probe_disarm(uct_base_iface_t *iface);
+
 /* Sends an empty message as a sender does that has yet to see the request for the doorbell. */
 ucs_status_t shm_probe_send_without_doorbell(uct_chan_t *chan);
 
