@@ -122,7 +122,8 @@ static unsigned group_poll(uct_poller_t *poller)
         mcast_bcast_begin(group, now);
     }
 
-    unsigned count = group_read_inbox(group);
+    unsigned count = mcast_messages_resume(group);
+    count += group_read_inbox(group);
     if (group->status == UCS_INPROGRESS) {
         mcast_setup_advance(group, now);
     } else if (group->status == UCS_OK && group->begun) {
@@ -189,8 +190,11 @@ static uint64_t group_deadline(mcast_group_t *group, uint64_t now)
 static bool group_arm(uct_poller_t *poller)
 {
     mcast_group_t *group = ucs_container_of(poller, mcast_group_t, poller);
-    uint64_t now = group_now(), deadline = group_deadline(group, now);
+    if (mcast_messages_resume(group) != 0) {
+        return false;
+    }
 
+    uint64_t now = group_now(), deadline = group_deadline(group, now);
     if (deadline > now && deadline != MCAST_NEVER) {
         uctx_timer_start(group->worker->uct, &group->timer, (double)(deadline - now) * 1e-9);
     }

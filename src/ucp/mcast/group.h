@@ -51,6 +51,7 @@ typedef struct ucpx_group {
     ucs_list_t inbox;   /* of descriptors */
     ucs_list_t later;   /* those that belong to a broadcast that has not begun */
     ucs_list_t outbox;
+    bool holds_back; /* some of the outbox may wait for a dormant peer */
 
     uct_group_link_t *net;
     uct_datagram_t datagram;
@@ -88,6 +89,9 @@ static inline mcast_control_t mcast_desc_control(const ucp_desc_t *desc)
 
 /* Moves the messages that came before the group was created into its inbox. */
 void mcast_messages_claim(mcast_group_t *group);
+
+/* Posts the messages whose peers are no longer dormant, and returns how many. */
+unsigned mcast_messages_resume(mcast_group_t *group);
 
 /* Frees what has arrived. What is still in the outbox goes without the group. */
 void mcast_messages_cleanup(mcast_group_t *group);

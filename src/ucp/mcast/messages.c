@@ -2,6 +2,7 @@
 
 /* Messages between the members of a group, over the channels of their endpoints. */
 #include <ucp/mcast/group.h>
+#include <ucp/wireup/wireup.h>
 
 #include <stdlib.h>
 
@@ -12,8 +13,8 @@ enum {
 
 typedef struct {
     uct_msg_t msg;
-    ucs_list_t link; /* in the outbox */
-    ucp_peer_t *peer;
+    ucs_list_t link;  /* in the outbox */
+    ucp_peer_t *peer; /* NULL while it is held back, since its peer is dormant */
     unsigned rank;
     uint64_t needless_at; /* the acknowledgement that makes it so, or MCAST_NEVER */
     mcast_control_t control;
@@ -104,9 +105,35 @@ void mcast_messages_claim(mcast_group_t *group)
     }
 }
 
+static void messages_take_peer(mcast_group_t *group, unsigned rank, ucp_peer_t *peer)
+{
+    group->peers[rank] = ucp_peer_hold(peer);
+    ucp_peer_greet(peer);
+    if (peer->dormant) {
+        ucp_peer_reclaim(peer);
+    }
+}
+
+/* The member may have closed an idle channel before it heard that this side needs it again. */
+static void messages_follow_peer(mcast_group_t *group, unsigned rank)
+{
+    ucp_peer_t *old = group->peers[rank];
+    ucp_peer_t *peer;
+
+    ucp_idle_move_on(old);
+    if (old->closed_idle &&
+        ucp_peer_get(group->worker, old->address, UCP_ADDRESS_MAX, &peer) == UCS_OK) {
+        messages_take_peer(group, rank, peer);
+        ucp_peer_release(old);
+    }
+}
+
 /* NULL, with the group failed, if the application has no endpoint to give. */
 static ucp_peer_t *messages_peer(mcast_group_t *group, unsigned rank)
 {
+    if (group->peers[rank] != NULL && ucp_peer_status(group->peers[rank]) != UCS_OK) {
+        messages_follow_peer(group, rank);
+    }
     if (group->peers[rank] != NULL || group->params.get_ep == NULL) {
         return group->peers[rank];
     }
@@ -122,8 +149,8 @@ static ucp_peer_t *messages_peer(mcast_group_t *group, unsigned rank)
         return NULL;
     }
 
-    ucp_peer_greet(ep->peer);
-    return group->peers[rank] = ucp_peer_hold(ep->peer);
+    messages_take_peer(group, rank, ep->peer);
+    return messages_peer(group, rank);
 }
 
 void mcast_member_require(mcast_group_t *group, unsigned rank)
@@ -165,7 +192,6 @@ static message_t *message_new(mcast_group_t *group, unsigned rank, const mcast_c
                                    .body = message->copy,
                                    .length = room,
                                    .done = message_done},
-                           .peer = peer,
                            .rank = rank,
                            .needless_at = control->kind == MCAST_POLL ? control->seq : MCAST_NEVER,
                            .control = *control};
@@ -174,11 +200,52 @@ static message_t *message_new(mcast_group_t *group, unsigned rank, const mcast_c
     return message;
 }
 
+/* For a message in the outbox that has yet to be posted. False if it has been freed. */
+static bool message_send(mcast_group_t *group, message_t *message)
+{
+    message->peer = group->peers[message->rank];
+    if (ucp_peer_status(message->peer) != UCS_OK ||
+        ucp_peer_post(message->peer, &message->msg) == UCS_OK) {
+        message_done(&message->msg, UCS_OK);
+        return false;
+    }
+    return true;
+}
+
+unsigned mcast_messages_resume(mcast_group_t *group)
+{
+    unsigned count = 0;
+
+    if (!group->holds_back) {
+        return 0;
+    }
+
+    group->holds_back = false;
+    ucs_list_for_each_safe (link, &group->outbox) {
+        message_t *message = ucs_container_of(link, message_t, link);
+        if (message->peer != NULL) {
+            continue;
+        }
+
+        const ucp_peer_t *peer = messages_peer(group, message->rank);
+        if (peer->dormant && ucp_peer_status(peer) == UCS_OK) {
+            group->holds_back = true;
+        } else {
+            message_send(group, message);
+            count++;
+        }
+    }
+    return count;
+}
+
 static void message_post(mcast_group_t *group, message_t *message)
 {
     ucs_list_append(&group->outbox, &message->link);
-    if (ucp_peer_post(message->peer, &message->msg) == UCS_OK) {
-        message_done(&message->msg, UCS_OK);
+    if (group->holds_back || group->peers[message->rank]->dormant) {
+        group->holds_back = true;
+        mcast_messages_resume(group);
+    } else {
+        message_send(group, message);
     }
 }
 
@@ -215,7 +282,9 @@ void mcast_send_repair(mcast_group_t *group, unsigned rank, const mcast_control_
 
 static void message_withdraw(message_t *message)
 {
-    uct_chan_withdraw(message->peer->chan, &message->msg);
+    if (message->peer != NULL) {
+        uct_chan_withdraw(message->peer->chan, &message->msg);
+    }
     message_done(&message->msg, UCS_ERR_CANCELED);
 }
 
@@ -243,10 +312,13 @@ void mcast_messages_cleanup(mcast_group_t *group)
 {
     messages_free_descs(&group->inbox);
     messages_free_descs(&group->later);
+    /* What is still held back arrives unless the member has closed the channel. */
     ucs_list_for_each_safe (link, &group->outbox) {
         message_t *message = ucs_container_of(link, message_t, link);
-        uctx_chan_detach(message->peer->chan, &message->msg);
-        message_done(&message->msg, UCS_OK);
+        if (message->peer != NULL || message_send(group, message)) {
+            uctx_chan_detach(message->peer->chan, &message->msg);
+            message_done(&message->msg, UCS_OK);
+        }
     }
     for (unsigned rank = 0; rank < group->params.size; rank++) {
         if (group->peers[rank] != NULL) {

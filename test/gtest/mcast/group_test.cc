@@ -49,6 +49,24 @@ TEST_P(Mcast, BroadcastsBackToBackOnTwoTeamsAtOneAddressSurviveLoss)
     EXPECT_GT(total(*teams[0], &ucpx_group_counters_t::foreign), 0U);
 }
 
+TEST_P(Mcast, AMemberNeedNotHaveHeardThatItsIdleChannelWasClosed)
+{
+    LogCapture log;
+    add_workers(2);
+    for (const Entity *entity : entities) {
+        const Entity &other = *entities[entity == entities[0] ? 1 : 0];
+        ucp_ep_h ep = entity->connect(other);
+        ASSERT_EQ(wait(ucp_tag_send_nbx(ep, nullptr, 0, 1, &NO_PARAM)), UCS_OK);
+        ASSERT_EQ(close_ep(ep), UCS_OK);
+    }
+    entities[1]->stalled = true;
+    ASSERT_TRUE(progress_until([&] { return ucs_list_is_empty(&entities[0]->worker->peers); }));
+    entities[1]->stalled = false;
+
+    run(ready_team(), 0, 10 * KIB);
+    EXPECT_EQ(log.text(), "");
+}
+
 TEST_P(Mcast, NobodyNeedsAMemberThatHasFinished)
 {
     add_workers(7);
