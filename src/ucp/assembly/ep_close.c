@@ -123,8 +123,10 @@ static ucs_status_ptr_t close_ep(ucp_ep_t *ep, ucp_request_t *request,
     }
 
     /* A close begins no operation, so it need not reclaim the channel. */
+    bool unused = false;
     if (ucp_ep_is_dormant(ep)) {
         ep->ready = ep->peer;
+        unused = ep != ep->peer->reply_ep;
     }
 
     ep->closing = true;
@@ -137,7 +139,7 @@ static ucs_status_ptr_t close_ep(ucp_ep_t *ep, ucp_request_t *request,
         return ucp_request_start(request, ep, close_begin_late, &(ucp_request_param_t){0});
     }
 
-    bool flushes = !aborted_all && ep->peer != NULL;
+    bool flushes = !aborted_all && !unused && ep->peer != NULL;
     bool behind_accesses = flushes && ucp_rma_has_backlog(ep->peer);
     if (flushes && !behind_accesses && !ucp_peer_has_backlog(ep->peer) &&
         !uct_chan_is_safe(ep->peer->chan)) {

@@ -76,10 +76,10 @@ void ucp_ep_pause(ucp_ep_t *ep);
 
 void ucp_ep_resume(ucp_ep_t *ep);
 
-/* A reply endpoint that is not ready only since its peer is dormant. It waits for nothing. */
+/* It is not ready only since its peer is dormant, and has nothing to send, not even its close. */
 static inline bool ucp_ep_is_dormant(const ucp_ep_t *ep)
 {
-    return ep->peer != NULL && ep->peer->dormant && ep->peer->reply_ep == ep &&
+    return ep->peer != NULL && ep->peer->dormant && !ep->tells_close &&
            ucs_list_is_empty(&ep->held);
 }
 

@@ -35,6 +35,12 @@ static bool flush_has_work(const ucp_peer_t *peer, const ucp_ep_t *ep)
            (rma->used_lanes != 0 && ucp_rma_busy_lanes(peer, rma->used_lanes) != 0);
 }
 
+/* Of a dormant peer's endpoints, only the reply endpoint can have been used. */
+static bool flush_must_reclaim(const ucp_ep_t *ep)
+{
+    return ucp_ep_is_dormant(ep) && ep == ep->peer->reply_ep && flush_has_work(ep->peer, ep);
+}
+
 static void flush_marker_sent(ucp_request_t *request)
 {
     ucp_request_finish(request, ucp_rma_take_failure(request->ep));
@@ -122,8 +128,8 @@ static ucs_status_ptr_t flush_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
 {
     ucp_peer_t *peer = ep->peer;
     bool healthy = ep->status == UCS_OK && (peer == NULL || ucp_peer_status(peer) == UCS_OK);
-    bool idle =
-        healthy && (ep->ready != NULL ? !flush_has_work(ep->ready, ep) : ucp_ep_is_dormant(ep));
+    bool idle = healthy && (ep->ready != NULL ? !flush_has_work(ep->ready, ep)
+                                              : ucp_ep_is_dormant(ep) && !flush_must_reclaim(ep));
 
     if (idle &&
         !(param->op_attr_mask & (UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FIELD_REQUEST))) {
@@ -160,7 +166,7 @@ ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
  */
 static bool flush_awaits_peer(ucp_peer_t *peer)
 {
-    if (!flush_has_work(peer, NULL)) {
+    if (peer->dormant || !flush_has_work(peer, NULL)) {
         return false;
     }
     if (!ucs_list_is_empty(&peer->eps) || ucp_rma_has_backlog(peer)) {
@@ -178,7 +184,8 @@ static bool flush_awaits_peer(ucp_peer_t *peer)
 
 static bool flush_awaits_ep(const ucp_ep_t *ep)
 {
-    return ucp_ep_is_paused(ep) || (ep->peer == NULL && !ucs_list_is_empty(&ep->held));
+    return ucp_ep_is_paused(ep) || (ep->peer == NULL && !ucs_list_is_empty(&ep->held)) ||
+           (ep->status == UCS_OK && flush_must_reclaim(ep));
 }
 
 static bool flush_worker_is_idle(ucp_worker_t *worker)

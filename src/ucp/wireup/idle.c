@@ -249,12 +249,12 @@ static bool idle_pairs_endpoints(const ucp_worker_t *worker)
 void ucp_idle_move_on(ucp_peer_t *old)
 {
     idle_peer_t *idle = idle_peer(old);
-    uint32_t forgotten = idle->they_released
-                             ? (uint32_t)ucs_min(idle->ours.eps_created, idle->theirs.eps_created)
-                             : idle->ours.eps_created;
+    uint32_t forgotten = (uint32_t)ucs_min(idle->ours.eps_created, idle->theirs.eps_created);
     ucp_peer_t *peer;
 
-    if (!old->dormant || idle->moved || old->said_goodbye || old->worker->destroying) {
+    /* Unless both sides had released it, the channel has broken. */
+    if (!old->dormant || !idle->they_released || idle->moved || old->said_goodbye ||
+        old->worker->destroying) {
         return;
     }
 
@@ -272,7 +272,7 @@ void ucp_idle_move_on(ucp_peer_t *old)
         if (ep->status != UCS_OK) {
             continue;
         }
-        if (ep->key.key - old->id - forgotten - 1 < (uint64_t)peer->eps_created) {
+        if (ep->unclaimed || ep->key.key - old->id - forgotten - 1 < (uint64_t)peer->eps_created) {
             ucp_ep_set_keys(ep, ep->key.key - forgotten, ep->remote_key - forgotten);
         }
         if (ep->tells_close) {
@@ -282,11 +282,16 @@ void ucp_idle_move_on(ucp_peer_t *old)
     }
 }
 
-/* A RECLAIM to a channel that has been closed makes it end with a reset, which loses nothing. */
+/*
+ * A RECLAIM to a channel that has been closed makes it end with a reset, and so does a RELEASE that
+ * the peer ends without reading. That loses nothing if the peer has released it, or only received.
+ */
 static void idle_peer_closing(ucp_peer_t *peer)
 {
     if (peer->dormant && idle_peer(peer)->they_released && ucs_list_is_empty(&peer->requests)) {
         peer->chan->lost = 0;
+    } else if (peer->dormant && !peer->heard) {
+        peer->chan->lost &= (uint8_t)~UCT_CHAN_LOST_INPUT;
     }
     ucp_idle_move_on(peer);
 }

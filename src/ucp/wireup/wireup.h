@@ -10,7 +10,7 @@
 extern ucp_module_t ucp_wireup_module;
 extern ucp_module_t ucp_idle_module;
 
-/* If the peer's channel has ended while it was dormant, hands its endpoints to a new peer, once. */
+/* If the peer's channel has ended with both sides idle, hands its endpoints to a new peer, once. */
 void ucp_idle_move_on(ucp_peer_t *old);
 
 /* Packs the address into UCP_ADDRESS_MAX bytes, and returns its length. */

@@ -2,6 +2,7 @@
 
 /* Channels that neither side uses go away, and nothing is lost when one is needed again. */
 #include "listener.h"
+#include "rma/window.h"
 
 extern "C" {
 #include <ucp/core/peer.h>
@@ -52,6 +53,27 @@ class Idle : public Listener
         EXPECT_EQ(wait(ucp_stream_send_nbx(from, &word, sizeof(word), &NO_PARAM)), UCS_OK);
         EXPECT_EQ(wait(ucp_stream_recv_nbx(to, &got, sizeof(got), &length, &NO_PARAM)), UCS_OK);
         return got == word;
+    }
+
+    /* What the server's handler is given for a message on ep(). */
+    ucp_ep_h reply_ep()
+    {
+        ucp_ep_h reply = nullptr;
+        ucp_am_handler_param_t handler = {};
+        handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
+                             UCP_AM_HANDLER_PARAM_FIELD_ARG;
+        handler.arg = &reply;
+        handler.cb = [](void *arg, const void *, size_t, void *, size_t,
+                        const ucp_am_recv_param_t *param) {
+            *static_cast<ucp_ep_h *>(arg) = param->reply_ep;
+            return UCS_OK;
+        };
+        EXPECT_EQ(ucp_worker_set_am_recv_handler(receiver().worker, &handler), UCS_OK);
+        Op request;
+        request = ucp_am_send_nbx(ep(), 0, nullptr, 0, nullptr, 0,
+                                  request.flags(UCP_AM_SEND_FLAG_REPLY).param());
+        EXPECT_TRUE(progress_until([&] { return reply != nullptr && request.done(); }));
+        return reply;
     }
 
     /* The client makes no more progress, and the server drops the channel all the same. */
@@ -177,23 +199,104 @@ TEST_P(Idle, EndpointsStillPairByTheirNumbers)
     EXPECT_TRUE(are_partners(third_partner, third));
 }
 
+TEST_P(Idle, BytesForAnEndpointYetToBeMadeOutliveTheChannel)
+{
+    ucp_ep_h first = sender().connect(receiver());
+    ucp_ep_h partner = receiver().connect(sender());
+    ASSERT_TRUE(are_partners(first, partner));
+    ASSERT_EQ(close_ep(partner), UCS_OK);
+    settle();
+
+    receiver().stalled = true;
+    ucp_ep_h second = sender().connect(receiver());
+    uint64_t word = 7;
+    size_t length;
+    ASSERT_EQ(wait(ucp_stream_send_nbx(second, &word, sizeof(word), &NO_PARAM)), UCS_OK);
+    ASSERT_EQ(close_ep(first), UCS_OK);
+    ASSERT_EQ(close_ep(second), UCS_OK);
+    ASSERT_TRUE(progress_until([&] { return !is_connected(sender()); }));
+    receiver().stalled = false;
+    ASSERT_TRUE(progress_until([&] { return !is_connected(receiver()); }));
+
+    word = 0;
+    EXPECT_EQ(wait(ucp_stream_recv_nbx(receiver().connect(sender()), &word, sizeof(word), &length,
+                                       &NO_PARAM)),
+              UCS_OK);
+    EXPECT_EQ(word, 7U);
+    EXPECT_TRUE(are_partners(sender().connect(receiver()), receiver().connect(sender())));
+}
+
+TEST_P(Idle, FlushingAndClosingAnUnusedEndpointNeedNoAnswer)
+{
+    for (bool dropped : {false, true}) {
+        ucp_ep_h first = sender().connect(receiver());
+        Window window(receiver().context, first, Kind::PLAIN, Bytes(8));
+        if (dropped) {
+            /* Nobody is left to confirm this. */
+            ASSERT_EQ(wait(ucp_put_nbx(first, "written", 8, window.at(), window.rkey, &NO_PARAM)),
+                      UCS_OK);
+        }
+        send_word(first, 1);
+        EXPECT_EQ(receive_word(receiver()), 1U);
+        ASSERT_EQ(close_ep(first), UCS_OK);
+        if (dropped) {
+            let_server_drop();
+        }
+
+        sender().stalled = false;
+        receiver().stalled = true;
+        ucp_ep_h unused = sender().connect(receiver());
+        EXPECT_EQ(ucp_worker_flush_nbx(sender().worker, &NO_PARAM), nullptr);
+        EXPECT_EQ(ucp_ep_flush_nbx(unused, &NO_PARAM), nullptr);
+        EXPECT_EQ(ucp_ep_close_nbx(unused, &NO_PARAM), nullptr);
+        receiver().stalled = false;
+        ASSERT_TRUE(
+            progress_until([&] { return !is_connected(sender()) && !is_connected(receiver()); }));
+    }
+    EXPECT_EQ(log.text(), "");
+}
+
+TEST_P(Idle, AChannelThatBreaksIsNotTakenForAnIdleOne)
+{
+    ucp_ep_h first = sender().connect(receiver());
+    ASSERT_TRUE(are_partners(first, receiver().connect(sender())));
+    ASSERT_EQ(close_ep(first), UCS_OK);
+    settle();
+
+    uint64_t word = 7;
+    ASSERT_EQ(wait(ucp_tag_send_nbx(receiver().connect(sender()), &word, 8, 1, &NO_PARAM)), UCS_OK);
+    Failures failures;
+    receiver().stalled = true;
+    sender().connect(receiver(), failures.params());
+    uctx_chan_fail(ucs_list_first(&receiver().worker->peers, ucp_peer_t, link)->chan,
+                   UCS_ERR_IO_ERROR, "a test");
+    receiver().stalled = false;
+    EXPECT_TRUE(progress_until([&] { return !failures.statuses.empty(); }));
+}
+
+TEST_P(Idle, AFlushConfirmsWhatAReplyEndpointHasWritten)
+{
+    for (bool whole_worker : {false, true}) {
+        destroy_all();
+        ucp_ep_h reply = reply_ep();
+        Window window(sender().context, reply, Kind::PLAIN, Bytes(8));
+        sender().stalled = true;
+        ASSERT_EQ(wait(ucp_put_nbx(reply, "written", 8, window.at(), window.rkey, &NO_PARAM)),
+                  UCS_OK);
+        ASSERT_EQ(close_ep(receiver().connect(sender())), UCS_OK);
+
+        Op flush;
+        flush = whole_worker ? ucp_worker_flush_nbx(receiver().worker, flush.param())
+                             : ucp_ep_flush_nbx(reply, flush.param());
+        sender().stalled = false;
+        EXPECT_EQ(wait(flush), UCS_OK);
+        EXPECT_STREQ(reinterpret_cast<char *>(window.bytes), "written");
+    }
+}
+
 TEST_P(Idle, AReplyEndpointHoldsNoChannelAndGoesOnWorking)
 {
-    ucp_ep_h reply = nullptr;
-    ucp_am_handler_param_t handler = {};
-    handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
-                         UCP_AM_HANDLER_PARAM_FIELD_ARG;
-    handler.arg = &reply;
-    handler.cb = [](void *arg, const void *, size_t, void *, size_t,
-                    const ucp_am_recv_param_t *param) {
-        *static_cast<ucp_ep_h *>(arg) = param->reply_ep;
-        return UCS_OK;
-    };
-    ASSERT_EQ(ucp_worker_set_am_recv_handler(receiver().worker, &handler), UCS_OK);
-    Op request;
-    request = ucp_am_send_nbx(ep(), 0, nullptr, 0, nullptr, 0,
-                              request.flags(UCP_AM_SEND_FLAG_REPLY).param());
-    ASSERT_TRUE(progress_until([&] { return reply != nullptr && request.done(); }));
+    ucp_ep_h reply = reply_ep();
     send_word(reply, 1);
     ASSERT_EQ(close_ep(ep()), UCS_OK);
 

@@ -4,6 +4,10 @@
 #include "common/log_capture.h"
 #include "messages.h"
 
+extern "C" {
+#include <ucp/core/worker.h>
+}
+
 #include <deque>
 #include <gmock/gmock.h>
 
@@ -244,6 +248,20 @@ TEST_P(Peer, DeathIsNoticedWhileItsForkedChildLives)
     EXPECT_TRUE(progress_until([&] { return !late.statuses.empty(); }));
     close(lifeline[0]);
     close(lifeline[1]);
+}
+
+TEST_P(Peer, AReceiverMayEndWithoutReadingThatItsSenderHasClosed)
+{
+    LogCapture log;
+    Child child(full_options(), take_one);
+    ucp_ep_h out = sender().connect(child.meet(sender()));
+    EXPECT_EQ(wait(SyncSend(out, 1, {})), UCS_OK);
+    EXPECT_TRUE(progress_until([&] { return child.script_has_ended(); }));
+    EXPECT_EQ(close_ep(out), UCS_OK);
+
+    child.kill();
+    EXPECT_TRUE(progress_until([&] { return ucs_list_is_empty(&sender().worker->peers); }));
+    EXPECT_EQ(log.text(), "");
 }
 
 TEST_P(Peer, DeathWithNoHandlerGivesOneMessage)
