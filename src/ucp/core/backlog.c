@@ -87,6 +87,12 @@ void ucp_backlog_throttle(ucp_peer_t *peer, size_t size)
         return;
     }
 
+    /* The peer may replace a released channel, and only some transports then wait for its end. */
+    if (peer->dormant && peer->chan->ops->peer_gone == NULL) {
+        ucp_peer_reclaim(peer);
+        return;
+    }
+
     peer->overdraft = 0;
     worker->counters.fallbacks[UCP_FALLBACK_PAUSE]++;
     uctx_chan_pause(peer->chan);

@@ -162,7 +162,8 @@ static void idle_peer_maybe_idle(ucp_peer_t *peer)
         return;
     }
 
-    if (!peer->dormant && peer->closed_ep) {
+    /* A paused channel is still in use, and its peer must not replace it; see core/backlog.c. */
+    if (!peer->dormant && peer->closed_ep && !peer->chan->paused) {
         idle_release(peer);
     }
     peer->closed_ep = false;

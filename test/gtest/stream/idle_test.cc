@@ -226,6 +226,32 @@ TEST_P(Idle, BytesForAnEndpointYetToBeMadeOutliveTheChannel)
     EXPECT_TRUE(are_partners(sender().connect(receiver()), receiver().connect(sender())));
 }
 
+TEST_P(Idle, ASenderMayCloseAndComeBackWhileItsReceiverIsFull)
+{
+    options.settings["BACKPRESSURE_THRESH"] = "1";
+    ucp_ep_h first = sender().connect(receiver());
+    ucp_ep_h partner = receiver().connect(sender());
+    ASSERT_TRUE(are_partners(first, partner));
+    ASSERT_EQ(close_ep(partner), UCS_OK);
+    settle();
+
+    /* As if it had sent much already, so that its next message calls for a pause. */
+    ucs_list_first(&receiver().worker->peers, ucp_peer_t, link)->overdraft = INT32_MAX;
+    receiver().stalled = true;
+    send_word(first, 1);
+    send_word(first, 2);
+    ASSERT_EQ(close_ep(first), UCS_OK);
+    ASSERT_TRUE(progress_until([&] { return !is_connected(sender()); }));
+    send_word(sender().connect(receiver()), 3);
+
+    receiver().stalled = false;
+    settle();
+    for (uint64_t word = 1; word <= 3; word++) {
+        EXPECT_EQ(receive_word(receiver()), word);
+    }
+    EXPECT_EQ(log.text(), "");
+}
+
 TEST_P(Idle, FlushingAndClosingAnUnusedEndpointNeedNoAnswer)
 {
     for (bool dropped : {false, true}) {
