@@ -82,6 +82,16 @@ mpi_requests_state_t mpi_requests_progress(void)
     return state;
 }
 
+/* For a collective that has ended already. This is the cheapest request that is complete. */
+static int request_skip(request_t *request, mpi_word_t result)
+{
+    const mpi_abi_t *abi = &mpi_library.abi;
+
+    free(request);
+    return pmpi.Isend(NULL, 0, abi->int_type, abi->proc_null, 0, mpi_layer.self,
+                      (mpi_handle_t *)result);
+}
+
 static int request_begin(request_t *request, mpi_word_t result)
 {
     const mpi_abi_t *abi = &mpi_library.abi;
@@ -89,11 +99,8 @@ static int request_begin(request_t *request, mpi_word_t result)
     is_busy = true;
     abi->hook_progress();
     if (request->status == UCC_OK) {
-        /* The cheapest request that is complete. */
         ucc_collective_finalize(request->collective);
-        free(request);
-        return pmpi.Isend(NULL, 0, abi->int_type, abi->proc_null, 0, mpi_layer.self,
-                          (mpi_handle_t *)result);
+        return request_skip(request, result);
     }
 
     /* If this fails, the request is left to libucc's callback. */
@@ -118,10 +125,10 @@ static int request_post(mpi_comm_t *comm, ucc_coll_args_t *collective, mpi_word_
     collective->flags |= UCCX_COLL_ARGS_FLAG_CHECK_EMPTY;
     collective->cb = (ucc_coll_callback_t){request_on_end, request};
 
-    ucc_status_t status =
-        ucc_collective_init_and_post(collective, &request->collective, comm->team);
+    ucc_status_t status = uccx_collective_start(collective, comm->team, &request->collective);
     if (status == UCC_OK) {
-        return request_begin(request, result);
+        return request->collective != NULL ? request_begin(request, result)
+                                           : request_skip(request, result);
     }
     free(request);
     return status == UCC_ERR_NOT_SUPPORTED ? MPI_DECLINED : mpi_comm_raise(comm, status);

@@ -36,6 +36,14 @@ BEGIN_C_DECLS
 ucc_status_t uccx_collective_run(const ucc_coll_args_t *args, ucc_team_h team,
                                  void (*idle_call)(void *arg), void *arg);
 
+/**
+ * ucc_collective_init_and_post(), except that a short collective may end within the call. Then
+ * @a *request is NULL, and no callback comes. It spins for the other ranks no longer than a request
+ * would have cost.
+ */
+ucc_status_t uccx_collective_start(const ucc_coll_args_t *args, ucc_team_h team,
+                                   ucc_coll_req_h *request);
+
 /** Non-zero if no collective runs on the context, and no other process waits for its progress. */
 int uccx_context_is_idle(ucc_context_h context);
 

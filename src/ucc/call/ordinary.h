@@ -2,7 +2,8 @@
 
 /*
  * Reading the arguments of an ordinary collective, with no task: predefined datatypes, host memory,
- * and no options. Anything else, and any mistake, is left to args.c, whose result this must match.
+ * and no options but a callback. Anything else, and any mistake, is left to args.c, whose result
+ * this must match.
  */
 #ifndef UCC_CALL_ORDINARY_H
 #define UCC_CALL_ORDINARY_H
@@ -151,7 +152,8 @@ static UCS_F_ALWAYS_INLINE bool ucc_ordinary_read(const ucc_team_t *team,
     bool is_root = !(UCS_BIT(kind) & rooted) || root == group->rank;
     bool in_place = is_root && (flags & UCC_COLL_ARGS_FLAG_IN_PLACE);
 
-    if ((args->mask & ~(uint64_t)UCC_COLL_ARGS_FIELD_FLAGS) || root >= group->size ||
+    if ((args->mask & ~(uint64_t)(UCC_COLL_ARGS_FIELD_FLAGS | UCC_COLL_ARGS_FIELD_CB)) ||
+        root >= group->size ||
         (flags & (UCC_COLL_ARGS_FLAG_PERSISTENT | UCC_COLL_ARGS_FLAG_TIMEOUT)) ||
         (in_place && kind != UCC_COLL_ALLREDUCE && kind != UCC_COLL_REDUCE)) {
         return false;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* uccx_collective_run(): a collective from start to end, for a caller with its own progress. */
+/* Collectives for a caller with its own progress: from start to end, or as far as they go at once.
+ */
 #include <ucc/call/ordinary.h>
 #include <ucc/coll/registry/registry.h>
 #include <ucc/coll/shm/segment.h>
@@ -137,9 +138,9 @@ static inline uint64_t *shm_counter(ucc_context_t *context, ucc_coll_kind_t kind
     return &context->posts[kind][index];
 }
 
-/* Returns as ucc_shm_try() does, but has started the task. */
+/* Returns as ucc_shm_try() does, and leaves the task to be started. */
 static UCS_F_ALWAYS_INLINE ucc_status_t try_kind(ucc_team_t *team, const ucc_coll_args_t *args,
-                                                 ucc_coll_kind_t kind,
+                                                 ucc_coll_kind_t kind, bool is_awaited,
                                                  ucc_ordinary_storage_t *storage,
                                                  ucc_task_t **task_p)
 {
@@ -149,6 +150,7 @@ static UCS_F_ALWAYS_INLINE ucc_status_t try_kind(ucc_team_t *team, const ucc_col
         return UCC_ERR_NOT_SUPPORTED;
     }
     ucc_coll_sign(&coll);
+    coll.is_awaited = is_awaited;
 
     ucc_status_t status = ucc_shm_try(team, &coll, task_p);
     if (ucs_likely(status == UCC_OK)) {
@@ -156,19 +158,19 @@ static UCS_F_ALWAYS_INLINE ucc_status_t try_kind(ucc_team_t *team, const ucc_col
         ++*shm_counter(team->context, kind);
     } else if (*task_p != NULL) {
         (*task_p)->counter = shm_counter(team->context, kind);
-        ucc_task_start(*task_p);
     }
     return status;
 }
 
-#define TRY_KIND(name)                                                   \
-    case UCC_COLL_TYPE_##name:                                           \
-        status = try_kind(team, args, UCC_COLL_##name, storage, task_p); \
+#define TRY_KIND(name)                                                               \
+    case UCC_COLL_TYPE_##name:                                                       \
+        status = try_kind(team, args, UCC_COLL_##name, is_awaited, storage, task_p); \
         break
 
 /* Each kind of collective gets an inlined copy, specialised for it. */
 static inline ucc_status_t run_without_task(ucc_team_t *team, const ucc_coll_args_t *args,
-                                            ucc_ordinary_storage_t *storage, ucc_task_t **task_p)
+                                            bool is_awaited, ucc_ordinary_storage_t *storage,
+                                            ucc_task_t **task_p)
 {
     const ucc_context_t *context = team->context;
     ucc_status_t status = UCC_ERR_NOT_SUPPORTED;
@@ -211,7 +213,10 @@ ucc_status_t uccx_collective_run(const ucc_coll_args_t *args, ucc_team_h team,
     }
 
     ucc_context_lock(team->context);
-    ucc_status_t status = run_without_task(team, args, &storage, &task);
+    ucc_status_t status = run_without_task(team, args, true, &storage, &task);
+    if (ucs_unlikely(task != NULL)) {
+        ucc_task_start(task);
+    }
     ucc_context_unlock(team->context);
     if (ucs_likely(status == UCC_OK)) {
         return UCC_OK;
@@ -224,4 +229,35 @@ ucc_status_t uccx_collective_run(const ucc_coll_args_t *args, ucc_team_h team,
         status = task != NULL ? UCC_OK : UCC_ERR_NO_MEMORY;
     }
     return run_to_end(team, request, status, &(idle_t){idle_call, arg});
+}
+
+ucc_status_t uccx_collective_start(const ucc_coll_args_t *args, ucc_team_h team,
+                                   ucc_coll_req_h *request)
+{
+    ucc_ordinary_storage_t storage;
+    ucc_task_t *task = NULL;
+
+    if (ucs_unlikely(args == NULL || team == NULL || team->setup != NULL || request == NULL)) {
+        return ucc_invalid("%s needs arguments, a team that is ready, and a place for the request",
+                           __func__);
+    }
+
+    ucc_context_lock(team->context);
+    ucc_status_t status = run_without_task(team, args, false, &storage, &task);
+    *request = task != NULL ? &task->super : NULL;
+    if (task != NULL) {
+        if (args->mask & UCC_COLL_ARGS_FIELD_CB) {
+            task->callback = args->cb;
+        }
+        ucc_task_start(task);
+        status = UCC_OK;
+    } else if (ucs_unlikely(status != UCC_OK && status != UCC_ERR_NOT_SUPPORTED)) {
+        /* It has taken its round, so this rank is out of step. */
+        status = status == UCC_INPROGRESS ? UCC_ERR_NO_MEMORY : status;
+        ucc_team_break(team, status);
+    }
+    ucc_context_unlock(team->context);
+    return status == UCC_ERR_NOT_SUPPORTED
+               ? ucc_collective_init_and_post((ucc_coll_args_t *)args, request, team)
+               : status;
 }

@@ -104,6 +104,35 @@ TEST(UccRun, OnlyADeclinedCollectiveLeavesTheTeamWorking)
     job.progress_until([&] { return team[1]->status == UCC_ERR_INVALID_PARAM; });
 }
 
+TEST(UccStart, OnlyARankThatHasToWaitGetsARequest)
+{
+    Job job({2});
+    const Team team = job.world();
+
+    for (const size_t count : {1, 500, 100000}) {
+        std::vector<int32_t> values[] = {std::vector<int32_t>(count, 1),
+                                         std::vector<int32_t>(count, 2)};
+        int callbacks[] = {0, 0};
+        Requests requests(2);
+
+        for (unsigned rank = 0; rank < 2; rank++) {
+            ucc_coll_args_t args = sum_of(values[rank].data(), count);
+            args.mask |= UCC_COLL_ARGS_FIELD_CB;
+            args.cb = {[](void *calls, ucc_status_t) { ++*static_cast<int *>(calls); },
+                       &callbacks[rank]};
+            ASSERT_EQ(uccx_collective_start(&args, team[rank], &requests[rank]), UCC_OK);
+        }
+        /* Teams that can use devices always take a task. */
+        ASSERT_EQ(requests[1] == nullptr, count < 100000 && !team[1]->has_devices);
+        requests.resize(requests[1] == nullptr ? 1 : 2);
+        EXPECT_EQ(job.await(requests), UCC_OK);
+        EXPECT_THAT(callbacks, testing::ElementsAre(1, requests.size() - 1));
+        EXPECT_THAT(values, Each(Each(3)));
+        finalize(requests);
+    }
+    EXPECT_INVALID(uccx_collective_start(nullptr, team[0], nullptr), "needs arguments");
+}
+
 JobOptions open_mpi_job()
 {
     JobOptions options;

@@ -54,6 +54,7 @@ typedef struct {
     const ucc_reducer_t *reducer; /* NULL if it reduces nothing */
     uint64_t signature;           /* see ucc_coll_sign(); 0 in a part of a collective */
     bool checks_empty;            /* UCCX_COLL_ARGS_FLAG_CHECK_EMPTY */
+    bool is_awaited;              /* with no task: the caller has nothing to do until it ends */
 } ucc_coll_t;
 
 typedef enum {
@@ -153,6 +154,7 @@ static UCS_F_ALWAYS_INLINE void ucc_coll_init(ucc_coll_t *coll, ucc_coll_kind_t 
     coll->dst = ucc_buffer_whole(NULL, 0);
     coll->reducer = NULL;
     coll->checks_empty = false;
+    coll->is_awaited = false;
 }
 
 /* Sets the signature: a hash of the kind, the root and the sizes, which must match on all ranks. */

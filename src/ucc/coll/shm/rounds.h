@@ -38,7 +38,8 @@ enum {
     ROUNDS_WRITE_PREFETCH = 16 * UCS_CACHE_LINE, /* as many misses as a core can have in flight */
     ROUNDS_SPINS = 32,         /* about a microsecond; a longer call would keep UCP from yielding */
     ROUNDS_SPINS_TO_YIELD = 4, /* the trip of a line, from a rank that is running */
-    ROUNDS_YIELDS = 16,        /* the most in one call that makes no progress */
+    ROUNDS_SPINS_TO_RETURN = 10, /* about what a request costs a non-blocking caller */
+    ROUNDS_YIELDS = 16,          /* the most in one call that makes no progress */
     UCC_TREE_MAX_SLICES = 64
 };
 
@@ -260,16 +261,18 @@ static inline void rounds_pause(void)
 }
 
 /* Called after a blocked attempt on the taskless path. Returns whether to make another. */
-static UCS_F_ALWAYS_INLINE bool rounds_spin(const ucc_rounds_t *rounds, unsigned tries)
+static UCS_F_ALWAYS_INLINE bool rounds_spin(const ucc_rounds_t *rounds, const ucc_coll_t *coll,
+                                            unsigned tries)
 {
     if (rounds->mismatch) {
         return false;
     }
     if (rounds->segment->oversubscribed && tries >= ROUNDS_SPINS_TO_YIELD) {
-        return tries < ROUNDS_YIELDS && !rounds->segment->threaded && sched_yield() == 0;
+        return coll->is_awaited && tries < ROUNDS_YIELDS && !rounds->segment->threaded &&
+               sched_yield() == 0;
     }
     rounds_pause();
-    return tries < ROUNDS_SPINS;
+    return tries < (coll->is_awaited ? ROUNDS_SPINS : ROUNDS_SPINS_TO_RETURN);
 }
 
 static inline bool rounds_block_on(ucc_rounds_t *rounds, uint32_t rank,

@@ -177,7 +177,7 @@ static inline ucc_status_t single_try(ucc_team_t *team, const ucc_coll_t *coll, 
     single_init(&single, coll, flow, block);
     rounds_reserve(&single.rounds, 1, team->posts, coll->signature);
     for (unsigned tries = 0; !single_advance(&single, &status); tries++) {
-        if (!rounds_spin(&single.rounds, tries)) {
+        if (!rounds_spin(&single.rounds, coll, tries)) {
             *task_p = ucc_rounds_adopt(team, &single.rounds, sizeof(single), single_run);
             return UCC_INPROGRESS;
         }

@@ -355,7 +355,7 @@ static ucc_status_t vector_try(ucc_team_t *team, const ucc_coll_t *coll, uint8_t
     }
     rounds_reserve(&vector.rounds, 1, team->posts, coll->signature);
     for (unsigned tries = 0; !vector_advance(&vector); tries++) {
-        if (!rounds_spin(&vector.rounds, tries)) {
+        if (!rounds_spin(&vector.rounds, coll, tries)) {
             *task_p = ucc_rounds_adopt(team, &vector.rounds, sizeof(vector), vector_run);
             return UCC_INPROGRESS;
         }
