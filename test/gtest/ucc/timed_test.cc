@@ -11,7 +11,6 @@ namespace
 {
 
 constexpr size_t BLOCK = 40 << 10;
-constexpr unsigned TRIAL_CALLS = 2 * UCC_TIMED_SAMPLES + 1;
 
 class UccTimed : public testing::TestWithParam<unsigned>
 {
@@ -82,7 +81,7 @@ class UccTimed : public testing::TestWithParam<unsigned>
         for (unsigned rank = 0; rank < team.size(); rank++) {
             state(rank).calls = state(rank).interval;
         }
-        for (unsigned i = 0; i < TRIAL_CALLS; i++) {
+        for (unsigned i = 0; i < UCC_TIMED_TRIAL_CALLS; i++) {
             for (unsigned rank = 0; rank < team.size(); rank++) {
                 std::fill_n(state(rank).samples[faster], UCC_TIMED_SAMPLES, rank == 0 ? 100 : 1100);
                 std::fill_n(state(rank).samples[1 - faster], UCC_TIMED_SAMPLES, 1000);
@@ -122,7 +121,8 @@ TEST_P(UccTimed, VectorCollectivesStayRightThroughTrialsHeavy)
 
     for (const ucc_coll_kind_t kind :
          {UCC_COLL_ALLTOALLV, UCC_COLL_ALLGATHERV, UCC_COLL_ALLTOALL}) {
-        std::vector<Model> models(2 * TRIAL_CALLS, Model(kind, team.size(), 4 * BLOCK, random));
+        std::vector<Model> models(2 * UCC_TIMED_TRIAL_CALLS,
+                                  Model(kind, team.size(), 4 * BLOCK, random));
         Requests all;
 
         for (ucc_team_h member : team) {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Trials of the two ways (timed.h). After an interval, a few calls time the chosen way, one warms
+ * Trials of the two ways (timed.h). After an interval, a few calls time the chosen way, two warm
  * the caches for the other way, and a few time that.
  */
 #include <ucc/coll/allgather/allgather.h>
@@ -11,13 +11,14 @@
 
 #include <ucs/sys/clock.h>
 
+#include <inttypes.h>
+
 enum {
     /* The first trial may have to connect, so it waits for this many calls and bytes. */
-    TIMED_FIRST_CALLS = 4,
+    TIMED_FIRST_CALLS = 16,
     TIMED_FIRST_BYTES = 4 * UCS_MIB,
     TIMED_SHORTEST_INTERVAL = 32,
     TIMED_LONGEST_INTERVAL = 512,
-    TIMED_TRIAL_CALLS = 2 * UCC_TIMED_SAMPLES + 1,
     TIMED_MARGIN_DIVISOR = 32, /* of the time, which the other way has to save */
     TIMED_GAP_BYTES_PER_NS = 2 /* slower than a program writes its source and reads its result */
 };
@@ -101,6 +102,13 @@ static ucc_status_t run_decide(ucc_task_t *task, ucc_step_t *super)
     ucc_timed_class_t *state = timed->state;
     uint64_t cost = timed->costs[state->chosen];
 
+    if (timed->coll.group->rank == 0) {
+        ucs_debug("%s of %zu bytes: %" PRIu64 " ns a MiB through the segment, %" PRIu64
+                  " by messages",
+                  ucc_kind_info(task, &timed->coll)->name, timed->block,
+                  timed->costs[UCC_TIMED_SEGMENT] / timed->coll.group->size,
+                  timed->costs[UCC_TIMED_MESSAGES] / timed->coll.group->size);
+    }
     if (timed->costs[other_way(state->chosen)] < cost - cost / TIMED_MARGIN_DIVISOR) {
         state->chosen = other_way(state->chosen);
         state->interval = TIMED_SHORTEST_INTERVAL;
@@ -148,11 +156,11 @@ static ucc_status_t run_end(ucc_task_t *task, ucc_step_t *super)
                            timed->block * timed->coll.group->size / TIMED_GAP_BYTES_PER_NS);
     uint64_t cost = (now - timed->began + gap) * UCS_KIB / ucs_div_round_up(timed->block, UCS_KIB);
 
-    /* Later samples overwrite earlier ones, such as that of the call that warms the caches. */
+    /* Later samples overwrite earlier ones, such as those of the calls that warm the caches. */
     state->samples[timed->way][state->calls % UCC_TIMED_SAMPLES] =
         (uint32_t)ucs_min(cost, UINT32_MAX);
     state->last_end = now;
-    if (++state->calls == state->interval + TIMED_TRIAL_CALLS) {
+    if (++state->calls == state->interval + UCC_TIMED_TRIAL_CALLS) {
         plan_decision(task, timed);
     }
     return UCC_OK;

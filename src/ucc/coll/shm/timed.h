@@ -20,7 +20,8 @@ BEGIN_C_DECLS
 enum {
     UCC_TIMED_ABOVE = 32 * UCS_KIB, /* up to this, a message's handshake decides */
     UCC_TIMED_CLASSES = 10,         /* of blocks, by powers of two */
-    UCC_TIMED_SAMPLES = 3
+    UCC_TIMED_SAMPLES = 3,
+    UCC_TIMED_TRIAL_CALLS = 2 * UCC_TIMED_SAMPLES + 2
 };
 
 typedef enum {
