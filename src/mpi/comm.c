@@ -3,6 +3,7 @@
 /* Communicators and their teams (comm.h). */
 #include <mpi/comm.h>
 
+#include <ucs/datastruct/hash.h>
 #include <ucs/log/log.h>
 #include <ucs/sys/machine.h>
 #include <ucs/sys/math.h>
@@ -20,6 +21,10 @@ enum {
     USAGE_BYTES = 32 * UCS_KIB
 };
 
+enum {
+    RECENT_BITS = 5
+};
+
 /* A communicator that a thread is freeing. The callbacks of its attributes may free others. */
 typedef struct freeing {
     mpi_handle_t handle;
@@ -31,6 +36,14 @@ static _Thread_local bool in_create_group;
 static int keyval;
 mpi_comm_t mpi_world;
 static mpi_comm_t left_with_mpi = {.with_mpi = true};
+
+/* Without threads, a cache by handle. Reading the attribute takes a fifth of a short collective. */
+static mpi_comm_t *recent[1 << RECENT_BITS];
+
+static mpi_comm_t **recent_slot(mpi_handle_t handle)
+{
+    return &recent[ucs_hash_mix(handle) >> (64 - RECENT_BITS)];
+}
 
 int mpi_error_of(ucc_status_t status)
 {
@@ -107,6 +120,9 @@ static int comm_delete(mpi_handle_t handle, int key, void *value, void *extra)
     mpi_comm_t *comm = value;
 
     if (comm != &left_with_mpi && comm != &mpi_world) {
+        if (*recent_slot(comm->handle) == comm) {
+            *recent_slot(comm->handle) = NULL;
+        }
         comm->handle = 0;
         mpi_comm_release(comm);
     }
@@ -176,7 +192,7 @@ static bool can_have_attribute(mpi_handle_t handle)
            handle != mpi_library.abi.comm_self;
 }
 
-mpi_comm_t *mpi_comm_look_up(mpi_handle_t handle)
+static UCS_F_NOINLINE mpi_comm_t *comm_read_attribute(mpi_handle_t handle)
 {
     mpi_comm_t *comm = NULL;
     int found = 0;
@@ -190,6 +206,21 @@ mpi_comm_t *mpi_comm_look_up(mpi_handle_t handle)
     }
     if (comm->handle == 0 && comm->is_duplicate) {
         comm->handle = handle;
+    }
+    return comm;
+}
+
+mpi_comm_t *mpi_comm_look_up(mpi_handle_t handle)
+{
+    mpi_comm_t **slot = recent_slot(handle);
+
+    if (*slot != NULL && (*slot)->handle == handle) {
+        return *slot;
+    }
+
+    mpi_comm_t *comm = comm_read_attribute(handle);
+    if (!mpi_layer.threaded && comm != &left_with_mpi) {
+        *slot = comm;
     }
     return comm;
 }
