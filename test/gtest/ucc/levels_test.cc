@@ -62,7 +62,7 @@ TEST_F(UccLevels, GiveRightResultsOnAnyTeamHeavy)
             }
         }
         for (const ucc_coll_kind_t kind : {UCC_COLL_ALLREDUCE, UCC_COLL_BCAST, UCC_COLL_REDUCE}) {
-            for (const size_t most : {110, 250, 600, 3000}) {
+            for (const size_t most : {110, 255, 600, 3000}) {
                 EXPECT_THAT(run_model(job, team, kind, most, random), testing::StartsWith("shm_"));
             }
             EXPECT_EQ(run_model(job, team, kind, 40000, random), "shm_sliced");
@@ -131,7 +131,7 @@ TEST_F(UccLevels, ABarrierWaitsForEachRankHeavy)
 
 TEST_F(UccLevels, SumsHaveTheSameBitsOnAllRanksAndInAllRunsHeavy)
 {
-    for (const size_t count : {20, 60, 3001}) {
+    for (const size_t count : {20, 63, 3001}) {
         auto src = rough_floats(world.size(), count, random);
         std::set<std::vector<float>> results;
 

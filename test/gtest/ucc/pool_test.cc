@@ -87,7 +87,7 @@ TEST(UccPool, TheFirstCallsOfASizeNeedNoNewPages)
         const size_t at_start = regions().bytes;
 
         EXPECT_LE(at_start / size, (size == 2 ? 448U << 10 : 192U << 10) + 2 * getpagesize());
-        for (const size_t count : {1, 16, 32, 256, 1024}) {
+        for (const size_t count : {1, 16, 64, 256, 1024}) {
             for (unsigned call = 0; call < (size == 12 ? 40 : 200); call++) {
                 sum_and_check(job, team, count, call);
             }

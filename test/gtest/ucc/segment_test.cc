@@ -196,7 +196,7 @@ TEST_F(UccSegmentThreads, SingleRoundsWrapTheRing)
 {
     ASSERT_NO_FATAL_FAILURE(start(3));
     for (unsigned kind = 0; kind < UCC_COLL_KINDS; kind++) {
-        for (const size_t most : {8, 256}) {
+        for (const size_t most : {8, 512}) {
             repeat(static_cast<ucc_coll_kind_t>(kind), most, HEADERS + 1,
                    most == 8 ? Path::TASK : Path::TASKLESS);
         }

@@ -10,14 +10,15 @@
 
 #include <stdatomic.h>
 
-#define UCC_SEGMENT_INLINE (2 * UCS_CACHE_LINE - sizeof(uint64_t))
+#define UCC_SEGMENT_INLINE (4 * UCS_CACHE_LINE - sizeof(uint64_t))
 
-/* Two cache lines. The first is used only by inline data that does not fit beside the stamp. */
+/* Four cache lines. The first three are used only by inline data that does not fit beside the
+ * stamp. */
 typedef struct {
     union {
         char data[UCC_SEGMENT_INLINE];
         struct {
-            char unused[UCS_CACHE_LINE];
+            char unused[3 * UCS_CACHE_LINE];
             uint64_t signature; /* of the writer's collective */
             size_t slot;        /* these two are offsets in the pool */
             size_t next_slot;   /* a guess, for prefetching */

@@ -16,12 +16,12 @@
  * slot, a reader sees whether the writer has given the same size.
  */
 enum {
-    STAMP_IN_SLOT = 127, /* in place of a length */
-    STAMP_NUMBER_SHIFT = 7,
+    STAMP_IN_SLOT = 255, /* in place of a length */
+    STAMP_NUMBER_SHIFT = 8,
     STAMP_NUMBER_MASK = 7,
-    STAMP_STAGE_SHIFT = 10,
+    STAMP_STAGE_SHIFT = 11,
     STAMP_STAGES = 64, /* from 1; only tree.c has more than one */
-    STAMP_ROUND_SHIFT = 16
+    STAMP_ROUND_SHIFT = 17
 };
 
 /* Who writes and who reads. Without the first two, everybody does both. */
@@ -169,15 +169,11 @@ static inline ucc_header_t *rounds_own_header(const ucc_rounds_t *rounds, uint64
     return rounds_header(rounds->segment, rounds->group->rank, round);
 }
 
-static inline bool rounds_is_beside_stamp(size_t length)
-{
-    return length <= UCC_SEGMENT_INLINE - UCS_CACHE_LINE;
-}
-
-/* Where inline data of this length lies. */
+/* Where inline data of this length lies: from the start of a line, and as near the stamp as fits.
+ */
 static inline char *rounds_inline(ucc_header_t *header, size_t length)
 {
-    return header->data + (rounds_is_beside_stamp(length) ? UCS_CACHE_LINE : 0);
+    return header->data + ((UCC_SEGMENT_INLINE - length) & ~(size_t)(UCS_CACHE_LINE - 1));
 }
 
 /* The slot of a header that has been stamped. */
@@ -330,8 +326,10 @@ static UCS_F_ALWAYS_INLINE void rounds_copy_inline(char *to, const char *from, s
         ucs_copy(to, from, length);
     } else if (length <= 64) {
         ucs_copy_ends(to, from, length, 32);
-    } else {
+    } else if (length <= 128) {
         ucs_copy_ends(to, from, length, 64);
+    } else {
+        ucs_copy_ends(to, from, length, 128);
     }
 }
 
@@ -405,7 +403,9 @@ static UCS_F_ALWAYS_INLINE const char *rounds_find_inline(ucc_rounds_t *rounds, 
     ucc_header_t *header = rounds_header(rounds->segment, writer, rounds->start);
     const char *data = rounds_inline(header, length);
 
-    __builtin_prefetch(data);
+    for (size_t done = 0; done < length; done += UCS_CACHE_LINE) {
+        __builtin_prefetch(data + done);
+    }
     return rounds_is_stamped(rounds, writer, header, rounds->start, 1, length) ? data : NULL;
 }
 
@@ -492,13 +492,10 @@ static inline void rounds_end(ucc_rounds_t *rounds, size_t length)
     ucc_header_t *header = rounds_own_header(rounds, segment->position);
 
     rounds_consume(rounds, segment->position);
-    if (length > UCC_SEGMENT_INLINE) {
-        for (size_t done = 0; done < ucs_min(length, ROUNDS_WRITE_PREFETCH);
-             done += UCS_CACHE_LINE) {
-            ucs_prefetch_for_write(UCS_PTR_BYTE_OFFSET(segment->slots.next, done));
-        }
-    } else if (!rounds_is_beside_stamp(length)) {
-        ucs_prefetch_for_write(header->data);
+    const char *data =
+        length > UCC_SEGMENT_INLINE ? segment->slots.next : rounds_inline(header, length);
+    for (size_t done = 0; done < ucs_min(length, ROUNDS_WRITE_PREFETCH); done += UCS_CACHE_LINE) {
+        ucs_prefetch_for_write(UCS_PTR_BYTE_OFFSET(data, done));
     }
     ucs_prefetch_for_write(&header->stamp);
 }
