@@ -10,7 +10,7 @@
 
 #include <stdatomic.h>
 
-#define UCC_SEGMENT_INLINE (4 * UCS_CACHE_LINE - sizeof(uint64_t))
+#define UCC_SEGMENT_INLINE (4 * UCS_CACHE_LINE - 2 * sizeof(uint64_t))
 
 /* Four cache lines. The first three are used only by inline data that does not fit beside the
  * stamp. */
@@ -19,16 +19,16 @@ typedef struct {
         char data[UCC_SEGMENT_INLINE];
         struct {
             char unused[3 * UCS_CACHE_LINE];
-            uint64_t signature; /* of the writer's collective */
-            size_t slot;        /* these two are offsets in the pool */
-            size_t next_slot;   /* a guess, for prefetching */
-            uint64_t length;    /* of the block, if the slot has one cell */
-            size_t longest;     /* these three are of a vector collective; see vector.c */
+            size_t slot;      /* these two are offsets in the pool */
+            size_t next_slot; /* a guess, for prefetching */
+            uint64_t length;  /* of the block, if the slot has one cell */
+            size_t longest;   /* these three are of a vector collective; see vector.c */
             size_t mean;
             uint32_t stride;
             bool is_traded;
         };
     };
+    uint64_t signature; /* of the writer's collective */
     _Atomic uint64_t stamp;
 } ucc_header_t;
 
@@ -41,7 +41,7 @@ typedef struct ucc_ctrl {
 /* How many rounds a writer can be ahead of its readers. */
 static inline uint32_t ucc_segment_header_count(size_t ring_size)
 {
-    return (uint32_t)ucs_min(ring_size / (2 * UCS_KIB), 128);
+    return (uint32_t)ucs_min(ring_size / (2 * UCS_KIB), 64);
 }
 
 #endif

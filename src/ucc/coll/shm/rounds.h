@@ -12,8 +12,8 @@
 
 /*
  * A stamp is, from the top: its round, a stage, the low bits of the collective's number, and the
- * length of the data in the header. With the last two, and the signature where the data is in a
- * slot, a reader sees whether the writer has given the same size.
+ * length of the data in the header. With the last two and the signature, a reader sees whether the
+ * writer has given the same size.
  */
 enum {
     STAMP_IN_SLOT = 255, /* in place of a length */
@@ -351,11 +351,11 @@ static inline void rounds_stamp(const ucc_rounds_t *rounds, ucc_header_t *header
     atomic_store_explicit(&header->stamp, stamp, memory_order_release);
 }
 
-static inline void rounds_describe_slot(const ucc_rounds_t *rounds, ucc_header_t *header,
-                                        const char *slot)
+static inline void rounds_post_inline(const ucc_rounds_t *rounds, ucc_header_t *header,
+                                      size_t length)
 {
     header->signature = rounds->signature;
-    header->slot = (size_t)(slot - rounds->segment->base);
+    rounds_stamp(rounds, header, rounds->start, 1, length);
 }
 
 /* The header is written last, since readers poll its line. */
@@ -365,7 +365,8 @@ static inline void rounds_post_slot(const ucc_rounds_t *rounds, uint64_t round, 
     const ucc_segment_t *segment = rounds->segment;
     ucc_header_t *header = rounds_own_header(rounds, round);
 
-    rounds_describe_slot(rounds, header, slot);
+    header->signature = rounds->signature;
+    header->slot = (size_t)(slot - segment->base);
     header->next_slot = (size_t)(segment->slots.next - segment->base);
     header->length = length;
     header->is_traded = segment->slots.ring_end != round + 1;
@@ -392,7 +393,7 @@ static inline bool rounds_is_stamped(ucc_rounds_t *rounds, uint32_t writer,
     }
     return ucs_likely((found & ~rounds_make_stamp(0, STAMP_STAGES - 1)) ==
                           rounds_make_stamp(round, 0) + rounds->number + length &&
-                      (length != STAMP_IN_SLOT || header->signature == rounds->signature)) ||
+                      header->signature == rounds->signature) ||
            rounds_note_mismatch(rounds, writer);
 }
 

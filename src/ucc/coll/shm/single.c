@@ -60,7 +60,7 @@ static inline bool single_post(single_t *single)
             return false;
         }
         single_fill(single, rounds_inline(header, single->length), true);
-        rounds_stamp(rounds, header, rounds->start, 1, single->length);
+        rounds_post_inline(rounds, header, single->length);
         return true;
     }
 

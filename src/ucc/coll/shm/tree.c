@@ -210,17 +210,21 @@ static bool open_images(tree_t *tree, size_t piece)
     uint64_t first = round_of(tree, piece, false);
     uint64_t last = round_of(tree, piece, true);
     size_t length = ucs_align_up(tree->piece, UCS_CACHE_LINE);
+    bool in_slot = tree->in_header == STAMP_IN_SLOT;
+    char *slot =
+        in_slot ? rounds_open_slot(rounds, last, (1 + tree->second) * length, false) : NULL;
 
-    if (tree->in_header != STAMP_IN_SLOT) {
-        return rounds_have_header(rounds, last);
+    if (in_slot ? slot == NULL : !rounds_have_header(rounds, last)) {
+        return false;
     }
-
-    char *slot = rounds_open_slot(rounds, last, (1 + tree->second) * length, false);
-    for (uint64_t round = first; slot != NULL && round <= last; round++) {
-        rounds_describe_slot(rounds, rounds_own_header(rounds, round),
-                             slot + (round - first) * length);
+    for (uint64_t round = first; round <= last; round++) {
+        ucc_header_t *header = rounds_own_header(rounds, round);
+        header->signature = rounds->signature;
+        if (in_slot) {
+            header->slot = (size_t)(slot - rounds->segment->base) + (round - first) * length;
+        }
     }
-    return slot != NULL;
+    return true;
 }
 
 /* ---- The stages. Those that return false are blocked, or have failed the task. ---- */

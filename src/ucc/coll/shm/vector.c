@@ -135,7 +135,7 @@ static bool vector_post(vector_t *vector)
         return false;
     }
     rounds_copy_inline(rounds_inline(header, block.length), block.base, block.length);
-    rounds_stamp(rounds, header, rounds->start, 1, block.length);
+    rounds_post_inline(rounds, header, block.length);
     vector_note_load(vector, 0, 0);
     return true;
 }
