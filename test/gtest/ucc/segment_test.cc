@@ -12,6 +12,8 @@
 #include <ucc/interpose.h>
 #include <ucc/model.h>
 
+#include <ucc/coll/shm/segment.h>
+
 #include <atomic>
 #include <deque>
 
@@ -159,6 +161,16 @@ class UccSegmentThreads : public testing::Test
         }
     }
 
+    /* A pair would not need its rings for a little data. */
+    void stop_trading() const
+    {
+        for (const Team &team : teams) {
+            for (ucc_team_h member : team) {
+                member->all.segment->slots.traded_size = 0;
+            }
+        }
+    }
+
     /* Rank 0 broadcasts copies of `value`, too many to go inline. */
     void bcast(unsigned team, unsigned rank, int32_t value) const
     {
@@ -253,6 +265,7 @@ TEST_F(UccSegmentThreads, LevelsWrapTheRing)
 TEST_F(UccSegmentThreads, ARingIsReclaimedFromALiveTeam)
 {
     ASSERT_NO_FATAL_FAILURE(start(2, 3));
+    stop_trading();
     alternate({[&] {
                    bcast(0, 0, 1);
                    bcast(1, 0, 2);
@@ -268,6 +281,7 @@ TEST_F(UccSegmentThreads, ARingIsReclaimedFromALiveTeam)
 TEST_F(UccSegmentThreads, ARingIsReclaimedFromADestroyedTeam)
 {
     ASSERT_NO_FATAL_FAILURE(start(2, 2));
+    stop_trading();
     alternate({[&] {
                    bcast(0, 0, 1);
                    destroy({teams[0][0]});
