@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Ranks switch between the segment and messages together. The tests make up the times. */
+#include <ucc/interpose.h>
 #include <ucc/model.h>
 
 #include <ucc/coll/shm/segment.h>
@@ -95,7 +96,7 @@ class UccTimed : public testing::TestWithParam<unsigned>
     }
 
     Job job{placed(std::vector<std::string>(GetParam(), "0"))};
-    const Team team = job.world();
+    Team team = job.world();
     unsigned pattern = 0;
     unsigned calls = 0;
 };
@@ -143,6 +144,32 @@ TEST_P(UccTimed, VectorCollectivesStayRightThroughTrialsHeavy)
         for (const Model &model : models) {
             EXPECT_TRUE(model.check());
         }
+    }
+}
+
+TEST_P(UccTimed, TheFirstWayFollowsTheLeadersProfile)
+{
+    for (const bool kernel_is_fast : {false, true}) {
+        std::vector<ucs_profile_t> profiles(team.size(), *ucs_profile());
+        const ucc_team_params_t params = {};
+
+        for (unsigned rank = 0; rank < team.size(); rank++) {
+            profiles[rank].l2_size = BLOCK;
+            profiles[rank].kernel_bandwidth =
+                profiles[rank].ring_bandwidth * (kernel_is_fast == (rank == 0) ? 2 : 0.5);
+            profile_override = &profiles[rank];
+            EXPECT_EQ(ucc_team_create_post(&job.contexts[rank], 1, &params, &team[rank]), UCC_OK);
+        }
+        for (time_t end = time(nullptr) + 60, ready = 0;
+             ready != GetParam() && time(nullptr) < end;) {
+            ready = 0;
+            for (unsigned rank = 0; rank < team.size(); rank++) {
+                profile_override = &profiles[rank];
+                ready += ucc_team_create_test(team[rank]) == UCC_OK;
+            }
+        }
+        profile_override = nullptr;
+        EXPECT_EQ(call(), !kernel_is_fast);
     }
 }
 

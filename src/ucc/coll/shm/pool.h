@@ -37,7 +37,8 @@ typedef struct {
     uint64_t pool;     /* its id; 0 if the process has taken none */
     uint64_t position; /* above every stamp that earlier teams have left in the block */
     uint32_t ctrl;
-    uint32_t oversubscribed; /* the leader's value holds for the team */
+    uint32_t oversubscribed; /* of these two, the leader's values hold for the team */
+    uint64_t messages_from;  /* see ucc_timed_t */
 } ucc_pool_claim_t;
 
 /*

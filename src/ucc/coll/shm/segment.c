@@ -66,6 +66,7 @@ static void segment_open(ucc_team_t *team, const ucc_pool_claim_t *claims,
 
     segment->oversubscribed = oversubscribed;
     segment->shares_cores = oversubscribed && !has_given_places(team);
+    segment->timed.messages_from = leader->messages_from;
     segment->threaded = team->context->threaded;
     segment->ring_size = team->context->settings->shm_size;
     segment->header_count = ucc_segment_header_count(segment->ring_size);
@@ -165,6 +166,7 @@ static ucc_status_t run_claim(ucc_task_t *task, ucc_step_t *step)
     segment->sources = (const char **)(segment->parts + team->node.size);
     setup_of(step)->claim = ucc_pool_claim(team);
     setup_of(step)->claim.oversubscribed = team->oversubscribed;
+    setup_of(step)->claim.messages_from = ucc_timed_guess();
     return UCC_OK;
 }
 

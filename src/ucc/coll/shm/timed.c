@@ -61,6 +61,17 @@ static ucc_timed_way_t other_way(ucc_timed_way_t way)
     return way == UCC_TIMED_SEGMENT ? UCC_TIMED_MESSAGES : UCC_TIMED_SEGMENT;
 }
 
+/*
+ * In an alltoall every core is busy, so the segment's two copies overlap with nothing. Where the
+ * kernel copies as fast, its one copy usually wins once the data outgrows the core's own cache.
+ */
+size_t ucc_timed_guess(void)
+{
+    const ucs_profile_t *profile = ucs_profile();
+
+    return profile->kernel_bandwidth >= profile->ring_bandwidth ? profile->l2_size : SIZE_MAX;
+}
+
 static void plan_follower(ucc_task_t *task, timed_t *timed,
                           ucc_status_t (*run)(ucc_task_t *, ucc_step_t *))
 {
@@ -83,6 +94,10 @@ static ucc_status_t run_begin(ucc_task_t *task, ucc_step_t *super)
     }
     if (state->interval == 0) {
         state->interval = (uint32_t)ucs_max(TIMED_FIRST_CALLS, TIMED_FIRST_BYTES / timed->block);
+        if (pattern_of(coll) == UCC_TIMED_ALLTOALL &&
+            timed->block * coll->group->size >= coll->group->segment->timed.messages_from) {
+            state->chosen = UCC_TIMED_MESSAGES;
+        }
     }
 
     bool tries = state->calls >= state->interval + UCC_TIMED_SAMPLES;

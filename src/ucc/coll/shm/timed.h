@@ -48,7 +48,11 @@ typedef enum {
 
 typedef struct {
     ucc_timed_class_t classes[UCC_TIMED_PATTERNS][UCC_TIMED_CLASSES];
+    size_t messages_from; /* an alltoall whose source is this long starts with messages */
 } ucc_timed_t;
+
+/* `messages_from` by this process's profile. */
+size_t ucc_timed_guess(void);
 
 /*
  * For alltoall(v), allgather(v) and scatter. `block` is the longest that one rank has for another,
