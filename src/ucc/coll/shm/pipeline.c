@@ -8,7 +8,7 @@
  *
  * Posting runs ahead, so that copying in overlaps copying out.
  */
-#include <ucc/coll/shm/rounds.h>
+#include <ucc/coll/shm/transfer.h>
 
 #include <ucs/sys/copy.h>
 

@@ -4,7 +4,7 @@
  * A collective of equal blocks that fit in a single round. It does what pipeline.c does in a third
  * of the instructions, and sends the shortest data inline in the header.
  */
-#include <ucc/coll/shm/rounds.h>
+#include <ucc/coll/shm/transfer.h>
 
 #include <ucs/sys/copy.h>
 

@@ -16,7 +16,7 @@
  */
 #include <ucc/coll/alltoall/alltoall.h>
 #include <ucc/coll/gather/gather.h>
-#include <ucc/coll/shm/rounds.h>
+#include <ucc/coll/shm/transfer.h>
 
 #include <ucs/sys/copy.h>
 
