@@ -168,8 +168,7 @@ static inline ucc_header_t *rounds_own_header(const ucc_rounds_t *rounds, uint64
     return rounds_header(rounds->segment, rounds->group->rank, round);
 }
 
-/* Where inline data of this length lies: from the start of a line, and as near the stamp as fits.
- */
+/* Where inline data of this length lies: from the start of a line, as near the stamp as fits. */
 static inline char *rounds_inline(ucc_header_t *header, size_t length)
 {
     return header->data + ((UCC_SEGMENT_INLINE - length) & ~(size_t)(UCS_CACHE_LINE - 1));

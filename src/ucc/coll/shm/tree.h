@@ -29,8 +29,7 @@
 #include <ucc/coll/shm/rounds.h>
 
 enum {
-    /* The stage of a stamp is this, less the depth on the way up, and plus the depth on the way
-     * down. */
+    /* A stamp's stage is this less the depth on the way up, and this plus it on the way down. */
     TREE_TOP_STAGE = STAMP_STAGES / 2
 };
 
