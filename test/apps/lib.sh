@@ -32,11 +32,9 @@ become_nobody() {
         "${nobody[@]}" ls "$SCRIPT" "$PREFIX" "$WORKDIR" "${LANEWAY_OPENMPI5:-/}" \
             "${LANEWAY_MPICH5:-/}" >/dev/null 2>&1 || return 0
     chown -R 65534:65534 "$WORKDIR"
-    # A folder that nobody cannot search would turn "not found" into "permission denied".
-    # shellcheck disable=SC2016 # That shell expands them.
-    PATH=$("${nobody[@]}" sh -c 'IFS=:; for d in $PATH; do [ -x "$d" ] && echo "$d"; done' |
-        paste -sd:)
-    HOME=$WORKDIR exec "${nobody[@]}" sh -c 'ip link set lo up && exec "$@"' nobody \
+    # Open MPI names its folder in /tmp by the user id, which would be the real root's.
+    export HOME=$WORKDIR TMPDIR=$WORKDIR
+    exec "${nobody[@]}" sh -c 'ip link set lo up && exec "$@"' nobody \
         bash "$SCRIPT" "$PREFIX" "$WORKDIR"
 }
 readonly DESCRIPTORS=1024

@@ -40,18 +40,42 @@ static void try_mpirun_path(char **command)
     free(copy);
 }
 
+static bool is_in_path(const char *name)
+{
+    const char *folders = getenv("PATH");
+    char *copy = join(folders != NULL ? folders : "", "", "");
+    char *rest = NULL;
+    bool found = false;
+
+    for (char *folder = strtok_r(copy, ":", &rest); folder != NULL && !found;
+         folder = strtok_r(NULL, ":", &rest)) {
+        char *path = join(folder, "/", name);
+        found = access(path, F_OK) == 0;
+        free(path);
+    }
+    free(copy);
+    return found;
+}
+
 _Noreturn static void execute(char **command, bool rank)
 {
     if (rank) {
         try_mpirun_path(command);
     }
     execvp(command[0], command);
-    if (rank && errno == ENOENT) {
+
+    int error = errno;
+    bool bare = strchr(command[0], '/') == NULL;
+    if (error == EACCES && bare && !is_in_path(command[0])) {
+        error = ENOENT; /* a folder in PATH cannot be searched */
+    }
+    if (rank && bare && (error == ENOENT || error == EACCES)) {
         /* Unlike a shell, mpirun also looks for a bare name in the working folder. */
         execv(command[0], command);
+        error = errno != ENOENT ? errno : error;
     }
-    die(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run '%s': %s", command[0],
-        strerror(errno));
+    die(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run '%s': %s", command[0],
+        strerror(error));
 }
 
 static int finish_output(void)
