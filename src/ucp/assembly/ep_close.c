@@ -102,6 +102,18 @@ static ucs_status_t close_flush_status(const ucp_peer_t *peer)
     return (lost & UCT_CHAN_LOST_OUTPUT) && !peer->said_goodbye ? ucp_peer_status(peer) : UCS_OK;
 }
 
+/* Whether a forced close leaves operations undone, or the application with no other endpoint. */
+static bool close_gives_peer_up(const ucp_ep_t *ep)
+{
+    ucs_list_for_each (link, &ep->peer->eps) {
+        const ucp_ep_t *other = ucs_container_of(link, ucp_ep_t, peer_link);
+        if (other != ep && other != ep->peer->reply_ep && !other->unclaimed) {
+            return !ucs_list_is_empty(&ep->peer->requests);
+        }
+    }
+    return true;
+}
+
 static ucs_status_ptr_t close_ep(ucp_ep_t *ep, ucp_request_t *request,
                                  const ucp_request_param_t *param)
 {
@@ -117,9 +129,8 @@ static ucs_status_ptr_t close_ep(ucp_ep_t *ep, ucp_request_t *request,
     }
 
     if (ep->peer != NULL && ep->peer->chan != NULL) {
-        ep->peer->chan->linger = force && !ucs_list_is_empty(&ep->peer->requests)
-                                     ? UCT_CHAN_LINGER_BRIEFLY
-                                     : UCT_CHAN_LINGER_FULLY;
+        ep->peer->chan->linger =
+            force && close_gives_peer_up(ep) ? UCT_CHAN_LINGER_BRIEFLY : UCT_CHAN_LINGER_FULLY;
     }
 
     /* A close begins no operation, so it need not reclaim the channel. */

@@ -29,9 +29,10 @@ enum {
     /* The other side may take any time to answer, but its host has to show that it is there. */
     CM_KEEPALIVE_SECONDS = 10,
     CM_KEEPALIVE_PROBES = 5,
-    CM_MAX_SYN_COUNT = 4,    /* a full backlog is tried afresh, before the SYNs are far apart */
-    CM_MAX_PROMPT_CALLS = 4, /* that are hung up on within a second, though they were not late */
-    CM_UNCONFIRMED_SHARE = 8 /* the limit on descriptors, divided by this */
+    CM_MAX_SYN_COUNT = 4,     /* a full backlog is tried afresh, before the SYNs are far apart */
+    CM_MAX_PROMPT_CALLS = 4,  /* that are hung up on within a second, though they were not late */
+    CM_MAX_CALL_SECONDS = 60, /* that one counts for, however long the client has computed */
+    CM_UNCONFIRMED_SHARE = 8  /* the limit on descriptors, divided by this */
 };
 
 typedef struct ucp_cm_ep {
@@ -49,6 +50,7 @@ typedef struct ucp_cm_ep {
     bool prompt;  /* the request did not wait for a later progress */
     int probe_fd; /* see ucs_socket_probe(); -1 if there is none */
     unsigned prompt_calls;
+    double silence; /* the seconds that earlier calls have gone unanswered */
 } ucp_cm_ep_t;
 
 static ucp_cm_ep_t **cm_of(const ucp_ep_t *ep)
@@ -150,8 +152,19 @@ static void cm_attach(ucp_cm_ep_t *cm, ucp_peer_t *peer)
 
 static ucs_status_t client_connect(ucp_cm_ep_t *cm, int wait_ms);
 
+/* A firewall that drops only the listener's port looks like a full backlog, so this has an end. */
 static void client_call_again(ucp_cm_ep_t *cm, int wait_ms, bool probes)
 {
+    double seconds = ucs_clock_seconds() - cm->called_at;
+
+    cm->silence += seconds < CM_MAX_CALL_SECONDS ? seconds : CM_MAX_CALL_SECONDS;
+    if (cm->silence >= cm->ep->worker->context->config->settings->cm_backlog_timeout) {
+        cm_fail(cm, UCS_ERR_TIMED_OUT,
+                "no reply from that port within UCX_CM_BACKLOG_TIMEOUT (does a firewall drop it, "
+                "or is a busy listener's backlog full?)");
+        return;
+    }
+
     cm_hang_up(cm);
     if (probes) {
         cm->probe_fd = ucs_socket_probe(&cm->remote);

@@ -138,6 +138,12 @@ static const ucs_config_field_t settings_fields[] = {
      .type = UCS_CONFIG_TYPE_BOOL,
      .offset = offsetof(ucp_settings_t, cm_reuseaddr),
      .aliases = (const char *const[]){"TCP_CM_REUSEADDR", NULL}},
+    {.name = "CM_BACKLOG_TIMEOUT",
+     .default_value = "600s",
+     .help = "How long a client goes on calling a port that is silent while its host answers:\n"
+             "either a busy listener's backlog is full, or a firewall drops that port.",
+     .type = UCS_CONFIG_TYPE_TIME,
+     .offset = offsetof(ucp_settings_t, cm_backlog_timeout)},
     {.name = "EXIT_ON_RESET",
      .default_value = "n",
      .help = "End the process if a connection breaks while both sides are running, and no error\n"

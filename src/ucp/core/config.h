@@ -32,6 +32,7 @@ typedef struct {
     char *stats_dest;
     bool proto_info;
     bool cm_reuseaddr;
+    double cm_backlog_timeout;
     bool exit_on_reset;
     struct {
         ucs_config_allow_list_t providers;

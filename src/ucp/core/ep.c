@@ -146,6 +146,9 @@ void ucp_ep_attach(ucp_ep_t *ep, ucp_peer_t *peer)
     ep->peer = ucp_peer_hold(peer);
     ep->chan = peer->chan;
     ucs_list_append(&peer->eps, &ep->peer_link);
+    if (peer->chan != NULL) {
+        peer->chan->linger = UCT_CHAN_LINGER_FULLY; /* an earlier forced close no longer counts */
+    }
     if (ep->status == UCS_OK && peer->dormant) {
         ucp_ep_pause(ep);
         ucp_peer_reclaim(peer);

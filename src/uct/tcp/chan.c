@@ -8,8 +8,9 @@
  *
  * A channel fails only after all that can still arrive has been delivered. When a link that it
  * sends on breaks, the channel drains: it stops sending, and reads on until its other links have
- * ended too or have been silent for tcp_drain_seconds. While the consumer has paused it, it does
- * not end.
+ * ended too or have been silent for tcp_drain_seconds. A peer that closes sends a FIN on each link,
+ * behind data that may need resending, so those are all waited for. While the consumer has paused
+ * the channel, it does not end.
  */
 #include <uct/tcp/tcp.h>
 
@@ -167,6 +168,7 @@ void tcp_chan_on_hangup(tcp_link_t *link, int error)
         if (tcp_receipts_write_off(link) || tcp_tx_uses(link)) {
             tcp_chan_start_draining(chan, error);
         }
+        chan->got_fin |= chan->draining && error == 0;
         tcp_link_destroy(link);
         tcp_chan_check_links(chan);
     }
@@ -212,12 +214,29 @@ static bool tcp_chan_has_input(tcp_chan_t *chan)
     return false;
 }
 
+/* Any of these links ends by the peer's FIN or reset, or else by the keepalive. */
+static bool tcp_chan_awaits_fin(tcp_chan_t *chan)
+{
+    if (!chan->got_fin || (chan->super.lost & UCT_CHAN_LOST_INPUT)) {
+        return false;
+    }
+    ucs_list_for_each (element, &chan->links) {
+        const tcp_link_t *link = tcp_link_at(element);
+        if (!link->origin.local &&
+            (link->state == TCP_LINK_IDLE || link->state == TCP_LINK_RECEIVING)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void tcp_chan_on_drain_timer(uct_timer_t *timer)
 {
     tcp_chan_t *chan = ucs_container_of(timer, tcp_chan_t, drain_timer);
 
     tcp_listen_accept_all(tcp_iface_of(chan));
-    if (chan->super.paused || chan->rx.had_input || tcp_chan_has_input(chan)) {
+    if (chan->super.paused || chan->rx.had_input || tcp_chan_has_input(chan) ||
+        tcp_chan_awaits_fin(chan)) {
         chan->rx.had_input = false;
         tcp_chan_start_drain_timer(chan);
     } else {

@@ -151,8 +151,11 @@ static unsigned tcp_device_addrs(const struct ifaddrs *entries, const uct_iface_
 }
 
 /* See tcp_local_addr_t. An interface that UCX_NET_DEVICES excludes still attracts the traffic. */
-static int tcp_device_pin(const struct ifaddrs *entries, const char *name, const tcp_ifaddr_t *addr)
+static int tcp_device_pin(const tcp_config_t *config, const struct ifaddrs *entries,
+                          const char *name, const tcp_ifaddr_t *addr)
 {
+    unsigned pin = 0;
+
     for (const struct ifaddrs *entry = entries; entry != NULL; entry = entry->ifa_next) {
         tcp_ifaddr_t other;
         if (!tcp_entry_is_usable(entry) || strcmp(entry->ifa_name, name) == 0) {
@@ -161,11 +164,18 @@ static int tcp_device_pin(const struct ifaddrs *entries, const char *name, const
 
         tcp_ifaddr_set(&other, (const ucs_sockaddr_t *)entry->ifa_addr);
         unsigned index = tcp_subnet_holds(addr, &other) ? if_nametoindex(name) : 0;
-        if (index != 0 && index != if_nametoindex(entry->ifa_name)) {
-            return (int)index;
+        unsigned other_index = index != 0 ? if_nametoindex(entry->ifa_name) : 0;
+        if (index == other_index) {
+            continue;
         }
+        if (config->bind_device == TCP_BIND_NO ||
+            (config->bind_device == TCP_BIND_AUTO && entry->ifa_addr->sa_family == AF_INET &&
+             tcp_arp_may_divert(index, other_index))) {
+            return 0;
+        }
+        pin = index;
     }
-    return 0;
+    return (int)pin;
 }
 
 ucs_status_t tcp_find_addrs(const uct_iface_spec_t *spec, tcp_local_addr_t *addrs,
@@ -195,8 +205,8 @@ ucs_status_t tcp_find_addrs(const uct_iface_spec_t *spec, tcp_local_addr_t *addr
         }
         for (unsigned i = 0; i < more; i++) {
             const char *name = spec->devices[device].dev_name;
-            addrs[count++] = (tcp_local_addr_t){
-                found[i], config->bind_device ? tcp_device_pin(entries, name, &found[i]) : 0};
+            addrs[count++] =
+                (tcp_local_addr_t){found[i], tcp_device_pin(config, entries, name, &found[i])};
         }
     }
     freeifaddrs(entries);

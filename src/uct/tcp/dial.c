@@ -10,7 +10,8 @@
  *
  * A listener whose backlog is full ignores a SYN, or forgets a connection that seems made here. In
  * the first case a probe shows that the host is there, and in the second the hello is never
- * acknowledged. Either way the connection is made again, for any length of time.
+ * acknowledged. Either way the connection is made again. A firewall that drops only that port looks
+ * the same, so this ends after UCX_TCP_BACKLOG_TIMEOUT.
  */
 #include <uct/tcp/tcp.h>
 
@@ -25,6 +26,9 @@ static const double tcp_prompt_seconds = 1.0;
 
 /* How long a socket that is bound to an interface may take to connect. */
 static const double tcp_pinned_seconds = 1.0;
+
+/* The most that one attempt counts for: the kernel stops trying while the caller computes on. */
+static const double tcp_max_attempt_seconds = 60.0;
 
 /* Connecting a datagram socket sends nothing, and shows the source that routing picks. */
 static bool tcp_routing_picks_source(const tcp_route_t *route)
@@ -197,6 +201,22 @@ static void tcp_dial_again(tcp_link_t *link, tcp_attempt_t attempt)
     }
 }
 
+/* The host is there, and the port has ignored this attempt. */
+static void tcp_dial_persist(tcp_link_t *link, tcp_attempt_t attempt)
+{
+    double seconds = ucs_clock_seconds() - link->dial.started;
+
+    attempt.silence += seconds < tcp_max_attempt_seconds ? seconds : tcp_max_attempt_seconds;
+    if (attempt.silence < tcp_iface_of(link->chan)->config->backlog_timeout) {
+        tcp_dial_again(link, attempt);
+    } else {
+        tcp_connect_note_failure(link->chan, link->origin.route,
+                                 "no reply from that port within UCX_TCP_BACKLOG_TIMEOUT (does a "
+                                 "firewall drop it, or is a busy worker's backlog full?)");
+        tcp_connect_fail(link);
+    }
+}
+
 /* The SYN has had no answer for as long as the kernel or the timeout allows. */
 static void tcp_dial_on_silence(tcp_link_t *link)
 {
@@ -216,13 +236,14 @@ static void tcp_dial_on_silence(tcp_link_t *link)
         ucs_sockaddr_t address = tcp_ifaddr_sockaddr(&link->origin.route->to);
         char text[UCS_SOCKADDR_TEXT_MAX];
         chan->connector.backlog_logged = true;
-        ucs_warn("tcp: still connecting to %s: the host answers and the port does not, as when a "
-                 "busy worker's backlog is full (see net.core.somaxconn there)",
+        ucs_warn("tcp: still connecting to %s, for up to UCX_TCP_BACKLOG_TIMEOUT: the host answers "
+                 "and the port does not, as when a busy worker's backlog is full (see "
+                 "net.core.somaxconn there) or the port is filtered",
                  ucs_sockaddr_format(&address.any, text));
     }
     attempt.probes = true;
     attempt.wait_ms = 0;
-    tcp_dial_again(link, attempt);
+    tcp_dial_persist(link, attempt);
 }
 
 static void tcp_dial_on_timer(uct_timer_t *timer)
@@ -267,11 +288,14 @@ void tcp_dial_on_hangup(tcp_link_t *link, int error)
     bool connected = link->state == TCP_LINK_HELLO_SENT;
     bool forgotten = connected && ucs_socket_unacknowledged(link->fd) > 0 &&
                      ucs_clock_seconds() - dial->started >= tcp_prompt_seconds;
-    bool excused = forgotten || (tcp_is_hangup(error) && !dial->prompt);
+    bool late = tcp_is_hangup(error) && !dial->prompt;
 
     assert(connected || link->state == TCP_LINK_CONNECTING);
-    if (excused || (tcp_is_hangup(error) && attempt.retries > 0)) {
-        attempt.retries -= !excused;
+    if (forgotten) {
+        attempt.wait_ms = ucs_socket_handshake_time(link->fd);
+        tcp_dial_persist(link, attempt);
+    } else if (late || (tcp_is_hangup(error) && attempt.retries > 0)) {
+        attempt.retries -= !late;
         attempt.wait_ms = ucs_socket_handshake_time(link->fd);
         tcp_dial_again(link, attempt);
     } else if (tcp_is_hangup(error)) {

@@ -45,6 +45,7 @@ static void tcp_iface_close(uct_base_iface_t *base)
     assert(ucs_list_is_empty(&iface->monitored) && iface->last_ready == NULL);
     uct_poller_stop(&iface->poller);
     uct_timer_stop(&iface->monitor_timer);
+    tcp_process_remove_iface(iface);
     tcp_listen_stop(iface);
     tcp_accept_cleanup(iface);
     tcp_linger_cleanup(iface);
@@ -89,6 +90,7 @@ static ucs_status_t tcp_iface_open(uct_base_iface_t *base, const uct_iface_spec_
     tcp_keepalive_init(iface);
     tcp_accept_init(iface);
     tcp_linger_init(iface);
+    tcp_process_add_iface(iface);
 
     ucs_status_t status = tcp_iface_start(iface, spec);
     if (status == UCS_OK) {
@@ -118,6 +120,12 @@ static const ucs_config_field_t tcp_config_fields[] = {
              "process may take any time.",
      .type = UCS_CONFIG_TYPE_TIME,
      .offset = offsetof(tcp_config_t, connect_timeout)},
+    {.name = "TCP_BACKLOG_TIMEOUT",
+     .default_value = "600s",
+     .help = "How long to go on calling a port that is silent while its host answers: either a\n"
+             "busy worker's backlog is full, or a firewall drops that port.",
+     .type = UCS_CONFIG_TYPE_TIME,
+     .offset = offsetof(tcp_config_t, backlog_timeout)},
     {.name = "TCP_MAX_CONN_RETRIES",
      .default_value = "3",
      .help = "How often to reconnect when the other end closes the connection without replying.",
@@ -145,11 +153,12 @@ static const ucs_config_field_t tcp_config_fields[] = {
      .min = 1,
      .flags = UCS_CONFIG_FIELD_AUTO},
     {.name = "TCP_BIND_DEVICE",
-     .default_value = "y",
+     .default_value = "auto",
      .help = "Where several interfaces are on one subnet, bind sockets to them. With n, routing\n"
-             "picks the interface.",
-     .type = UCS_CONFIG_TYPE_BOOL,
-     .offset = offsetof(tcp_config_t, bind_device)},
+             "picks the interface. auto binds unless ARP is seen to mix their addresses up.",
+     .type = UCS_CONFIG_TYPE_ENUM,
+     .offset = offsetof(tcp_config_t, bind_device),
+     .choices = (const char *const[]){[TCP_BIND_NO] = "n", "y", "auto", NULL}},
     {.name = "TCP_STRIPE_SIZE",
      .default_value = "256K",
      .help = "How much of a message one socket takes at a time. Messages of twice this size\n"
@@ -187,11 +196,17 @@ static const ucs_config_field_t tcp_config_fields[] = {
      .offset = offsetof(tcp_config_t, user_timeout),
      .flags = UCS_CONFIG_FIELD_AUTO},
     {.name = "TCP_LINGER",
-     .default_value = "inf",
-     .help = "How long destroying a worker, or exiting, waits for a live peer's host to take the\n"
-             "data of sends that have completed.",
+     .default_value = "600s",
+     .help = "How long exit(0) waits for a live peer's host to take the data of sends that have\n"
+             "completed. It limits the next setting too.",
      .type = UCS_CONFIG_TYPE_TIME,
      .offset = offsetof(tcp_config_t, linger)},
+    {.name = "TCP_DESTROY_LINGER",
+     .default_value = "10s",
+     .help = "How long destroying a worker waits for that. The sockets then stay open, and\n"
+             "exit(0) waits for them.",
+     .type = UCS_CONFIG_TYPE_TIME,
+     .offset = offsetof(tcp_config_t, destroy_linger)},
     {.name = "TCP_NODELAY",
      .default_value = "y",
      .help = "With n, Nagle's algorithm is always on, and not only during a burst of sends.",

@@ -81,22 +81,22 @@ void tcp_keepalive_release(int fd)
     ucs_socket_set(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, 1000 * KEEPALIVE_MAX_RTO_SECONDS);
 }
 
+int tcp_keepalive_max_silence(const tcp_config_t *config)
+{
+    tcp_keepalive_t keepalive = tcp_keepalive(config);
+
+    return keepalive.enabled ? tcp_keepalive_limit(&keepalive) : 0;
+}
+
 /* Any acknowledgement resets the count of probes, even one that leaves the window closed. */
-static bool tcp_is_silent(int fd, int seconds)
+bool tcp_keepalive_has_expired(int fd, int max_silence)
 {
     struct tcp_info info;
     socklen_t length = sizeof(info);
 
-    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 &&
+    return max_silence > 0 && getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 &&
            (info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2) &&
-           ucs_min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) / 1000 >= (size_t)seconds;
-}
-
-bool tcp_keepalive_has_expired(const tcp_config_t *config, int fd)
-{
-    tcp_keepalive_t keepalive = tcp_keepalive(config);
-
-    return keepalive.enabled && tcp_is_silent(fd, tcp_keepalive_limit(&keepalive));
+           ucs_min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) / 1000 >= (size_t)max_silence;
 }
 
 static void tcp_keepalive_on_timer(uct_timer_t *timer)
@@ -108,7 +108,7 @@ static void tcp_keepalive_on_timer(uct_timer_t *timer)
         tcp_link_t *link = ucs_container_of(element, tcp_link_t, monitor);
         if (ucs_socket_unacknowledged(link->fd) == 0) {
             ucs_list_unlink(element);
-        } else if (tcp_keepalive_has_expired(iface->config, link->fd)) {
+        } else if (tcp_keepalive_has_expired(link->fd, tcp_keepalive_limit(&keepalive))) {
             ucs_list_unlink(element);
             if (tcp_tx_uses(link)) {
                 tcp_chan_start_draining(link->chan, ETIMEDOUT);

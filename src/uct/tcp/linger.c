@@ -3,13 +3,13 @@
 /*
  * Keeping a socket open until its data is safe (receipt.c), past the end of its channel.
  *
- * Such a link lingers: it has sent its FIN, and its input is dropped. Closing the interface waits
- * for these, and a process that exits waits for its open links likewise. The wait is short if the
- * application has given the peer up, and there is none for a peer in this process, which may be
- * unable to read meanwhile. What is left then goes to the kernel, which delivers it only if the
- * peer reads within some minutes.
+ * Such a link lingers: it has sent its FIN, and its input is dropped. Closing the interface waits a
+ * little for these, and then the process keeps them (process.c). Its exit waits longer, also for
+ * open links. Each wait is limited, since the peer may read only after it has ended. It is short if
+ * the application has given the peer up, and there is none for a peer in this process. What is left
+ * then goes to the kernel, which soon gives up on a peer that does not read.
  */
-#include <uct/tcp/tcp.h>
+#include <uct/tcp/linger.h>
 
 #include <ucs/log/log.h>
 #include <ucs/sys/machine.h>
@@ -23,50 +23,9 @@
 
 static const double tcp_linger_tick_seconds = 0.05;
 static const double tcp_linger_brief_seconds = 0.5; /* longer than a delayed ACK */
-static const double tcp_linger_notice_seconds = 10;
+static const double tcp_linger_notice_seconds = 15;
 
-/* The interfaces and links of all threads. */
-static pthread_mutex_t tcp_process_lock = PTHREAD_MUTEX_INITIALIZER;
-static ucs_list_t tcp_process_ifaces, tcp_process_links;
-static bool tcp_process_fails; /* it is exiting with a status other than 0 */
-
-static void tcp_process_acquire(void)
-{
-    pthread_mutex_lock(&tcp_process_lock);
-}
-
-static void tcp_process_release(void)
-{
-    pthread_mutex_unlock(&tcp_process_lock);
-}
-
-static void tcp_process_add(ucs_list_t *list, ucs_list_t *element)
-{
-    tcp_process_acquire();
-    ucs_list_append(list, element);
-    tcp_process_release();
-}
-
-static void tcp_process_remove(ucs_list_t *element)
-{
-    tcp_process_acquire();
-    ucs_list_unlink(element);
-    tcp_process_release();
-}
-
-/* The caller holds the lock. */
-static bool tcp_peer_is_in_process(const tcp_link_t *link)
-{
-    ucs_list_for_each (element, &tcp_process_ifaces) {
-        if (ucs_container_of(element, tcp_iface_t, in_process)->super.id == link->linger.peer_id) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Returns EAGAIN while the connection is open, 0 after the peer's FIN, or else its error. */
-static int tcp_drop_input(int fd)
+int tcp_drop_input(int fd)
 {
     enum {
         MAX_READS = 1024
@@ -100,7 +59,7 @@ static void tcp_leave_to_kernel(int fd)
 
 static size_t tcp_linger_bytes(const tcp_link_t *link)
 {
-    return tcp_link_unsafe_bytes(link, link->output.needed);
+    return tcp_link_unsafe_bytes(link, link->linger.end);
 }
 
 static void tcp_linger_warn(const tcp_link_t *link, const char *fate, const char *detail)
@@ -112,12 +71,11 @@ static void tcp_linger_warn(const tcp_link_t *link, const char *fate, const char
              detail);
 }
 
-/* Returns whether the link has data that is not safe, and that may yet become so. */
-static bool tcp_linger_check(const tcp_link_t *link)
+bool tcp_linger_check(const tcp_link_t *link)
 {
     int error = tcp_drop_input(link->fd);
 
-    if (error == EAGAIN && tcp_keepalive_has_expired(link->linger.iface->config, link->fd)) {
+    if (error == EAGAIN && tcp_keepalive_has_expired(link->fd, link->linger.max_silence)) {
         error = ETIMEDOUT;
     }
     /* A peer that has closed the connection reads no more. */
@@ -130,10 +88,10 @@ static bool tcp_linger_check(const tcp_link_t *link)
     return error == EAGAIN;
 }
 
-/* Returns whether there is anything to wait for. */
-static bool tcp_linger_begin(tcp_link_t *link, uct_chan_linger_t patience)
+bool tcp_linger_begin(tcp_link_t *link, uct_chan_linger_t patience)
 {
     link->linger.patience = patience;
+    link->linger.end = link->output.needed;
     /* This sends what Nagle's algorithm was holding back. */
     ucs_socket_set(link->fd, IPPROTO_TCP, TCP_NODELAY, 1);
     if (tcp_linger_bytes(link) == 0) {
@@ -146,14 +104,7 @@ static bool tcp_linger_begin(tcp_link_t *link, uct_chan_linger_t patience)
     return getpeername(link->fd, &link->linger.peer.any, &(socklen_t){sizeof(ucs_sockaddr_t)}) == 0;
 }
 
-/* A blocking wait for several links, in rounds. */
-typedef struct {
-    double started;
-    double seconds;
-    double before; /* `seconds`, in the last round */
-} tcp_wait_t;
-
-static void tcp_wait_next_round(tcp_wait_t *wait)
+void tcp_wait_next_round(tcp_wait_t *wait)
 {
     double pause = wait->seconds < 4 * tcp_linger_tick_seconds ? wait->seconds / 4 + 20e-6
                                                                : tcp_linger_tick_seconds;
@@ -163,8 +114,7 @@ static void tcp_wait_next_round(tcp_wait_t *wait)
     wait->seconds = ucs_clock_seconds() - wait->started;
 }
 
-/* Returns whether to wait for the link for another round. */
-static bool tcp_wait_for(const tcp_wait_t *wait, const tcp_link_t *link)
+bool tcp_wait_for(const tcp_wait_t *wait, const tcp_link_t *link)
 {
     if (link->linger.patience == UCT_CHAN_LINGER_NOT) {
         tcp_leave_to_kernel(link->fd);
@@ -174,10 +124,13 @@ static bool tcp_wait_for(const tcp_wait_t *wait, const tcp_link_t *link)
         return false;
     }
 
-    if (wait->seconds >= link->linger.iface->config->linger ||
+    if (wait->seconds >= link->linger.max_seconds ||
         (wait->seconds >= tcp_linger_brief_seconds &&
          link->linger.patience == UCT_CHAN_LINGER_BRIEFLY)) {
-        tcp_linger_warn(link, "will be lost unless it reads them within a few minutes", "");
+        tcp_linger_warn(link, "will be lost unless it reads them soon",
+                        link->linger.patience == UCT_CHAN_LINGER_FULLY
+                            ? " (UCX_TCP_LINGER limits the wait)"
+                            : "");
         tcp_leave_to_kernel(link->fd);
         return false;
     }
@@ -190,7 +143,7 @@ static bool tcp_wait_for(const tcp_wait_t *wait, const tcp_link_t *link)
 
 static void tcp_linger_free(tcp_link_t *link)
 {
-    tcp_process_remove(&link->linger.in_process);
+    tcp_process_remove_link(link);
     ucs_list_remove(&link->link);
     close(link->fd);
     free(link);
@@ -213,7 +166,7 @@ static void tcp_linger_on_timer(uct_timer_t *timer)
 void tcp_linger_take(tcp_link_t *link, bool connected)
 {
     const uct_chan_t *chan = &link->chan->super;
-    tcp_iface_t *iface = link->linger.iface;
+    tcp_iface_t *iface = tcp_iface_of(link->chan);
     uct_chan_linger_t patience = chan->linger;
     bool lingers = false;
 
@@ -230,9 +183,7 @@ void tcp_linger_take(tcp_link_t *link, bool connected)
         link->output.written++;
     }
 
-    tcp_process_acquire();
-    link->chan = NULL;
-    tcp_process_release();
+    tcp_process_detach_link(link);
     if (lingers && ucs_list_is_empty(&iface->lingering)) {
         uctx_timer_start(iface->super.worker, &iface->linger_timer, tcp_linger_tick_seconds);
     }
@@ -247,111 +198,32 @@ void tcp_linger_cleanup(tcp_iface_t *iface)
     tcp_wait_t wait = {.started = ucs_clock_seconds()};
 
     uct_timer_stop(&iface->linger_timer);
-    tcp_process_acquire();
     ucs_list_for_each (element, &iface->lingering) {
-        if (tcp_peer_is_in_process(tcp_link_at(element))) {
-            tcp_link_at(element)->linger.patience = UCT_CHAN_LINGER_NOT;
+        tcp_link_t *link = tcp_link_at(element);
+        if (link->linger.peer_id == iface->super.id || tcp_process_has_peer(link)) {
+            link->linger.patience = UCT_CHAN_LINGER_NOT;
         }
     }
-    tcp_process_release();
 
     while (!ucs_list_is_empty(&iface->lingering)) {
         tcp_wait_next_round(&wait);
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a link leaves the list as it is freed. */
         ucs_list_for_each_safe (element, &iface->lingering) {
-            if (!tcp_wait_for(&wait, tcp_link_at(element))) {
-                tcp_linger_free(tcp_link_at(element));
+            tcp_link_t *link = tcp_link_at(element);
+            if (!tcp_wait_for(&wait, link)) {
+                tcp_linger_free(link);
+            } else if (wait.seconds >= iface->config->destroy_linger) {
+                tcp_linger_warn(link, "will be lost if this process ends first without exit(0)",
+                                " (UCX_TCP_DESTROY_LINGER limits the wait)");
+                ucs_list_remove(element);
+                tcp_process_keep_link(link);
             }
         }
     }
-    tcp_process_remove(&iface->in_process);
-}
-
-static uct_chan_linger_t tcp_patience_at_exit(const tcp_link_t *link)
-{
-    const uct_chan_t *chan = link->chan != NULL ? &link->chan->super : NULL;
-
-    if (tcp_peer_is_in_process(link)) {
-        return UCT_CHAN_LINGER_NOT;
-    }
-    if (tcp_process_fails || (chan != NULL && !ucs_list_is_empty(&chan->queue))) {
-        return UCT_CHAN_LINGER_BRIEFLY;
-    }
-    return chan != NULL ? chan->linger : link->linger.patience;
-}
-
-/*
- * This runs after the program's own exit handlers, which may still communicate. The lock keeps
- * other threads from freeing links. It may be this thread's own, if a signal handler calls exit().
- */
-static UCS_F_DTOR void tcp_linger_at_exit(void)
-{
-    tcp_wait_t wait = {.started = ucs_clock_seconds()};
-    struct timespec deadline = {.tv_sec = time(NULL) + 2};
-    unsigned waiting = 0;
-
-    if (tcp_process_links.next == NULL ||
-        pthread_mutex_timedlock(&tcp_process_lock, &deadline) != 0) {
-        return;
-    }
-
-    ucs_list_for_each (element, &tcp_process_links) {
-        tcp_link_t *link = ucs_container_of(element, tcp_link_t, linger.in_process);
-        link->linger.waits_at_exit =
-            tcp_linger_bytes(link) > 0 && tcp_linger_begin(link, tcp_patience_at_exit(link));
-        waiting += link->linger.waits_at_exit;
-    }
-    while (waiting > 0) {
-        tcp_wait_next_round(&wait);
-        ucs_list_for_each (element, &tcp_process_links) {
-            tcp_link_t *link = ucs_container_of(element, tcp_link_t, linger.in_process);
-            if (link->linger.waits_at_exit && !tcp_wait_for(&wait, link)) {
-                link->linger.waits_at_exit = false;
-                waiting--;
-            }
-        }
-    }
-    tcp_process_release();
-}
-
-static void tcp_process_note_status(int status, void *arg)
-{
-    tcp_process_fails = status != 0;
-}
-
-/* The parent's sockets are not the child's. */
-static void tcp_process_after_fork(void)
-{
-    while (!ucs_list_is_empty(&tcp_process_links)) {
-        ucs_list_unlink(tcp_process_links.next);
-    }
-    while (!ucs_list_is_empty(&tcp_process_ifaces)) {
-        ucs_list_unlink(tcp_process_ifaces.next);
-    }
-    tcp_process_release();
-}
-
-static void tcp_process_init(void)
-{
-    ucs_list_init(&tcp_process_ifaces);
-    ucs_list_init(&tcp_process_links);
-    pthread_atfork(tcp_process_acquire, tcp_process_release, tcp_process_after_fork);
-    on_exit(tcp_process_note_status, NULL);
-}
-
-void tcp_linger_enrol(tcp_link_t *link)
-{
-    link->linger.iface = tcp_iface_of(link->chan);
-    link->linger.peer_id = link->chan->super.peer.key;
-    tcp_process_add(&tcp_process_links, &link->linger.in_process);
 }
 
 void tcp_linger_init(tcp_iface_t *iface)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, tcp_process_init);
     ucs_list_init(&iface->lingering);
     uct_timer_init(&iface->linger_timer, tcp_linger_on_timer);
-    tcp_process_add(&tcp_process_ifaces, &iface->in_process);
 }

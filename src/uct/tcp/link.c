@@ -31,13 +31,15 @@ static void tcp_socket_set_buffer(int fd, int option, size_t size)
 }
 
 /*
- * The kernel starts with a send buffer of some 80 KiB, and what does not fit would wait for the
- * next progress. Setting a size stops the kernel from adapting it, which only SO_BUF_LOCK can undo.
+ * The kernel starts with buffers of some 100 KiB. What does not fit the sender's would wait for the
+ * next progress, and what does not fit the receiver's is not safe until it reads. Setting a size
+ * stops the kernel from adapting it, which only SO_BUF_LOCK can undo.
  */
 static void tcp_socket_widen(int fd)
 {
     if (ucs_socket_set(fd, SOL_SOCKET, SO_BUF_LOCK, 0)) {
         tcp_socket_set_buffer(fd, SO_SNDBUF, UCS_MIB);
+        tcp_socket_set_buffer(fd, SO_RCVBUF, UCS_MIB);
         ucs_socket_set(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
     }
 }
@@ -70,7 +72,7 @@ void tcp_socket_configure(const tcp_config_t *config, int fd, bool local)
     };
 
     ucs_socket_set(fd, IPPROTO_TCP, TCP_NODELAY, config->nodelay);
-    if (!local && config->send_buffer == UCS_CONFIG_SIZE_AUTO) {
+    if (!local) {
         tcp_socket_widen(fd);
     }
     tcp_socket_set_buffer(fd, SO_SNDBUF, config->send_buffer);
@@ -291,7 +293,7 @@ tcp_link_t *tcp_link_create(tcp_chan_t *chan, int fd, tcp_link_origin_t origin)
     chan->link_count++;
     tcp_rails_count(origin.rail);
     tcp_dial_init(link);
-    tcp_linger_enrol(link);
+    tcp_process_add_link(link);
     return link;
 }
 

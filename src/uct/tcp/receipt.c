@@ -17,8 +17,9 @@ static const double tcp_receipt_max_delay = 0.1;
 
 size_t tcp_link_unsafe_bytes(const tcp_link_t *link, uint64_t position)
 {
-    size_t unacknowledged = position > 0 ? ucs_socket_unacknowledged(link->fd) : 0;
+    /* In this order, a write by another thread during the exit cannot make the result too low. */
     uint64_t beyond = link->output.written - position;
+    size_t unacknowledged = position > 0 ? ucs_socket_unacknowledged(link->fd) : 0;
 
     return unacknowledged > beyond ? unacknowledged - beyond : 0;
 }

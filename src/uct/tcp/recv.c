@@ -256,6 +256,16 @@ static void tcp_rx_note_input(tcp_link_t *link)
     link->chan->tx.burst.writes = 0;
 }
 
+/* Takes the result of a read. The kernel's lock on the socket orders the load. */
+static ssize_t tcp_rx_unless_exiting(ssize_t result)
+{
+    if (ucs_unlikely(__atomic_load_n(&tcp_process_drops_input, __ATOMIC_RELAXED))) {
+        errno = EAGAIN;
+        return -1;
+    }
+    return result;
+}
+
 /* These two return what recv() does. `*buffered_p` is how much of that is in the buffer. */
 static ssize_t tcp_rx_read_buffered(tcp_link_t *link, size_t limit, size_t *buffered_p)
 {
@@ -265,6 +275,7 @@ static ssize_t tcp_rx_read_buffered(tcp_link_t *link, size_t limit, size_t *buff
     assert(limit > 0 && link->stash_length < TCP_BUFFER_SIZE);
     ssize_t result = recv(link->fd, buffer + link->stash_length,
                           ucs_min(limit, TCP_BUFFER_SIZE - link->stash_length), 0);
+    result = tcp_rx_unless_exiting(result);
     if (result > 0) {
         tcp_rx_note_input(link);
         *buffered_p = (size_t)result;
@@ -287,7 +298,7 @@ static ssize_t tcp_rx_read_body(tcp_link_t *link, size_t *buffered_p)
 
     struct iovec iov[] = {{dest, room}, {tcp_iface_of(link->chan)->rx_buffer, link->read_ahead}};
     struct msghdr message = {.msg_iov = iov, .msg_iovlen = room == link->body_left ? 2 : 1};
-    ssize_t result = recvmsg(link->fd, &message, 0);
+    ssize_t result = tcp_rx_unless_exiting(recvmsg(link->fd, &message, 0));
     if (result <= 0) {
         uct_chan_sink_release(chan, 0);
         return result;

@@ -4,7 +4,7 @@
  * The tcp transport; wire.h has the protocol, and types.h the state.
  *
  *   iface.c      the component and its settings
- *   device.c     finding the network interfaces
+ *   device.c     finding the network interfaces; subnet.c judges those that share a subnet
  *   route.c      ranking a peer's addresses
  *   listen.c     the listening sockets; accept.c answers an incoming hello
  *   connect.c    the race for the primary link; rails.c adds links for stripes
@@ -17,6 +17,7 @@
  *   keepalive.c  detecting a host that no longer responds
  *   receipt.c    learning that the peer's host has what was sent
  *   linger.c     keeping a socket open until then, past its channel's end
+ *   process.c    the same past its interface's end, and while the process exits
  */
 #ifndef UCT_TCP_TCP_H
 #define UCT_TCP_TCP_H
@@ -76,6 +77,11 @@ ucs_status_t tcp_find_addrs(const uct_iface_spec_t *spec, tcp_local_addr_t *addr
 
 /* Logs a failure to open. Unless resources ran out, it is a diagnostic and UCS_ERR_UNSUPPORTED. */
 ucs_status_t tcp_report_open_error(int error, const char *doing);
+
+/* ---- subnet.c ---- */
+
+/* Whether packets for the first interface's IPv4 address may come to arrive at the second. */
+bool tcp_arp_may_divert(unsigned index, unsigned other_index);
 
 /* ---- listen.c ---- */
 
@@ -276,8 +282,10 @@ void tcp_keepalive_configure(const tcp_config_t *config, int fd);
 /* Monitors a link that has been written to, until all its data is acknowledged. */
 void tcp_keepalive_monitor(tcp_link_t *link);
 
-/* Whether the host has been silent for as long as the settings allow. */
-bool tcp_keepalive_has_expired(const tcp_config_t *config, int fd);
+/* For how many seconds the settings allow a host to be silent; 0 if for any time. */
+int tcp_keepalive_max_silence(const tcp_config_t *config);
+
+bool tcp_keepalive_has_expired(int fd, int max_silence);
 
 /* Restores the kernel's usual retransmission timeout on a socket that is about to be closed. */
 void tcp_keepalive_release(int fd);
@@ -303,14 +311,23 @@ bool tcp_receipts_write_off(tcp_link_t *link);
 
 void tcp_linger_init(tcp_iface_t *iface);
 
-/* Makes a new link known to the process's exit. */
-void tcp_linger_enrol(tcp_link_t *link);
-
 /* Takes over a link that has left its channel. It closes the socket and frees it, now or later. */
 void tcp_linger_take(tcp_link_t *link, bool connected);
 
-/* Blocks until no link of the interface lingers. */
+/* Blocks while links of the interface linger, within the settings' limits. */
 void tcp_linger_cleanup(tcp_iface_t *iface);
+
+/* ---- process.c ---- */
+
+/* An exiting thread takes bytes from any socket, so what another thread reads may have gaps. */
+extern bool tcp_process_drops_input;
+
+/* These make an interface or a new link known to the process's exit. */
+void tcp_process_add_iface(tcp_iface_t *iface);
+void tcp_process_add_link(tcp_link_t *link);
+
+/* Comes before the listeners close. */
+void tcp_process_remove_iface(tcp_iface_t *iface);
 
 END_C_DECLS
 

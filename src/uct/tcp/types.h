@@ -65,6 +65,7 @@ typedef struct {
 /* How to make an outgoing connection. */
 typedef struct {
     uint64_t retries; /* if the peer closes it without a reply */
+    double silence;   /* the seconds that earlier attempts have gone unanswered */
     int wait_ms;      /* for the handshake, if the kernel will not send the hello by itself */
     bool unpinned;    /* leave the choice of the interface to routing */
     bool probes;      /* probe the host from the start */
@@ -88,9 +89,11 @@ typedef struct {
 } tcp_output_t;
 
 typedef struct {
-    tcp_iface_t *iface;
     uint64_t peer_id;
     ucs_list_t in_process;
+    double max_seconds; /* these two are settings, since a link may outlast its interface */
+    int max_silence;
+    uint64_t end; /* the position in the output that is waited for */
     uct_chan_linger_t patience;
     ucs_sockaddr_t peer;
     bool waits_at_exit;
@@ -102,7 +105,7 @@ typedef struct {
     tcp_link_state_t state;
     tcp_chan_t *chan; /* NULL once it is closed */
     tcp_link_origin_t origin;
-    ucs_list_t link; /* in chan->links, and then in iface->lingering */
+    ucs_list_t link; /* in chan->links, then in iface->lingering, and then in the process */
 
     tcp_frame_t turn;  /* the last TURN frame that was read */
     size_t body_left;  /* how much of the current body comes next on this link */
@@ -197,6 +200,7 @@ struct tcp_chan {
     uint64_t epoch;
     uint64_t peer_epoch; /* 0 until it is known */
     bool draining;       /* it cannot send, and delivers what is left before it fails */
+    bool got_fin;        /* and a link has ended in an orderly way */
     /* The status and reason to fail with when no link is left. */
     ucs_status_t error;
     char *error_text;

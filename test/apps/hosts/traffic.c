@@ -9,6 +9,7 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -22,12 +23,12 @@ enum {
 static char **namespaces;
 static const ucp_request_param_t plain;
 
-static void enter_host(void)
+static void enter_host(int host)
 {
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
 
-    int fd = open(namespaces[me], O_RDONLY);
+    int fd = open(namespaces[host], O_RDONLY);
     SYSTEM(fd >= 0 && setns(fd, CLONE_NEWNET) == 0);
     close(fd);
     SYSTEM(syscall(SYS_capset, &header, none) == 0);
@@ -159,7 +160,7 @@ static void crowd(int how)
 {
     int callers = how & CALLERS_MASK, status;
 
-    enter_host();
+    enter_host(me);
     setenv("UCX_NET_DEVICES", "eth0", 1);
     if (me == 1) {
         serve_crowd(callers, how);
@@ -183,7 +184,7 @@ static void crowd(int how)
 
 static void meet(void)
 {
-    enter_host();
+    enter_host(me);
     set_hard_limit(DESCRIPTORS);
     join();
 }
@@ -199,6 +200,23 @@ static void no_host(int unused)
         CHECK(strstr(log, "192.0.2.2") && strstr(log, "firewall"), "the log says: %s", log);
     }
     barrier();
+}
+
+static void no_port(int unused)
+{
+    struct sockaddr_in place = listener_place();
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS,
+                              .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
+                              .sockaddr = {(const struct sockaddr *)&place, sizeof(place)}};
+
+    capture(STDERR_FILENO);
+    enter_host(0);
+    start_and_publish();
+    must(ucp_ep_create(worker, &params, &endpoints[0]), "ucp_ep_create");
+    ucs_status_t status = finish(start_send(0, "", 1, 1), now() + NOTICE);
+    CHECK(status == UCS_ERR_TIMED_OUT, "the send ended as %s", ucs_status_string(status));
+    const char *log = captured(STDERR_FILENO);
+    CHECK(strstr(log, "UCX_CM_BACKLOG_TIMEOUT"), "the log says: %s", log);
 }
 
 /* The sender makes no progress until all has arrived. */
@@ -238,12 +256,30 @@ static void bulk(int unused)
     barrier();
 }
 
+/* While the file that PAUSE names exists, the script changes the network. */
+static void bulk_with_pause(int unused)
+{
+    const char *path = getenv("PAUSE");
+
+    bulk(0);
+    if (me == 0) {
+        SYSTEM(path != NULL && close(creat(path, 0600)) == 0);
+        while (access(path, F_OK) == 0) {
+            progress_for(0.01);
+        }
+    }
+    barrier();
+    round_trip(1 - me, 8 * MIB, 1, 1);
+    barrier();
+}
+
 /* ---- Endings: rank 0's sends complete and it leaves, while rank 1 computes ---- */
 
 typedef enum {
     BY_CLOSE,
     BY_DESTROY,
     BY_EXIT,
+    BY_DESTROY_AND_EXIT, /* Rank 1 reads only after the destroy has returned. */
     BY_GIVING_UP,
     BY_LOSING /* Rank 1 dies with the data unread. */
 } ending_t;
@@ -253,12 +289,32 @@ enum {
     LAST_LENGTH = 4000
 };
 
-static void send_and_leave(ending_t ending)
+/* The last messages then fit into the sender's buffer, and not into the receiver's. */
+static void set_buffers(void)
+{
+    setenv("UCX_TCP_SNDBUF", "200K", 1);
+    setenv("UCX_TCP_RCVBUF", "16K", 1);
+}
+
+static void send_last_messages(int to)
 {
     for (int i = 0; i < LAST_MESSAGES; i++) {
-        send_pattern(1, LAST_LENGTH, 2, i);
+        send_pattern(to, LAST_LENGTH, 2, i);
     }
-    board->doomed[0] = true;
+    board->doomed[me] = true;
+}
+
+static void receive_last_messages(void)
+{
+    stage("receiving the last messages");
+    for (int i = 0; i < LAST_MESSAGES; i++) {
+        receive_pattern(LAST_LENGTH, 2, i);
+    }
+}
+
+static void send_and_leave(ending_t ending)
+{
+    send_last_messages(1);
     if (ending == BY_LOSING) {
         kill_rank(1);
         progress_for(0.1);
@@ -267,10 +323,14 @@ static void send_and_leave(ending_t ending)
         CHECK(strstr(captured(STDERR_FILENO), "to it were lost"), "the loss was not logged");
         _exit(0);
     }
+    if (ending == BY_DESTROY_AND_EXIT) {
+        ucp_worker_destroy(worker);
+        CHECK(strstr(captured(STDERR_FILENO), "without exit(0)"), "the danger was not logged");
+    }
     board->signal = 1;
     if (ending == BY_CLOSE) {
         must(disconnect(1), "ucp_ep_close_nbx");
-    } else if (ending == BY_EXIT) {
+    } else if (ending == BY_EXIT || ending == BY_DESTROY_AND_EXIT) {
         exit(0);
     } else {
         ucp_worker_destroy(worker);
@@ -284,8 +344,8 @@ static void send_and_leave(ending_t ending)
 
 static void end(int ending)
 {
-    setenv("UCX_TCP_SNDBUF", "200K", 1);
-    setenv("UCX_TCP_RCVBUF", "16K", 1);
+    set_buffers();
+    setenv("UCX_TCP_DESTROY_LINGER", ending == BY_DESTROY_AND_EXIT ? "0" : "inf", 1);
     if (ending == BY_GIVING_UP) {
         setenv("UCX_TCP_LINGER", "0", 1);
     }
@@ -304,13 +364,111 @@ static void end(int ending)
     still_await_signal(1);
     sleep(2);
     board->signal = 2;
-    stage("receiving the last messages");
-    for (int i = 0; i < LAST_MESSAGES && ending != BY_GIVING_UP; i++) {
-        receive_pattern(LAST_LENGTH, 2, i);
+    if (ending != BY_GIVING_UP) {
+        receive_last_messages();
     }
     while (ending == BY_GIVING_UP && !strstr(captured(STDERR_FILENO), "may have been lost")) {
         progress_for(0.01);
     }
+}
+
+/* ---- Endings with a peer that does not read until this rank has gone ---- */
+
+/* Rank 0 closes by force and exits with 0, or else with an error. */
+static void abandon(int force)
+{
+    int status;
+
+    /* The supervisor allows a rank no status but 0. */
+    if (me == 0 && spawn() != 0) {
+        CHECK(wait(&status) > 0 && status == W_EXITCODE(!force, 0), "the sender has died");
+        _exit(0);
+    }
+
+    set_buffers();
+    setenv("UCX_TCP_DESTROY_LINGER", force ? "inf" : "0.1s", 1);
+    capture(STDERR_FILENO);
+    meet();
+    round_trip(1 - me, 8, 1, 1);
+    barrier();
+    still_barrier();
+    if (me == 1) {
+        while (!is_gone(0)) {
+            usleep(1000);
+        }
+        return;
+    }
+
+    send_last_messages(1);
+    if (force) {
+        ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                     .flags = UCP_EP_CLOSE_FLAG_FORCE};
+        must(finish(ucp_ep_close_nbx(endpoints[1], &param), NEVER), "ucp_ep_close_nbx");
+    }
+    ucp_worker_destroy(worker);
+    CHECK(strstr(captured(STDERR_FILENO), "will be lost"), "the danger was not logged");
+    exit(!force);
+}
+
+/* Within a host, each rank leaves data with the next, which may not have accepted its call. */
+static void exit_together(int accepted)
+{
+    int next = (me + 1) % scenario->ranks;
+
+    set_buffers();
+    capture(STDERR_FILENO);
+    enter_host(0);
+    if (accepted) {
+        join();
+        send_pattern(next, 8, 1, 1);
+        receive_pattern(8, 1, 1);
+        barrier();
+        still_barrier();
+    } else {
+        start_and_publish();
+        still_barrier();
+        must(connect_to(next), "ucp_ep_create");
+    }
+    send_last_messages(next);
+    for (board->sums[0]++; board->sums[0] < scenario->ranks;) {
+        usleep(1000);
+    }
+    stage("exiting");
+    exit(0);
+}
+
+static void *receive_slowly(void *unused)
+{
+    for (int i = 0;; i++) {
+        usleep(30000);
+        receive_pattern(LAST_LENGTH, 4, i);
+    }
+    return NULL;
+}
+
+/* Rank 0's exit drops the input that another of its threads is receiving. */
+static void exit_beside_thread(int unused)
+{
+    pthread_t thread;
+
+    set_buffers();
+    meet();
+    round_trip(1 - me, 8, 1, 1);
+    barrier();
+    still_barrier();
+    if (me == 0) {
+        send_last_messages(1);
+        SYSTEM(pthread_create(&thread, NULL, receive_slowly, NULL) == 0);
+        board->signal = 1;
+        exit(0);
+    }
+
+    still_await_signal(1);
+    for (int i = 0; i < LAST_MESSAGES / 2; i++) {
+        send_pattern(0, LAST_LENGTH, 4, i);
+        usleep(10000);
+    }
+    receive_last_messages();
 }
 
 int main(int argc, char **argv)
@@ -323,13 +481,21 @@ int main(int argc, char **argv)
         {"busy_worker", crowd, 2, BARE, 100 | BUSY},
         {"busy_listener", crowd, 2, BARE, 100 | BUSY | BY_LISTENER | SHARED_WORKER},
         {"no_host", no_host, 2, BARE, 0},
+        {"no_port", no_port, 1, BARE, 0},
         {"burst", burst, 2, BARE, 0},
         {"bulk", bulk, 2, BARE, 0},
+        {"bulk_with_pause", bulk_with_pause, 2, BARE, 0},
         {"close", end, 2, BARE, BY_CLOSE},
         {"destroy", end, 2, BARE, BY_DESTROY},
         {"exit", end, 2, BARE, BY_EXIT},
+        {"destroy_and_exit", end, 2, BARE, BY_DESTROY_AND_EXIT},
         {"give_up", end, 2, BARE, BY_GIVING_UP},
         {"lose", end, 2, BARE, BY_LOSING},
+        {"force", abandon, 2, BARE, true},
+        {"error", abandon, 2, BARE, false},
+        {"ring", exit_together, 3, BARE, true},
+        {"unaccepted", exit_together, 2, BARE, false},
+        {"thread", exit_beside_thread, 2, BARE | THREADED, 0},
     };
     for (int i = 0; argc == 4 && i < COUNT(scenarios); i++) {
         if (strcmp(argv[1], scenarios[i].name) == 0) {

@@ -210,6 +210,19 @@ TEST_F(TcpHosts, AFullBacklogIsWaitedFor)
     EXPECT_THAT(log.text(), AllOf(HasSubstr("backlog"), Not(HasSubstr("firewall"))));
 }
 
+TEST_F(TcpHosts, ASilentPortIsGivenUpInTheEnd)
+{
+    LogCapture log;
+    BlackHole hole("192.0.2.9");
+    Node &a = add_host(1, {{"TCP_CONNECT_TIMEOUT", "20ms"}, {"TCP_BACKLOG_TIMEOUT", "50ms"}});
+    Link &out = a.link_to(behind({hole.addr()}, add_host(2), false));
+
+    out.post(make_message(8, 8));
+    ASSERT_TRUE(wait([&] { return out.chan == nullptr; }));
+    EXPECT_EQ(out.sends.back().status, UCS_ERR_UNREACHABLE);
+    EXPECT_THAT(out.reason, AllOf(HasSubstr("UCX_TCP_BACKLOG_TIMEOUT"), HasSubstr("firewall")));
+}
+
 TEST_F(TcpHosts, ABusyPeerIsDialledOnceAndAfterTheTimeoutTwice)
 {
     for (auto [timeout, expected] : {std::pair{"inf", 1U}, {"0", 2U}}) {
@@ -330,6 +343,61 @@ TEST_F(TcpHosts, AnEndedChannelKeepsItsSocketUntilItsDataIsSafe)
 
     ASSERT_TRUE(wait([&] { return in.chan == nullptr && ucs_list_is_empty(lingering); }));
     EXPECT_EQ(in.received, sent);
+}
+
+/* The rail's FIN comes at once, and the last message only when it is sent again. */
+TEST_F(TcpHosts, AClosingPeersLastMessageMayNeedResending)
+{
+    if (!may_filter_sockets()) {
+        GTEST_SKIP() << "cannot filter a socket";
+    }
+    Node &a = add_host(1);
+    Node &b = add_host(2, {{"TCP_STRIPE_SIZE", "16K"}});
+    Link &out = a.link_to(b.address);
+    Link &in = b.link_to(a.address);
+    exchange(out, in);
+    exchange(in, out, make_message(8, 100000));
+    const tcp_chan_t *chan = tcp_chan(in.chan);
+    ASSERT_TRUE(wait([&] { return chan->tx.rail_count == 1; }));
+
+    int fd = chan->tx.primary->fd;
+    sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+    sock_fprog filter;
+    memset(&filter, 0, sizeof(filter));
+    filter.len = 1;
+    filter.filter = &drop;
+    system_must(setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) == 0);
+    in.received.clear();
+    ASSERT_EQ(out.post(make_message(8, 9)).status, UCS_OK);
+    uctx_chan_fail(out.chan, UCS_ERR_CANCELED, "it is done");
+    ASSERT_TRUE(wait([&] { return chan->draining; }));
+    for (int i = 0; i < 3; i++) {
+        expire_timers(b);
+    }
+    ASSERT_NE(in.chan, nullptr) << in.reason;
+
+    ucs_socket_set(fd, SOL_SOCKET, SO_DETACH_FILTER, 0);
+    ASSERT_TRUE(wait([&] { return in.chan == nullptr; }));
+    EXPECT_THAT(in.received, ElementsAre(make_message(8, 9)));
+}
+
+TEST_F(TcpHosts, ABurstIsSafeBeforeThePeerReads)
+{
+    enum {
+        BUF_LOCK = 72 /* since Linux 5.14 */
+    };
+    if (!ucs_socket_set(Socket().fd(), SOL_SOCKET, BUF_LOCK, 0)) {
+        GTEST_SKIP() << "the kernel lacks SO_BUF_LOCK";
+    }
+    Node &a = add_host(1);
+    Node &b = add_host(2);
+    Link &out = a.link_to(b.address);
+    exchange(out, b.link_to(a.address));
+
+    for (int i = 0; i < 10; i++) {
+        out.post(make_message(8, 16000));
+    }
+    EXPECT_TRUE(wait(a, [&] { return out.all_sent() && uct_chan_is_safe(out.chan); }));
 }
 
 TEST_F(TcpHosts, AResetThatLosesDataIsToldOnBothSides)
