@@ -7,6 +7,7 @@
 
 #include <ucs/sys/limits.h>
 
+#include <filesystem>
 #include <sys/syscall.h>
 
 namespace uct_test
@@ -343,6 +344,33 @@ TEST_F(TcpHosts, AnEndedChannelKeepsItsSocketUntilItsDataIsSafe)
 
     ASSERT_TRUE(wait([&] { return in.chan == nullptr && ucs_list_is_empty(lingering); }));
     EXPECT_EQ(in.received, sent);
+}
+
+TEST_F(Tcp, ASocketOutlastsItsInterfaceUntilItsDataIsSafe)
+{
+    LogCapture log;
+    Node &node = add_node(tcp({{"TCP_DESTROY_LINGER", "0"}, {"TCP_SNDBUF", "200K"}}));
+    Socket peer = Socket::connected_to(address_of(node).addrs[0]);
+    peer.write(opening_for(node) + frame(0, 0, 0));
+    ASSERT_TRUE(wait([&] { return !node.links.empty() && !node.links.back().received.empty(); }));
+    Link &out = node.links.back();
+    int fd = tcp_chan(out.chan)->tx.primary->fd;
+    auto is_open = [&, inode = std::filesystem::read_symlink("/dev/fd/" + std::to_string(fd))] {
+        std::error_code closed;
+        return std::filesystem::read_symlink("/dev/fd/" + std::to_string(fd), closed) == inode;
+    };
+
+    size_t completed = fill(out, 10000).size() - 1;
+    node.close();
+    add_node(tcp());
+    EXPECT_TRUE(is_open());
+    EXPECT_THAT(log.text(), HasSubstr("without exit(0)"));
+
+    std::string all;
+    while (is_readable(peer.fd(), 30000) && peer.read_into(all)) {
+    }
+    EXPECT_GE(all.size(), completed * 10000);
+    EXPECT_TRUE(repeat_until([&] { return !is_open(); }, [&] { add_node(tcp()).close(); }));
 }
 
 /* The rail's FIN comes at once, and the last message only when it is sent again. */
