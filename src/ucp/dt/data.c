@@ -14,7 +14,8 @@ typedef struct ucp_flat {
     _Alignas(max_align_t) char bytes[];
 } ucp_flat_t;
 
-ucs_status_t ucp_data_flatten(ucp_data_t *data, size_t length, ucp_data_direction_t direction)
+static ucs_status_t data_flatten(ucp_data_t *data, size_t preferred, size_t length,
+                                 ucp_data_direction_t direction)
 {
     size_t offset = data->offset;
     bool whole = length >= ucp_data_remaining(data);
@@ -28,9 +29,11 @@ ucs_status_t ucp_data_flatten(ucp_data_t *data, size_t length, ucp_data_directio
     }
 
     flat->unpacks = direction == UCP_DATA_UNPACK;
-    if (!flat->unpacks && whole) {
+    if (preferred < length && (preferred = ucp_data_try_pack(data, flat->bytes, preferred)) != 0) {
+        length = preferred;
+    } else if (!flat->unpacks && whole) {
         ucp_data_pack_all(data, flat->bytes);
-    } else if (!flat->unpacks) {
+    } else if (!flat->unpacks && data->status == UCS_OK) {
         length = ucp_data_pack(data, flat->bytes, length);
     }
     flat->original = *data;
@@ -40,6 +43,16 @@ ucs_status_t ucp_data_flatten(ucp_data_t *data, size_t length, ucp_data_directio
     data->kind = UCP_DATA_FLAT;
     data->flat = flat;
     return data->status;
+}
+
+ucs_status_t ucp_data_flatten(ucp_data_t *data, size_t length, ucp_data_direction_t direction)
+{
+    return data_flatten(data, length, length, direction);
+}
+
+ucs_status_t ucp_data_flatten_piece(ucp_data_t *data, size_t preferred, size_t most)
+{
+    return data_flatten(data, preferred, most, UCP_DATA_PACK);
 }
 
 static void data_restore(ucp_data_t *data, bool unpack)
@@ -116,7 +129,7 @@ size_t ucp_data_next_run(ucp_data_t *data, size_t limit, char **run_p)
     return length;
 }
 
-static size_t data_pack_generic(ucp_data_t *data, void *dest, size_t room)
+static size_t data_pack_generic(ucp_data_t *data, void *dest, size_t room, bool may_decline)
 {
     size_t length = data->generic.type->ops.pack(data->generic.state, data->offset, dest, room);
 
@@ -124,7 +137,7 @@ static size_t data_pack_generic(ucp_data_t *data, void *dest, size_t room)
         data->status = data->generic.type->pack_error;
         return 0;
     }
-    if (length == 0 || length > room) {
+    if ((length == 0 && !may_decline) || length > room) {
         ucs_error("a datatype packed %zu bytes into room for %zu", length, room);
         data->status = UCS_ERR_INVALID_PARAM;
         return 0;
@@ -137,7 +150,7 @@ size_t ucp_data_pack(ucp_data_t *data, void *dest, size_t room)
 {
     room = ucs_min(room, ucp_data_remaining(data));
     if (data->kind == UCP_DATATYPE_GENERIC && room > 0) {
-        return data_pack_generic(data, dest, room);
+        return data_pack_generic(data, dest, room, false);
     }
     if (data->kind == UCP_DATA_STAGED) {
         ucp_stage_copy(data, dest, room);
@@ -151,6 +164,13 @@ size_t ucp_data_pack(ucp_data_t *data, void *dest, size_t room)
         done += length;
     }
     return room;
+}
+
+size_t ucp_data_try_pack(ucp_data_t *data, void *dest, size_t room)
+{
+    return data->kind == UCP_DATATYPE_GENERIC && room < ucp_data_remaining(data)
+               ? data_pack_generic(data, dest, room, true)
+               : ucp_data_pack(data, dest, room);
 }
 
 ucs_status_t ucp_data_pack_all(ucp_data_t *data, char *dest)

@@ -179,6 +179,9 @@ static inline bool ucp_data_has_state(const ucp_data_t *data)
  */
 ucs_status_t ucp_data_flatten(ucp_data_t *data, size_t length, ucp_data_direction_t direction);
 
+/* The same for packing `preferred` bytes, or up to `most` if the next element is longer. */
+ucs_status_t ucp_data_flatten_piece(ucp_data_t *data, size_t preferred, size_t most);
+
 /* Unpacks flat data up to the cursor, in one call of a generic datatype. Ignores other data. */
 void ucp_data_unflatten(ucp_data_t *data);
 
@@ -201,6 +204,9 @@ static inline void ucp_data_close(ucp_data_t *data)
  * an element. If it packs nothing at all, data->status says so.
  */
 size_t ucp_data_pack(ucp_data_t *data, void *dest, size_t room);
+
+/* The same, but 0 is no error if the next element may be longer than `room`. */
+size_t ucp_data_try_pack(ucp_data_t *data, void *dest, size_t room);
 
 /* Packs all that is left. Returns data->status. */
 ucs_status_t ucp_data_pack_all(ucp_data_t *data, char *dest);

@@ -3,6 +3,36 @@
 /* Sending a message with its data. */
 #include <ucp/proto/eager.h>
 
+#include <ucp/dt/stage.h>
+
+static size_t eager_pack(void *dest, void *arg)
+{
+    ucp_request_t *request = arg;
+
+    return ucp_data_pack_all(&request->data, dest) == UCS_OK ? request->send.msg.length : SIZE_MAX;
+}
+
+/* Packs straight into the channel if it can, and otherwise into a copy that is posted. */
+static UCS_F_NOINLINE ucs_status_t eager_post_packed(ucp_request_t *request,
+                                                     void (*sent)(ucp_request_t *request))
+{
+    ucp_data_t *data = &request->data;
+    uct_msg_t *msg = &request->send.msg;
+
+    if (msg->length <= UCT_CHAN_MAX_HEADER && msg->header_length <= UCT_CHAN_MAX_PACKED_HEADER &&
+        !ucp_data_is_on_device(data) &&
+        uct_chan_send_packed(request->peer->chan, msg, eager_pack, request) !=
+            UCS_ERR_NO_RESOURCE) {
+        msg->started = data->status == UCS_OK;
+        return data->status;
+    }
+    if (ucp_data_flatten(data, SIZE_MAX, UCP_DATA_PACK) != UCS_OK) {
+        return data->status;
+    }
+    msg->body = UCS_PTR_BYTE_OFFSET(data->buffer, data->offset);
+    return ucp_request_post(request, sent);
+}
+
 ucs_status_t ucp_eager_post(ucp_request_t *request, void (*sent)(ucp_request_t *request))
 {
     ucp_data_t *data = &request->data;
@@ -12,9 +42,8 @@ ucs_status_t ucp_eager_post(ucp_request_t *request, void (*sent)(ucp_request_t *
         ucp_peer_count(request->peer, request->peer->plan->lanes.message, UCP_PROTO_EAGER,
                        request->send.msg.length);
     }
-    if (ucs_unlikely(!ucp_data_is_contig(data)) &&
-        ucp_data_flatten(data, SIZE_MAX, UCP_DATA_PACK) != UCS_OK) {
-        return data->status;
+    if (ucs_unlikely(!ucp_data_is_contig(data))) {
+        return eager_post_packed(request, sent);
     }
     request->send.msg.body = UCS_PTR_BYTE_OFFSET(data->buffer, data->offset);
     return ucp_request_post(request, sent);

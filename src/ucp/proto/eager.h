@@ -2,7 +2,8 @@
 
 /*
  * The eager protocol: one message, with all the data as its body. Contiguous data goes straight
- * from the application's buffer; any other is first flattened.
+ * from the application's buffer; any other is packed, into the channel itself where that can be
+ * done.
  */
 #ifndef UCP_PROTO_EAGER_H
 #define UCP_PROTO_EAGER_H

@@ -3,7 +3,8 @@
 /*
  * The pump sends a request's data as a series of messages, one at a time, and then finishes the
  * request. Contiguous data goes from where it lies, a device's chunk by chunk as it comes off the
- * device, and any other is packed piece by piece. If the data fails, the request is aborted.
+ * device, and any other is packed piece by piece, into the channel itself where that can be done.
+ * If the data fails, the request is aborted.
  */
 #ifndef UCP_PROTO_PUMP_H
 #define UCP_PROTO_PUMP_H

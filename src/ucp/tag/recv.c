@@ -118,8 +118,8 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
     return result;
 }
 
-ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,
-                                   int remove, ucp_tag_recv_info_t *info)
+static UCS_F_NOINLINE ucp_desc_t *tag_probe(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,
+                                            int remove, ucp_tag_recv_info_t *info)
 {
     ucp_worker_lock(worker);
     ucp_desc_t *desc = tag_find_message(worker, tag, tag_mask);
@@ -136,6 +136,14 @@ ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t
     }
     ucp_worker_unlock(worker);
     return desc;
+}
+
+ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,
+                                   int remove, ucp_tag_recv_info_t *info)
+{
+    return !worker->threaded && ucs_list_is_empty(&ucp_tag_worker(worker)->unexpected.messages)
+               ? NULL
+               : tag_probe(worker, tag, tag_mask, remove, info);
 }
 
 ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,

@@ -19,7 +19,8 @@ enum {
     PROFILE_MAX_CACHE = 32 * UCS_MIB,
     PROFILE_MIN_L2 = 256 * UCS_KIB,
     PROFILE_MAX_L2 = 2 * UCS_MIB,
-    PROFILE_STREAM_FROM = 2 * UCS_KIB
+    PROFILE_STREAM_FROM = 2 * UCS_KIB,
+    PROFILE_PAST_L1 = 128 * UCS_KIB /* a line is slow to write while its reader has it there */
 };
 
 /* Workarounds. */
@@ -123,7 +124,7 @@ ucs_profile_t ucs_profile_make(ucs_cpu_id_t cpu, const ucs_topology_t *topology)
         .copies_by_vectors = (arch->needs & NEEDS_VECTOR_COPY) != 0,
         .copy_piece = (arch->needs & NEEDS_COPY_PIECES) ? l2_size / 4 : 0,
         .stream_from = (arch->needs & NEEDS_STREAMING) ? PROFILE_STREAM_FROM : SIZE_MAX,
-        .reuse_after = (arch->needs & NEEDS_REUSE_DELAY) ? 2 * l2_size : 0};
+        .reuse_after = (arch->needs & NEEDS_REUSE_DELAY) ? 2 * l2_size : PROFILE_PAST_L1};
 }
 
 ucs_cpu_id_t ucs_cpu_id_decode(ucs_cpu_vendor_t vendor, unsigned signature)

@@ -57,7 +57,7 @@ typedef struct {
     /* From this length on, a far core reads sooner from memory than from this core's cache. */
     size_t stream_from; /* SIZE_MAX if it never does */
     /* The reuse delay: after this many bytes, a line that a peer has read has left its cache. */
-    size_t reuse_after; /* 0 if waiting for that gains nothing */
+    size_t reuse_after;
 } ucs_profile_t;
 
 /* Read on the first call. It preserves errno. */

@@ -29,6 +29,7 @@ BEGIN_C_DECLS
 enum {
     UCT_CHAN_ID_COUNT = 32,
     UCT_CHAN_MAX_HEADER = 8192,
+    UCT_CHAN_MAX_PACKED_HEADER = 40,
     UCT_CHAN_WORD_COUNT = 128,
     UCT_CHAN_MAX_DEVICES = 32
 };
@@ -39,6 +40,8 @@ enum {
      * uct_chan_push() or the next progress.
      */
     UCT_MSG_MAY_WAIT = 1 << 0,
+    /* Its receiver has to copy a body that arrives in pieces, so a short one should not. */
+    UCT_MSG_UNSPLIT = 1 << 1,
     /* See uct_chan_owe(). */
     UCT_MSG_OWED = 1 << 2
 };
@@ -192,8 +195,8 @@ struct uct_chan_ops {
      */
     size_t (*room)(uct_chan_t *chan, uct_task_t *waiter);
     /* See uct_chan_send_packed(). It is called only while the queue is empty. May be NULL. */
-    ssize_t (*send_packed)(uct_chan_t *chan, uint8_t id, uct_pack_callback_t pack, void *arg,
-                           size_t limit);
+    ssize_t (*send_packed)(uct_chan_t *chan, const uct_msg_t *msg, uct_pack_callback_t pack,
+                           void *arg);
     /* Called from progress when a pause has ended, to deliver what has waited. May be NULL. */
     void (*resume)(uct_chan_t *chan);
     /* See uct_chan_push(). May be NULL. */
@@ -232,18 +235,22 @@ static inline ucs_status_t uct_chan_send_short(uct_chan_t *chan, uint8_t id, uin
 }
 
 /*
- * Lets `pack` write a message with no header, of at most `limit` <= UCT_CHAN_MAX_HEADER bytes,
- * into the transport's own memory, and returns its length. The body arrives in one piece. If the
- * transport cannot do that now, or ever, it answers UCS_ERR_NO_RESOURCE and does not call `pack`.
+ * Lets `pack` write a body into the transport's own memory, and returns its length. Of `msg` it
+ * reads the id, a header of at most UCT_CHAN_MAX_PACKED_HEADER bytes, and as the length the most
+ * that `pack` may write, which is at most UCT_CHAN_MAX_HEADER. The body arrives in one piece.
+ *
+ * If the transport cannot do that now, or ever, it answers UCS_ERR_NO_RESOURCE and does not call
+ * `pack`. If `pack` returns SIZE_MAX, nothing is sent, and the answer is UCS_ERR_CANCELED.
  */
-static inline ssize_t uct_chan_send_packed(uct_chan_t *chan, uint8_t id, uct_pack_callback_t pack,
-                                           void *arg, size_t limit)
+static inline ssize_t uct_chan_send_packed(uct_chan_t *chan, const uct_msg_t *msg,
+                                           uct_pack_callback_t pack, void *arg)
 {
+    assert(msg->header_length <= UCT_CHAN_MAX_PACKED_HEADER && msg->length <= UCT_CHAN_MAX_HEADER);
     if (chan->ops->send_packed == NULL || chan->status != UCS_OK ||
         !ucs_list_is_empty(&chan->queue)) {
         return UCS_ERR_NO_RESOURCE;
     }
-    return chan->ops->send_packed(chan, id, pack, arg, limit);
+    return chan->ops->send_packed(chan, msg, pack, arg);
 }
 
 /* UCS_OK: the message has gone, and `done` is not called. UCS_INPROGRESS: it will be. */

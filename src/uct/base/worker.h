@@ -163,7 +163,8 @@ enum {
     UCT_WORKER_ROUNDS_AFTER_WORK = 32,
     /*
      * Reading the clock is half the cost of an idle progress. When calls come less than TIGHT_NS
-     * apart, TIGHT_ROUNDS of them skip it after each read.
+     * apart, TIGHT_ROUNDS of them skip it after each read, and three times as many if they come
+     * three times as fast.
      */
     UCT_WORKER_TIGHT_NS = 100,
     UCT_WORKER_TIGHT_ROUNDS = 23,
@@ -196,9 +197,10 @@ static UCS_F_ALWAYS_INLINE unsigned uct_base_worker_progress(uct_base_worker_t *
     }
 
     *now = ucs_clock_rough_ns();
-    if (count == 0 && *now - worker->clock_read_at <
-                          (worker->round - worker->clock_read_round) * UCT_WORKER_TIGHT_NS) {
-        worker->skip_rounds = UCT_WORKER_TIGHT_ROUNDS;
+    uint64_t elapsed = *now - worker->clock_read_at;
+    uint64_t tight = (worker->round - worker->clock_read_round) * UCT_WORKER_TIGHT_NS;
+    if (count == 0 && elapsed < tight) {
+        worker->skip_rounds = (3 * elapsed < tight ? 3 : 1) * UCT_WORKER_TIGHT_ROUNDS;
     }
     worker->clock_read_at = *now;
     worker->clock_read_round = worker->round;

@@ -81,7 +81,7 @@ static UCS_F_NOINLINE ssize_t am_pack_and_post(uct_chan_t *chan, uint8_t id,
 static inline ssize_t am_send_packed(uct_chan_t *chan, uint8_t id, uct_pack_callback_t pack,
                                      void *arg, size_t limit)
 {
-    ssize_t length = uct_chan_send_packed(chan, id, pack, arg, limit);
+    ssize_t length = uct_chan_send_packed(chan, &(uct_msg_t){.id = id, .length = limit}, pack, arg);
     return ucs_likely(length >= 0) ? length : am_pack_and_post(chan, id, pack, arg);
 }
 

@@ -115,6 +115,13 @@ static int shm_chan_attach_directly(shm_chan_t *chan)
     return error;
 }
 
+static void shm_chan_use(shm_chan_t *chan)
+{
+    if (!shm_chan_is_in_use(chan)) {
+        ucs_list_append(&shm_iface_of(chan)->in_use, &chan->in_use_link);
+    }
+}
+
 static void shm_chan_attach(shm_chan_t *chan)
 {
     shm_iface_t *iface = shm_iface_of(chan);
@@ -122,6 +129,7 @@ static void shm_chan_attach(shm_chan_t *chan)
         return;
     }
 
+    shm_chan_use(chan);
     chan->connecting = true;
     chan->probed_at = shm_clock_ns();
 
@@ -175,6 +183,7 @@ bool shm_chan_admit(shm_iface_t *iface, const shm_slot_t *slot, const shm_hello_
     }
 
     shm_chan_set_address(&chan->super, &hello->sender);
+    shm_chan_use(chan);
     shm_rx_attach(chan, slot, hello->serial);
     if (shm_chan_peer_has_closed(chan)) {
         shm_chan_note_hangup(chan);
@@ -204,8 +213,8 @@ void shm_handle_events(shm_iface_t *iface)
     }
     shm_arrivals_admit(iface);
     if (atomic_exchange(&iface->inbox->closings, 0)) {
-        ucs_list_for_each (link, &iface->super.chans) {
-            chan = shm_chan(ucs_container_of(link, uct_chan_t, link));
+        ucs_list_for_each (link, &iface->in_use) {
+            chan = ucs_container_of(link, shm_chan_t, in_use_link);
             if (!chan->hung_up && shm_chan_peer_has_closed(chan)) {
                 shm_chan_note_hangup(chan);
             }
@@ -248,6 +257,7 @@ void shm_chan_init(uct_chan_t *base)
     shm_chan_t *chan = shm_chan(base);
 
     ucs_distance_init(&chan->tx.distance, shm_iface_of(chan)->stream_from);
+    ucs_list_init(&chan->in_use_link);
     ucs_list_init(&chan->tx.blocked);
     ucs_list_init(&chan->rx.doorbell_link);
     uct_task_init(&chan->hangup, shm_chan_run_hangup);
@@ -270,6 +280,7 @@ void shm_chan_cleanup(uct_chan_t *base)
     shm_iface_t *iface = shm_iface_of(chan);
 
     uct_task_cancel(&chan->hangup);
+    ucs_list_unlink(&chan->in_use_link);
     if (chan->fetch != NULL) {
         shm_handover_cancel(chan);
     }

@@ -116,6 +116,7 @@ static void doorbell_age(shm_chan_t *chan, uint32_t *last_tail)
         *last_tail = rx->tail.cells;
     } else if (rx->state == SHM_RX_ACTIVE) {
         rx->state = SHM_RX_DEACTIVATING;
+        rx->expected = 0;
         atomic_store_explicit(&rx->ring->doorbell_request, SHM_DOORBELL_REQUESTED | rx->bit,
                               memory_order_relaxed);
         /* Pairs with the fence in shm_tx_notify(). */

@@ -27,9 +27,8 @@ typedef struct {
     double bandwidth;
 } shm_config_t;
 
-static unsigned shm_iface_poll(uct_poller_t *poller)
+static UCS_F_NOINLINE unsigned shm_iface_work(shm_iface_t *iface)
 {
-    shm_iface_t *iface = ucs_container_of(poller, shm_iface_t, poller);
     unsigned count = 0;
 
     if (ucs_unlikely(atomic_load_explicit(&iface->inbox->doorbell, memory_order_relaxed) != 0)) {
@@ -50,6 +49,24 @@ static unsigned shm_iface_poll(uct_poller_t *poller)
     return count;
 }
 
+/* Most polls find nothing, and this one then needs no stack frame. */
+static unsigned shm_iface_poll(uct_poller_t *poller)
+{
+    shm_iface_t *iface = ucs_container_of(poller, shm_iface_t, poller);
+
+    ucs_list_for_each (link, &iface->active) {
+        const shm_rx_t *rx = ucs_container_of(link, shm_rx_t, link);
+        shm_rx_prefetch_piece(rx);
+        if (shm_rx_has_cell(rx)) {
+            return shm_iface_work(iface);
+        }
+    }
+    return atomic_load_explicit(&iface->inbox->doorbell, memory_order_relaxed) != 0 ||
+                   !ucs_list_is_empty(&iface->blocked)
+               ? shm_iface_work(iface)
+               : 0;
+}
+
 /*
  * Probes the peer that has gone longest without, so that the cost is spread, and any that is
  * overdue.
@@ -58,11 +75,8 @@ static void shm_iface_probe(shm_iface_t *iface, uint64_t now)
 {
     shm_chan_t *oldest = NULL;
 
-    ucs_list_for_each (link, &iface->super.chans) {
-        shm_chan_t *chan = shm_chan(ucs_container_of(link, uct_chan_t, link));
-        if (!shm_chan_is_in_use(chan)) {
-            continue;
-        }
+    ucs_list_for_each (link, &iface->in_use) {
+        shm_chan_t *chan = ucs_container_of(link, shm_chan_t, in_use_link);
         if (now - chan->probed_at >= SHM_PROBE_MAX_NS) {
             chan->probed_at = now;
             shm_chan_probe(chan);
@@ -81,8 +95,8 @@ static void shm_iface_tick(uct_poller_t *poller)
 {
     shm_iface_t *iface = ucs_container_of(poller, shm_iface_t, poller);
 
-    ucs_list_for_each (link, &iface->super.chans) {
-        shm_chan_t *chan = shm_chan(ucs_container_of(link, uct_chan_t, link));
+    ucs_list_for_each (link, &iface->in_use) {
+        shm_chan_t *chan = ucs_container_of(link, shm_chan_t, in_use_link);
         if (chan->rx.ring != NULL) {
             shm_doorbell_tick(chan);
             shm_rx_tick(chan);
@@ -100,22 +114,12 @@ static void shm_iface_on_probe_timer(uct_timer_t *timer)
 {
 }
 
-static bool shm_iface_has_peers(const shm_iface_t *iface)
-{
-    ucs_list_for_each (link, &iface->super.chans) {
-        if (shm_chan_is_in_use(shm_chan(ucs_container_of(link, uct_chan_t, link)))) {
-            return true;
-        }
-    }
-    return iface->arrivals_delayed;
-}
-
 /* Nothing announces a peer's death, so a sleep ends when the probes are overdue. */
 static void shm_iface_limit_sleep(shm_iface_t *iface)
 {
     uct_timer_t *timer = &iface->probe_timer;
 
-    if (shm_iface_has_peers(iface) &&
+    if ((!ucs_list_is_empty(&iface->in_use) || iface->arrivals_delayed) &&
         (ucs_list_is_empty(&timer->link) ||
          timer->deadline < ucs_clock_seconds() + 1e-9 * SHM_PROBE_MAX_NS)) {
         uctx_timer_start(iface->super.worker, timer, shm_longest_sleep);
@@ -202,6 +206,7 @@ static void shm_iface_init(shm_iface_t *iface, const shm_config_t *config)
     ucs_list_init(&iface->blocked);
     ucs_list_init(&iface->taking);
     ucs_list_init(&iface->arrived);
+    ucs_list_init(&iface->in_use);
     ucs_list_init(&iface->closing);
     for (int bit = 0; bit < SHM_DOORBELL_BITS; bit++) {
         ucs_list_init(&iface->rings_by_bit[bit]);
@@ -308,7 +313,7 @@ static const ucs_config_field_t shm_config_fields[] = {
      .default_value = "auto",
      .help =
          "How much of the pool is sent before a block is reused, so that the block has left its\n"
-         "reader's cache. auto: twice the second-level cache on Zen 3 and Zen 5, and else 0.",
+         "reader's cache. auto: twice the second-level cache on Zen 3 and Zen 5, and else 128K.",
      .type = UCS_CONFIG_TYPE_SIZE,
      .offset = offsetof(shm_config_t, reuse_delay),
      .flags = UCS_CONFIG_FIELD_AUTO,

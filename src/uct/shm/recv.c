@@ -15,7 +15,8 @@
 #define SHM_READ_ONCE(field) __atomic_load_n(&(field), __ATOMIC_RELAXED)
 
 enum {
-    SHM_PREFETCH = UCS_KIB
+    SHM_PREFETCH = UCS_KIB,
+    SHM_MAX_EXPECTED = 256 /* polling more lines would take them from a sender that is writing */
 };
 
 void shm_rx_attach(shm_chan_t *chan, const shm_slot_t *slot, uint32_t serial)
@@ -92,6 +93,7 @@ static const char *shm_rx_locate(shm_chan_t *chan, uint8_t flags, uint32_t offse
         return UCS_PTR_BYTE_OFFSET(rx->ring, shm_ring_early_offset(sizes) + offset);
     }
 
+    rx->expected = size <= SHM_MAX_EXPECTED ? (uint32_t)size : 0;
     rx->tail.data = offset + (uint32_t)ucs_align_up(size, UCS_CACHE_LINE);
     offset &= rx->data_size - 1;
     return ucs_range_fits(offset, size, rx->data_size) ? rx->data + offset : NULL;

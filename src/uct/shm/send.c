@@ -273,8 +273,24 @@ static UCS_F_ALWAYS_INLINE void shm_tx_fill(shm_chan_t *chan, char *to, const vo
     }
     if (ucs_distance_streams(distance, weight)) {
         ucs_copy_streaming(to, from, length);
-    } else {
-        ucs_copy(to, from, length);
+        return;
+    }
+
+    /* The stores of a short copy would take their lines from the reader only a few at a time. */
+    if (length <= SHM_MIN_PIECE) {
+        for (size_t offset = UCS_CACHE_LINE; offset < length; offset += UCS_CACHE_LINE) {
+            ucs_prefetch_for_write(to + offset);
+        }
+    }
+    ucs_copy(to, from, length);
+}
+
+/* Takes the lines for a later piece of this length, past those that the receiver polls. */
+static inline void shm_tx_prefetch_data(const shm_tx_t *tx, size_t length)
+{
+    for (uint32_t offset = 0; offset < length; offset += UCS_CACHE_LINE) {
+        ucs_prefetch_for_write(tx->data +
+                               ((tx->head.data + SHM_SMALL_PIECE + offset) & (tx->data_size - 1)));
     }
 }
 
@@ -301,6 +317,9 @@ static UCS_F_ALWAYS_INLINE bool shm_tx_write_piece(shm_chan_t *chan, uct_msg_t *
     cell->piece.offset = space.offset;
     cell->piece.length = (uint32_t)length;
     shm_tx_publish(chan, cell);
+    if (space.flags == 0 && length <= SHM_SMALL_PIECE) {
+        shm_tx_prefetch_data(&chan->tx, length);
+    }
 
     msg->started = true;
     msg->sent += length;
@@ -316,7 +335,8 @@ static bool shm_tx_write(shm_chan_t *chan, uct_msg_t *msg)
     }
 
     size_t piece = ucs_align_up(msg->length / SHM_PIECES, UCS_CACHE_LINE);
-    piece = ucs_min(ucs_max(piece, SHM_MIN_PIECE), SHM_MAX_PIECE);
+    piece = msg->flags & UCT_MSG_UNSPLIT ? SHM_MAX_PIECE
+                                         : ucs_min(ucs_max(piece, SHM_MIN_PIECE), SHM_MAX_PIECE);
     do {
         if (!shm_tx_write_piece(chan, msg, ucs_min(piece, msg->length - msg->sent))) {
             return false;
@@ -396,12 +416,14 @@ ucs_status_t shm_tx_post(uct_chan_t *base, uct_msg_t *msg)
 
 _Static_assert((int)SHM_MAX_SHORT <= SHM_MIN_DATA / 2, "a short message is never split");
 _Static_assert(UCT_CHAN_MAX_HEADER <= SHM_MIN_DATA / 2, "a packed message is never split");
+_Static_assert((int)UCT_CHAN_MAX_PACKED_HEADER <= SHM_CELL_HEADER, "its header is in its cell");
 
-ssize_t shm_tx_send_packed(uct_chan_t *base, uint8_t id, uct_pack_callback_t pack, void *arg,
-                           size_t limit)
+ssize_t shm_tx_send_packed(uct_chan_t *base, const uct_msg_t *msg, uct_pack_callback_t pack,
+                           void *arg)
 {
     shm_chan_t *chan = shm_chan(base);
     shm_cell_t *cell = shm_tx_ensure_open(chan) ? shm_tx_next_cell(chan) : NULL;
+    size_t limit = ucs_max(msg->length, 1);
     uint32_t data_before = chan->tx.head.data;
     shm_space_t space;
 
@@ -411,7 +433,8 @@ ssize_t shm_tx_send_packed(uct_chan_t *base, uint8_t id, uct_pack_callback_t pac
 
     /* Return the unused space, which is all of it if the message fits in the cell. */
     size_t length = pack(space.address, arg);
-    uint32_t used = length > SHM_CELL_BYTES ? (uint32_t)ucs_align_up(length, UCS_CACHE_LINE) : 0;
+    bool has_piece = length != SIZE_MAX && msg->header_length + length > SHM_CELL_BYTES;
+    uint32_t used = has_piece ? (uint32_t)ucs_align_up(length, UCS_CACHE_LINE) : 0;
     if (space.flags & SHM_CELL_IN_POOL) {
         chan->tx.holding.fill = space.offset % SHM_BLOCK + used;
     } else if (space.flags & SHM_CELL_EARLY) {
@@ -419,14 +442,18 @@ ssize_t shm_tx_send_packed(uct_chan_t *base, uint8_t id, uct_pack_callback_t pac
     } else {
         chan->tx.head.data = used != 0 ? space.offset + used : data_before;
     }
-    if (used == 0) {
-        shm_tx_write_cell(chan, id, NULL, 0, space.address, length);
+    if (length == SIZE_MAX) {
+        return UCS_ERR_CANCELED;
+    }
+    if (!has_piece) {
+        shm_tx_write_cell(chan, msg->id, msg->header, msg->header_length, space.address, length);
         return (ssize_t)length;
     }
 
-    cell->id = id;
+    ucs_copy(cell->piece.header, msg->header, msg->header_length);
+    cell->id = msg->id;
     cell->flags = space.flags | SHM_CELL_FIRST;
-    cell->header_length = 0;
+    cell->header_length = msg->header_length;
     cell->piece.total = cell->piece.length = (uint32_t)length;
     cell->piece.offset = space.offset;
     shm_tx_publish(chan, cell);

@@ -128,6 +128,7 @@ typedef struct {
     shm_ring_t *ring; /* NULL until the peer's has arrived */
     uint32_t cells;
     uint32_t data_size;
+    uint32_t expected; /* bytes of the data area that a poll prefetches */
     const char *data;
     const char *pool; /* the peer's; NULL until it is mapped */
     uint32_t pool_size;
@@ -154,6 +155,7 @@ typedef struct {
     bool wants_to_send;
     bool hung_up;
     uct_task_t hangup;
+    ucs_list_t in_use_link;
 } shm_chan_t;
 
 typedef struct {
@@ -176,6 +178,7 @@ typedef struct {
     ucs_list_t taking;     /* the rest of that stack */
     ucs_list_t arrived;    /* rings that wait for a paused channel to end */
     bool arrivals_delayed; /* for lack of memory */
+    ucs_list_t in_use;     /* the channels that either side has begun to connect */
     ucs_list_t closing;
 
     uct_watch_t wake_socket;
@@ -221,7 +224,7 @@ static inline bool shm_sees_process(const shm_address_t *ours, const shm_address
 /* Whether either side has begun to connect. */
 static inline bool shm_chan_is_in_use(const shm_chan_t *chan)
 {
-    return chan->connecting || chan->rx.ring != NULL;
+    return !ucs_list_is_empty(&chan->in_use_link);
 }
 
 /* Whether a ring, which may be NULL, has a bit of the state. */
@@ -235,6 +238,17 @@ static inline bool shm_rx_has_cell(const shm_rx_t *rx)
 {
     return atomic_load_explicit(&rx->next->stamp, memory_order_acquire) ==
            (uint16_t)(rx->tail.cells + 1);
+}
+
+/*
+ * A piece in the data area would cost a second miss after that on its cell. Its place is known, and
+ * its length is likely that of the last one, so both can be waited for at once.
+ */
+static inline void shm_rx_prefetch_piece(const shm_rx_t *rx)
+{
+    for (uint32_t offset = 0; ucs_unlikely(offset < rx->expected); offset += UCS_CACHE_LINE) {
+        __builtin_prefetch(rx->data + ((rx->tail.data + offset) & (rx->data_size - 1)));
+    }
 }
 
 /* A paused ring counts as idle, whatever it holds. */
@@ -311,8 +325,8 @@ void shm_tx_open(shm_chan_t *chan);
 void shm_tx_tick(shm_chan_t *chan);
 void shm_tx_cleanup(shm_chan_t *chan);
 ucs_status_t shm_tx_post(uct_chan_t *base, uct_msg_t *msg);
-ssize_t shm_tx_send_packed(uct_chan_t *base, uint8_t id, uct_pack_callback_t pack, void *arg,
-                           size_t limit);
+ssize_t shm_tx_send_packed(uct_chan_t *base, const uct_msg_t *msg, uct_pack_callback_t pack,
+                           void *arg);
 bool shm_tx_ready(uct_chan_t *base);
 size_t shm_tx_room(uct_chan_t *base, uct_task_t *waiter);
 /* Writes queued messages while there is room, and returns the number of cells. */

@@ -17,12 +17,12 @@ constexpr ucs_cpu_id_t ZEN5 = {UCS_CPU_VENDOR_AMD, 0x1a, 0x02};
 constexpr ucs_cpu_id_t GRANITE_RAPIDS = {UCS_CPU_VENDOR_INTEL, 6, 0xad};
 constexpr ucs_cpu_id_t ARM = {UCS_CPU_VENDOR_OTHER, 0, 0};
 
-/* The letters of the workarounds: Vector copies, copy Pieces, Streaming, Reuse delay. */
+/* The letters of the workarounds: Vector copies, copy Pieces, Streaming, Reuse past L2. */
 std::string workarounds(const ucs_profile_t &profile)
 {
     return std::string(profile.copies_by_vectors ? "V" : "") +
            (profile.copy_piece != 0 ? "P" : "") + (profile.stream_from != SIZE_MAX ? "S" : "") +
-           (profile.reuse_after != 0 ? "R" : "");
+           (profile.reuse_after > profile.l2_size ? "R" : "");
 }
 
 class Profile : public testing::Test
