@@ -5,6 +5,8 @@
 
 #include <ucp/dt/stage.h>
 
+#include <ucs/sys/profile.h>
+
 #include <assert.h>
 #include <stdlib.h>
 
@@ -64,6 +66,19 @@ static void rndv_enqueue(ucp_request_t *request, ucs_list_t *list, uct_task_t *t
     uct_task_schedule(request->worker->uct, task);
 }
 
+/* The cursor is at the end of what this side has read. The cache also holds what it sends. */
+static ucs_tuner_copy_t rndv_describe_copy(const ucp_request_t *request)
+{
+    ucs_linear_func_t cost = ucp_lanes_cost(&request->worker->tls[ucp_rndv(request)->tl]);
+    ucs_tuner_copy_t copy = {request->data.offset, UCS_TUNER_UNCACHED};
+
+    if (ucp_rndv_peer(request->peer)->tuner->most_open <= ucs_profile()->l2_size / 4) {
+        copy.untouched_time = (uint64_t)(1e9 * ucs_linear_func_apply(cost, (double)copy.bytes) /
+                                         ucs_clock_rough_scale());
+    }
+    return copy;
+}
+
 void ucp_rndv_enter(ucp_request_t *request, ucp_rndv_state_t state)
 {
     ucp_rndv_t *rndv = ucp_rndv(request);
@@ -105,7 +120,8 @@ void ucp_rndv_enter(ucp_request_t *request, ucp_rndv_state_t state)
     case UCP_RNDV_ENDED:
         ucp_zcopy_free(&rndv->zcopy);
         if (rndv->timed) {
-            ucs_tuner_end(peer->tuner, rndv->coop.length, ucp_worker_clock(request->worker));
+            ucs_tuner_end(peer->tuner, rndv->coop.length, ucp_worker_clock(request->worker),
+                          rndv_describe_copy(request));
             request->worker->clock_users--;
         }
         break;

@@ -236,8 +236,12 @@ static void plan_build_send(const plan_input_t *input, ucp_op_t op)
     if (thresh > 0) {
         plan_bid(&auction, UCP_PROTO_EAGER, tl, 0, max_eager, cost);
     }
+    if (automatic) {
+        bool by_ring = !packed && input->plan->pipelines;
+        thresh = by_ring ? UCP_PLAN_MAX_RING_EAGER + 1 : UCP_PLAN_MIN_AUTO_RNDV;
+    }
     if (thresh != UCS_CONFIG_SIZE_INF) {
-        plan_bid_rendezvous(input, &auction, packed, automatic ? UCP_PLAN_MIN_AUTO_RNDV : thresh);
+        plan_bid_rendezvous(input, &auction, packed, thresh);
     }
     plan_build_table(&auction, input->plan->tables[op]);
 }

@@ -28,6 +28,8 @@ enum {
     /* Programs tend to count on shorter sends ending before their receive is posted. */
     UCP_PLAN_MIN_AUTO_RNDV = 8193,
     UCP_PLAN_MIN_TUNED = 16 * UCS_KIB, /* shorter messages are not worth autotuning */
+    /* Data that was just written is faster through a ring, which up to here needs no handshake. */
+    UCP_PLAN_MAX_RING_EAGER = 32 * UCS_KIB,
     UCP_PLAN_MAX_SHOWN = 16
 };
 

@@ -95,6 +95,22 @@ static void tuner_start_period(ucs_tuner_t *tuner, size_t length, uint64_t now)
     tuner->most_open = tuner->open_bytes;
 }
 
+static unsigned tuner_way(const ucs_tuner_class_t *sizes)
+{
+    return sizes->chosen ^ (sizes->phase == UCS_TUNER_TIME_OTHER);
+}
+
+static float tuner_sample_cost(const ucs_tuner_class_t *sizes)
+{
+    float cost = (float)sizes->sample_time / (float)sizes->sample_bytes;
+
+    if (tuner_way(sizes) == 0 && sizes->sample_time > sizes->sample_untouched_time) {
+        cost += (float)(sizes->sample_time - sizes->sample_untouched_time) /
+                (float)ucs_max(sizes->sample_copied, sizes->sample_bytes / 2);
+    }
+    return cost;
+}
+
 unsigned ucs_tuner_begin(ucs_tuner_t *tuner, size_t length, uint64_t now)
 {
     if (tuner->open_bytes == 0) {
@@ -102,15 +118,17 @@ unsigned ucs_tuner_begin(ucs_tuner_t *tuner, size_t length, uint64_t now)
     }
     tuner->open_bytes += length;
     tuner->most_open = ucs_max(tuner->most_open, tuner->open_bytes);
-    return tuner->current->chosen ^ (tuner->current->phase == UCS_TUNER_TIME_OTHER);
+    return tuner_way(tuner->current);
 }
 
-void ucs_tuner_end(ucs_tuner_t *tuner, size_t length, uint64_t now)
+void ucs_tuner_end(ucs_tuner_t *tuner, size_t length, uint64_t now, ucs_tuner_copy_t copy)
 {
     ucs_tuner_class_t *sizes = tuner->current;
 
     tuner->open_bytes -= length;
     tuner->ended_bytes += length;
+    sizes->sample_copied += copy.bytes;
+    sizes->sample_untouched_time += copy.untouched_time;
     if (tuner->open_bytes != 0 && tuner->ended_bytes / TUNER_PERIOD_WINDOWS < tuner->most_open) {
         return;
     }
@@ -119,9 +137,9 @@ void ucs_tuner_end(ucs_tuner_t *tuner, size_t length, uint64_t now)
     sizes->sample_time += now - tuner->started_at + 1;
     sizes->sample_bytes += tuner->ended_bytes;
     if (sizes->sample_bytes >= TUNER_SAMPLE_BYTES) {
-        tuner_add_sample(sizes, (int64_t)sizes->sample_bytes,
-                         (float)sizes->sample_time / (float)sizes->sample_bytes);
+        tuner_add_sample(sizes, (int64_t)sizes->sample_bytes, tuner_sample_cost(sizes));
         sizes->sample_time = sizes->sample_bytes = 0;
+        sizes->sample_untouched_time = sizes->sample_copied = 0;
     }
     tuner_start_period(tuner, length, now);
 }

@@ -24,7 +24,7 @@ class Tuner : public testing::Test
                 ones += open.emplace_back(ucs_tuner_begin(&tuner, length, now));
             }
             now += length * costs[open.front()];
-            ucs_tuner_end(&tuner, length, now);
+            ucs_tuner_end(&tuner, length, now, {length / cores, length / cores * untouched_cost});
         }
         return static_cast<double>(ones) / count;
     }
@@ -32,6 +32,8 @@ class Tuner : public testing::Test
     ucs_tuner_t tuner = {};
     uint64_t now = 1;
     uint64_t costs[2] = {100, 100};
+    uint64_t untouched_cost = 100000; /* of way 0, on one core */
+    size_t cores = 1;
 };
 
 TEST_F(Tuner, KeepsToTheFasterWayForEachSizeAndLosesLittleToTheOther)
@@ -43,6 +45,21 @@ TEST_F(Tuner, KeepsToTheFasterWayForEachSizeAndLosesLittleToTheOther)
             costs[1] = 200;
             EXPECT_LT(run(100000, UCS_MIB, window), 0.02);
         }
+    }
+}
+
+TEST_F(Tuner, ChargesADirectCopyForTheLinesThatItTakesFromTheApplications)
+{
+    untouched_cost = 100;
+    for (size_t copying : {1, 2}) {
+        cores = copying;
+        costs[1] = 220;
+        costs[0] = 100 / cores;
+        run(20000, 100 * UCS_KIB);
+        EXPECT_LT(run(10000, 100 * UCS_KIB), 0.05) << "untouched data";
+        costs[0] = 100 / cores + 80;
+        run(20000, 100 * UCS_KIB);
+        EXPECT_GT(run(10000, 100 * UCS_KIB), 0.9) << "fresh data";
     }
 }
 

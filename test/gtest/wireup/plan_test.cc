@@ -234,8 +234,8 @@ TEST_F(Wireup, TableOfShmAndCma)
 # access lane: shm, for allocated memory: host
 # access lane: cma, for memory: host
 # send                      0..2048      shm: short
-#                        2049..21456     shm: eager
-#                       21457..35635     shm: rendezvous, in messages
+#                        2049..32768     shm: eager
+#                       32769..35635     shm: rendezvous, in messages
 #                       35636..inf       cma: rendezvous, copied directly
 # send, packed              0..8192      shm: eager
 #                        8193..inf       shm: rendezvous, in messages
@@ -371,10 +371,10 @@ TEST_F(Wireup, RandomCostsGiveTheCheapestProtocolAtEachBoundary)
         for (const ucp_proto_range_t *range = plan.tables[UCP_OP_SEND] + 1;
              range->max_length != SIZE_MAX; range++) {
             auto last = static_cast<double>(range->max_length);
-            ASSERT_GE(range->max_length + 1, UCP_PLAN_MIN_AUTO_RNDV);
+            ASSERT_GE(range->max_length, UCP_PLAN_MAX_RING_EAGER);
             EXPECT_LE(ucs_linear_func_apply(range[1].cost, last + 1),
                       ucs_linear_func_apply(range->cost, last + 1));
-            if (range->max_length >= UCP_PLAN_MIN_AUTO_RNDV) {
+            if (range->max_length > UCP_PLAN_MAX_RING_EAGER) {
                 EXPECT_LE(ucs_linear_func_apply(range->cost, last),
                           ucs_linear_func_apply(range[1].cost, last));
             }
