@@ -101,6 +101,12 @@ static const ucs_config_field_t settings_fields[] = {
          "while nobody takes the offer. \"inf\" never yields.",
      .type = UCS_CONFIG_TYPE_TIME,
      .offset = offsetof(ucp_settings_t, yield_after)},
+    {.name = "RMA_ASSIST",
+     .default_value = "y",
+     .help = "On a node, let a target that is making progress do small puts and gets to its own\n"
+             "memory, and half of each large one. With n, the initiator does all by CMA.",
+     .type = UCS_CONFIG_TYPE_BOOL,
+     .offset = offsetof(ucp_settings_t, rma_assist)},
     {.name = "BACKPRESSURE_THRESH",
      .default_value = "16M",
      .help = "How much a worker keeps of messages that the application has yet to take, before it\n"

@@ -30,6 +30,7 @@ typedef struct {
     size_t max_unexpected;
     double stuck_after;
     char *stats_dest;
+    bool rma_assist;
     bool proto_info;
     bool cm_reuseaddr;
     double cm_backlog_timeout;

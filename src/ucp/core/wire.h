@@ -55,6 +55,7 @@ typedef enum {
     UCP_MSG_FLUSH,
     UCP_MSG_RMA_REPLY,
     UCP_MSG_RMA_REFUSED,
+    UCP_MSG_ASSIST,
     /* mcast/wire.h */
     UCP_MSG_GROUP,
     UCP_MSG_COUNT
@@ -64,7 +65,10 @@ typedef enum {
 enum {
     UCP_WORD_RNDV_EPOCH = 0,
     UCP_WORD_IDLE = 1,
-    UCP_WORD_FIRST_COOP = 8 /* and all after it; those before are on another cache line */
+    /* Each of these starts a pair of cache lines. */
+    UCP_WORD_ASSIST_DECIDED = 16,
+    UCP_WORD_ASSIST_ANSWER = 32,
+    UCP_WORD_FIRST_COOP = 48 /* and all after it */
 };
 
 /* Whether a message may give this as the cause of a failure. */

@@ -142,6 +142,13 @@ unsigned ucp_rma_busy_lanes(const ucp_peer_t *peer, unsigned lanes);
 /* For a `begin` function: answers as `then` does, which runs once these lanes are flushed. */
 ucs_status_t ucp_rma_flush_lanes(ucp_request_t *request, unsigned lanes, ucp_request_begin_t then);
 
+/* ---- assist.c ---- */
+
+/* As uct_lane_start() with no `done`, for a part of the request's access. The target may help. */
+ucs_status_t ucp_rma_start_assisted(ucp_request_t *request, uct_lane_t *lane, uct_access_t *access);
+
+void ucp_rma_on_assist(void *owner, const uct_arrival_t *arrival);
+
 /* ---- message.c ---- */
 
 /* A `begin` function for an access. */

@@ -77,8 +77,8 @@ static ucs_status_t lane_try(ucp_request_t *request, uct_access_t *access)
 
     if (!lane_is_own(request)) {
         uct_lane_t *lane = ucp_peer_lane(request->peer, op->route.tl);
-        return lane_started(request,
-                            lane != NULL ? uct_lane_start(lane, access) : UCS_ERR_UNSUPPORTED);
+        return lane_started(request, lane != NULL ? ucp_rma_start_assisted(request, lane, access)
+                                                  : UCS_ERR_UNSUPPORTED);
     }
 
     ucp_context_t *context = request->worker->context;

@@ -4,6 +4,8 @@
 #include <ucp/rma/access.h>
 #include <ucp/rma/polling.h>
 
+#include <inttypes.h>
+
 static ucs_status_t rma_worker_init(ucp_worker_t *worker, const ucp_worker_params_t *params)
 {
     ucp_poll_restart(worker);
@@ -46,6 +48,12 @@ static void rma_peer_lost(ucp_peer_t *peer)
     ucp_rma_target_cleanup(peer);
 }
 
+static void rma_print_counters(const ucp_worker_t *worker, FILE *stream)
+{
+    fprintf(stream, "# direct copies that their target has helped with: %" PRIu64 "\n",
+            ucp_rma_worker(worker)->assisted);
+}
+
 ucp_module_t ucp_rma_module = {
     .sizes = {sizeof(ucp_rma_context_t), sizeof(ucp_rma_worker_t), sizeof(ucp_rma_peer_t),
               sizeof(ucp_rma_ep_t)},
@@ -54,11 +62,13 @@ ucp_module_t ucp_rma_module = {
                  [UCP_MSG_ATOMIC] = ucp_rma_on_atomic,
                  [UCP_MSG_FLUSH] = ucp_rma_on_flush,
                  [UCP_MSG_RMA_REPLY] = ucp_rma_on_reply,
-                 [UCP_MSG_RMA_REFUSED] = ucp_rma_on_refused},
+                 [UCP_MSG_RMA_REFUSED] = ucp_rma_on_refused,
+                 [UCP_MSG_ASSIST] = ucp_rma_on_assist},
     .context_init = ucp_regions_init,
     .context_cleanup = ucp_regions_cleanup,
     .worker_init = rma_worker_init,
     .worker_cleanup = rma_worker_cleanup,
     .peer_init = rma_peer_init,
     .peer_lost = rma_peer_lost,
+    .print_counters = rma_print_counters,
 };

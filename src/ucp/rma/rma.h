@@ -23,7 +23,15 @@ typedef struct {
     ucp_rma_polling_t polling;
     ucs_list_t unfenced; /* peers that have had an access since the last fence */
     ucs_list_t groups;   /* requests that wait for their parts */
+    uint64_t assisted;   /* accesses, or halves of them, that their targets have done */
 } ucp_rma_worker_t;
+
+/* See assist.c. */
+typedef struct {
+    uint32_t ticket; /* the last that was sent */
+    uint16_t skips;  /* small accesses until the next one asks for help */
+    uint8_t backoff;
+} ucp_rma_assist_t;
 
 typedef struct {
     ucp_peer_t *peer;
@@ -41,6 +49,7 @@ typedef struct {
     size_t backlog;       /* atomics that were reported complete, and have yet to leave */
     size_t backlog_mark;  /* the backlog when the peer last took none of it */
     ucs_list_t link;      /* in the worker's `unfenced`, or empty */
+    ucp_rma_assist_t assist;
 
     /* The queue; see order.c. */
     bool queueing;

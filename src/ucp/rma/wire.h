@@ -12,6 +12,7 @@
  *   RMA_REFUSED  ucp_rma_refusal_t: the first refusal among the accesses that have no reply. It
  *                goes just before the next reply, so a stream of bad accesses costs the target
  *                nothing.
+ *   ASSIST       See assist.c.
  *
  * Replies leave in the order of their requests. So the last piece of any reply shows that all
  * earlier accesses are done, and that their refusal has been heard.
