@@ -102,6 +102,7 @@ typedef struct {
     void *status_ignore;
     int proc_null;
     int root;
+    int mode_nocheck;
     int combiner_named;
     int err_count;
     int err_truncate;
@@ -118,8 +119,9 @@ typedef struct {
     bool has_partitioned;
     /* These may be NULL. The first runs before the MPI starts, and the second after. */
     void (*prepare)(bool for_session);
-    const char *(*find_obstacle)(void); /* a reason to leave collectives to the MPI, or NULL */
-    int (*progress)(void);              /* the MPI's own, if it exports that */
+    const char *(*find_obstacle)(void);  /* a reason to leave collectives to the MPI, or NULL */
+    bool (*prefer_shared_windows)(void); /* see windows.c; returns whether the MPI now does */
+    int (*progress)(void);               /* the MPI's own, if it exports that */
     /*
      * Has the MPI's progress call mpi_requests_progress() for as long as that has work, and ends
      * this for good. The first is NULL if the MPI has no way to.

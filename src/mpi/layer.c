@@ -93,6 +93,7 @@ static void layer_agree(void)
     mpi_types_init();
     mpi_progress_init();
     mpi_comms_init();
+    mpi_layer.shares_windows = abi->prefer_shared_windows != NULL && abi->prefer_shared_windows();
     mpi_layer.active = true;
 }
 

@@ -9,8 +9,9 @@
 #include <ucc/api/uccx.h>
 
 typedef struct {
-    bool active;   /* all ranks of the job have agreed to run collectives here */
-    bool threaded; /* some rank has MPI_THREAD_MULTIPLE */
+    bool active;         /* all ranks of the job have agreed to run collectives here */
+    bool threaded;       /* some rank has MPI_THREAD_MULTIPLE */
+    bool shares_windows; /* see windows.c */
     /* The process has made a communicator in a way that can bring in other jobs' processes. */
     atomic_bool met_other_jobs;
     mpi_handle_t self;  /* a private copy of MPI_COMM_SELF */

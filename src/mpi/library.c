@@ -111,6 +111,18 @@ int mpi_link_forward(mpi_link_t *link, const mpi_word_t *args)
     return mpi_function_call(next, args);
 }
 
+void mpi_link_shortcut(mpi_link_t *link)
+{
+    static _Atomic int is_global = -1; /* the MPI; if so, all code finds the same one */
+
+    if (is_global < 0) {
+        is_global = dlsym(RTLD_NEXT, "MPI_Init") != NULL;
+    }
+    if (is_global && link->tool == NULL && mpi_link_next(link) != mpi_undefined) {
+        link->shortcut = (void *)mpi_link_next(link);
+    }
+}
+
 #define MPI_FUNCTION_PLACE(name, parameters) {"PMPI_" #name, (void **)&pmpi.name},
 
 typedef struct {

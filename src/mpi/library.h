@@ -47,6 +47,10 @@
     F(Group_translate_ranks, (mpi_handle_t, int, const int *, mpi_handle_t, int *)) \
     F(Iallreduce, (const void *, void *, int, mpi_handle_t, mpi_handle_t, mpi_handle_t, \
                    mpi_handle_t *)) \
+    F(Info_create, (mpi_handle_t *)) \
+    F(Info_dup, (mpi_handle_t, mpi_handle_t *)) \
+    F(Info_free, (mpi_handle_t *)) \
+    F(Info_set, (mpi_handle_t, const char *, const char *)) \
     F(Intercomm_create, (mpi_handle_t, int, mpi_handle_t, int, int, mpi_handle_t *)) \
     F(Irecv, (void *, int, mpi_handle_t, int, int, mpi_handle_t, mpi_handle_t *)) \
     F(Isend, (const void *, int, mpi_handle_t, int, int, mpi_handle_t, mpi_handle_t *)) \
@@ -119,6 +123,7 @@ typedef struct {
     const char *name;            /* with PMPI_ */
     _Atomic mpi_function_t next; /* the MPI's; NULL until the link is resolved */
     _Atomic mpi_function_t tool; /* where MPI_X goes instead, or NULL */
+    void *_Atomic shortcut;      /* see mpi_link_shortcut(); or NULL */
 } mpi_link_t;
 
 /* Stands for a call that nothing but the layer defines. It fails. */
@@ -144,6 +149,12 @@ static inline int mpi_function_call(mpi_function_t function, const mpi_word_t *a
 
 /* Hands a call to the MPI. */
 int mpi_link_forward(mpi_link_t *link, const mpi_word_t *args);
+
+/*
+ * Lets later calls jump straight to the MPI, unless a tool or a second MPI might want them. It is
+ * for calls that take a few nanoseconds, and that the layer turns out not to need.
+ */
+void mpi_link_shortcut(mpi_link_t *link);
 
 /* Finds the MPI, and tells whether it is one that the layer knows. */
 bool mpi_library_open(void);
@@ -208,5 +219,25 @@ static UCS_F_ALWAYS_INLINE int mpi_enter(mpi_link_t *link, bool by_pmpi, const m
     static mpi_link_t link_##call = {.name = "PMPI_" #call};  \
     MPI_ENTRY(PMPI_##call, true, link_##call, arity, handler) \
     MPI_ENTRY(MPI_##call, false, link_##call, arity, handler)
+
+#define MPI_SHORTCUT_ENTRY(symbol, by_pmpi, link, arity, handler)                               \
+    static UCS_F_NOINLINE int enter_##symbol(MPI_WORDS_##arity(mpi_word_t), const void *code)   \
+    {                                                                                           \
+        const mpi_word_t args[MPI_MAX_ARGS] = {MPI_WORDS_##arity()};                            \
+        return mpi_enter(&link, by_pmpi, args, code, handler);                                  \
+    }                                                                                           \
+    int symbol(MPI_WORDS_##arity(mpi_word_t))                                                   \
+    {                                                                                           \
+        int (*next)(MPI_WORDS_##arity(mpi_word_t)) =                                            \
+            atomic_load_explicit(&link.shortcut, memory_order_relaxed);                         \
+        return next != NULL ? next(MPI_WORDS_##arity())                                         \
+                            : enter_##symbol(MPI_WORDS_##arity(), __builtin_return_address(0)); \
+    }
+
+/* The same as MPI_DEFINE, for a call whose handler may use mpi_link_shortcut(). */
+#define MPI_DEFINE_WITH_SHORTCUT(call, arity, handler)                 \
+    static mpi_link_t link_##call = {.name = "PMPI_" #call};           \
+    MPI_SHORTCUT_ENTRY(PMPI_##call, true, link_##call, arity, handler) \
+    MPI_SHORTCUT_ENTRY(MPI_##call, false, link_##call, arity, handler)
 
 #endif

@@ -91,6 +91,31 @@ static const char *find_obstacle(void)
     return tolerates_faults != NULL && *tolerates_faults ? "fault tolerance is on" : NULL;
 }
 
+/* Ranks osc/rdma just below osc/sm, unless the user or the site has given it a priority. */
+static bool prefer_shared_windows(void)
+{
+    enum {
+        BELOW_OSC_SM = 99,
+        SOURCE_DEFAULT = 0
+    };
+    int (*find)(const char *, const char *, const char *, const char *) =
+        dlsym(mpi_library.handle, "mca_base_var_find");
+    int (*get_value)(int, unsigned **, int *, const char **) =
+        dlsym(mpi_library.handle, "mca_base_var_get_value");
+    int index = find != NULL && get_value != NULL && mpi_library.abi.progress != NULL
+                    ? find("ompi", "osc", "rdma", "priority")
+                    : -1;
+    unsigned *priority;
+    int source;
+
+    if (index < 0 || get_value(index, &priority, &source, NULL) != MPI_SUCCESS ||
+        source != SOURCE_DEFAULT) {
+        return false;
+    }
+    *priority = BELOW_OSC_SM;
+    return true;
+}
+
 static int (*progress_register)(int (*callback)(void));
 static int (*progress_unregister)(int (*callback)(void));
 static bool is_hooked;
@@ -163,6 +188,7 @@ bool mpi_abi_open_mpi(mpi_abi_t *abi, void *library, const char *version)
                        .status_ignore = NULL,
                        .proc_null = -2,
                        .root = -4,
+                       .mode_nocheck = 1,
                        .combiner_named = 0,
                        .err_count = 2,
                        .err_truncate = 15,
@@ -173,6 +199,7 @@ bool mpi_abi_open_mpi(mpi_abi_t *abi, void *library, const char *version)
                        .private_tag = -5,
                        .checks_arguments = find_object(library, "ompi_mpi_param_check"),
                        .prepare = is_5 ? prepare_version_5 : NULL,
+                       .prefer_shared_windows = is_4 ? prefer_shared_windows : NULL,
                        .find_obstacle = find_obstacle,
                        .progress = dlsym(library, "opal_progress")};
     progress_register = dlsym(library, "opal_progress_register");

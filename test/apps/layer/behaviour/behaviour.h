@@ -29,6 +29,7 @@ void non_blocking(void);
 /* windows.c */
 void shared_window(void);
 void dynamic_window(void);
+void allocated_window(void);
 
 /* communicators.c */
 void threads(void);

@@ -15,6 +15,7 @@ static const struct {
     {"synchronous_send", synchronous_send},
     {"shared_window", shared_window},
     {"dynamic_window", dynamic_window},
+    {"allocated_window", allocated_window},
     {"threads", threads},
     {"many_communicators", many_communicators},
     {"non_blocking", non_blocking},

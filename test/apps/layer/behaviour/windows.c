@@ -2,6 +2,8 @@
 /* What a program on one node may expect of its MPI's windows. All ranks are on one node. */
 #include "behaviour.h"
 
+#include <unistd.h>
+
 enum {
     ATTACHMENTS = 56,
     /* Far enough apart that no two share a page. */
@@ -65,4 +67,91 @@ void dynamic_window(void)
     }
     MPI_Win_free(&window);
     free(memory);
+}
+
+/* Each epoch has to wait for its own put, also when the posts are known to have come first. */
+static void unchecked_epochs(MPI_Win window, const volatile long *own)
+{
+    int rank = rank_in(MPI_COMM_WORLD);
+    MPI_Group all, other;
+
+    MPI_Win_get_group(window, &all);
+    MPI_Group_incl(all, 1, (int[]){!rank}, &other);
+    for (long epoch = 1; epoch <= 3; epoch++) {
+        if (rank == 0) {
+            MPI_Win_post(other, MPI_MODE_NOCHECK, window);
+        }
+        MPI_Barrier(MPI_COMM_WORLD);
+        if (rank == 0) {
+            MPI_Win_wait(window);
+            CHECK(*own == epoch);
+        } else if (rank == 1) {
+            MPI_Win_start(other, MPI_MODE_NOCHECK, window);
+            usleep(10000);
+            MPI_Put(&epoch, 1, MPI_LONG, 0, 0, 1, MPI_LONG, window);
+            MPI_Win_complete(window);
+        }
+    }
+    MPI_Group_free(&other);
+    MPI_Group_free(&all);
+}
+
+/* Rank 1 sets the word only after a send that needs the progress of rank 0, which polls the word.
+ */
+static void poll_while_receiving(MPI_Win window)
+{
+    long seen = 0, last = -1;
+    MPI_Request request;
+
+    if (rank_in(MPI_COMM_WORLD) == 0) {
+        MPI_Irecv(NULL, 0, MPI_INT, 1, 0, MPI_COMM_WORLD, &request);
+        MPI_Send(NULL, 0, MPI_INT, 1, 0, MPI_COMM_WORLD);
+        while (seen != last) {
+            MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, window);
+            MPI_Fetch_and_op(NULL, &seen, MPI_LONG, 0, 0, MPI_NO_OP, window);
+            MPI_Win_flush(0, window);
+            MPI_Win_unlock(0, window);
+        }
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    } else if (rank_in(MPI_COMM_WORLD) == 1) {
+        MPI_Recv(NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Ssend(NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD);
+        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, window);
+        MPI_Accumulate(&last, 1, MPI_LONG, 0, 0, 1, MPI_LONG, MPI_REPLACE, window);
+        MPI_Win_unlock(0, window);
+    }
+}
+
+/* Each component names its shared files after itself. */
+static bool maps_mention(const char *name)
+{
+    FILE *maps = fopen("/proc/self/maps", "r");
+    char line[1024];
+    bool found = false;
+
+    CHECK(maps != NULL);
+    while (fgets(line, sizeof(line), maps) != NULL) {
+        found |= strstr(line, name) != NULL;
+    }
+    fclose(maps);
+    return found;
+}
+
+/* What Open MPI 4's default component gives such a window, and its osc/sm alone does not. */
+void allocated_window(void)
+{
+    int found, *flavor;
+    MPI_Aint *length;
+    MPI_Win window;
+    long *own;
+
+    MPI_Win_allocate(11, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &own, &window);
+    MPI_Win_get_attr(window, MPI_WIN_SIZE, &length, &found);
+    MPI_Win_get_attr(window, MPI_WIN_CREATE_FLAVOR, &flavor, &found);
+    CHECK((size_t)own % 64 == 0 && *length == 11 && *flavor == MPI_WIN_FLAVOR_ALLOCATE);
+    CHECK(maps_mention("/osc_sm.") && !maps_mention("/osc_rdma."));
+
+    unchecked_epochs(window, own);
+    poll_while_receiving(window);
+    MPI_Win_free(&window);
 }
