@@ -66,14 +66,19 @@ void ucc_member_notify(ucc_member_t *member, unsigned id, const void *header, si
     forget_request(ucp_am_send_nbx(member->ep, id, header, length, NULL, 0, &param));
 }
 
-static void member_disconnect(ucc_member_t *member, uint32_t flags)
+static void close_endpoint(ucp_ep_h ep, uint32_t flags)
 {
     ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = flags};
 
-    if (member->ep != NULL) {
-        forget_request(ucp_ep_close_nbx(member->ep, &param));
-        member->ep = NULL;
+    if (ep != NULL) {
+        forget_request(ucp_ep_close_nbx(ep, &param));
     }
+}
+
+static void member_disconnect(ucc_member_t *member, uint32_t flags)
+{
+    close_endpoint(member->ep, flags);
+    member->ep = NULL;
 }
 
 void ucc_team_disconnect(ucc_team_t *team)
@@ -112,10 +117,17 @@ void ucc_team_break(ucc_team_t *team, ucc_status_t status)
         return;
     }
 
-    team_stop(team, status);
+    /* The new endpoint comes first, or the connection would be idle, and the notice would wait. */
+    team->status = status;
     for (uint32_t rank = 0; rank < team->all.size; rank++) {
         ucc_member_t *member = &team->members[rank];
-        if (rank != team->all.rank && !member->lost && ucc_member_connect(member) == UCC_OK) {
+        ucp_ep_h old = member->ep;
+
+        member->ep = NULL;
+        bool tells =
+            rank != team->all.rank && !member->lost && ucc_member_connect(member) == UCC_OK;
+        close_endpoint(old, UCP_EP_CLOSE_FLAG_FORCE);
+        if (tells) {
             member_tell_broken(member);
             member_disconnect(member, 0);
         }
