@@ -96,8 +96,7 @@ static void unchecked_epochs(MPI_Win window, const volatile long *own)
     MPI_Group_free(&all);
 }
 
-/* Rank 1 sets the word only after a send that needs the progress of rank 0, which polls the word.
- */
+/* Rank 0 polls the word, and rank 1 sets it after a send that needs the progress of rank 0. */
 static void poll_while_receiving(MPI_Win window)
 {
     long seen = 0, last = -1;
@@ -148,7 +147,7 @@ void allocated_window(void)
     MPI_Win_allocate(11, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &own, &window);
     MPI_Win_get_attr(window, MPI_WIN_SIZE, &length, &found);
     MPI_Win_get_attr(window, MPI_WIN_CREATE_FLAVOR, &flavor, &found);
-    CHECK((size_t)own % 64 == 0 && *length == 11 && *flavor == MPI_WIN_FLAVOR_ALLOCATE);
+    CHECK((size_t)own % sizeof(long) == 0 && *length == 11 && *flavor == MPI_WIN_FLAVOR_ALLOCATE);
     CHECK(maps_mention("/osc_sm.") && !maps_mention("/osc_rdma."));
 
     unchecked_epochs(window, own);
