@@ -119,9 +119,11 @@ typedef struct {
     bool has_partitioned;
     /* These may be NULL. The first runs before the MPI starts, and the second after. */
     void (*prepare)(bool for_session);
-    const char *(*find_obstacle)(void);  /* a reason to leave collectives to the MPI, or NULL */
-    bool (*prefer_shared_windows)(void); /* see windows.c; returns whether the MPI now does */
-    int (*progress)(void);               /* the MPI's own, if it exports that */
+    const char *(*find_obstacle)(void); /* a reason to leave collectives to the MPI, or NULL */
+    int (*progress)(void);              /* the MPI's own, if it exports that */
+    /* See windows.c. The first may be NULL. If it says yes, the second turns that on and off. */
+    bool (*can_share_windows)(void);
+    void (*prefer_shared_windows)(bool prefers);
     /*
      * Has the MPI's progress call mpi_requests_progress() for as long as that has work, and ends
      * this for good. The first is NULL if the MPI has no way to.

@@ -286,7 +286,7 @@ bool mpi_group_is_within_job(mpi_handle_t group)
 }
 
 /* Other jobs have not agreed to the layer. Comparing groups can take quadratic time. */
-static bool comm_is_within_job(const mpi_comm_t *comm)
+bool mpi_comm_is_within_job(const mpi_comm_t *comm)
 {
     mpi_handle_t group = 0;
 
@@ -366,7 +366,7 @@ static bool count_usage(mpi_comm_t *comm, size_t bytes)
         return false;
     }
 
-    if (!comm_is_within_job(comm)) {
+    if (!mpi_comm_is_within_job(comm)) {
         comm->with_mpi = true;
     } else if (!team_create(comm)) {
         comm->with_mpi = true;

@@ -64,5 +64,6 @@ void mpi_comm_release(mpi_comm_t *comm);
 
 /* Whether all the group's processes belong to this job. */
 bool mpi_group_is_within_job(mpi_handle_t group);
+bool mpi_comm_is_within_job(const mpi_comm_t *comm);
 
 #endif

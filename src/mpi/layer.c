@@ -12,7 +12,8 @@
 
 enum {
     AGREE_ABLE = UCS_BIT(0),
-    AGREE_SERIAL = UCS_BIT(1)
+    AGREE_SERIAL = UCS_BIT(1),
+    AGREE_WINDOWS = UCS_BIT(2)
 };
 
 mpi_layer_t mpi_layer;
@@ -52,7 +53,7 @@ static int layer_stop(mpi_handle_t comm, int key, void *value, void *extra)
     if (mpi_layer.active) {
         /* Past this point no rank waits in libucc, or needs another's progress there. */
         mpi_maximise(mpi_library.abi.comm_world, &(int){0}, 1);
-        mpi_layer.active = false;
+        mpi_layer.active = mpi_layer.shares_windows = false;
         if (mpi_library.abi.unhook_progress != NULL) {
             mpi_library.abi.unhook_progress();
         }
@@ -73,6 +74,7 @@ static void layer_agree(void)
 {
     const mpi_abi_t *abi = &mpi_library.abi;
     const char *obstacle = find_obstacle();
+    bool shares_windows = abi->can_share_windows != NULL && abi->can_share_windows();
     int level = 0;
 
     if (obstacle != NULL) {
@@ -80,7 +82,8 @@ static void layer_agree(void)
     }
     pmpi.Query_thread(&level);
     unsigned agreed = mpi_agree((obstacle == NULL ? AGREE_ABLE : 0) |
-                                (level != MPI_THREAD_MULTIPLE ? AGREE_SERIAL : 0));
+                                (level != MPI_THREAD_MULTIPLE ? AGREE_SERIAL : 0) |
+                                (shares_windows ? AGREE_WINDOWS : 0));
     if (!(agreed & AGREE_ABLE)) {
         return;
     }
@@ -93,7 +96,7 @@ static void layer_agree(void)
     mpi_types_init();
     mpi_progress_init();
     mpi_comms_init();
-    mpi_layer.shares_windows = abi->prefer_shared_windows != NULL && abi->prefer_shared_windows();
+    mpi_layer.shares_windows = (agreed & AGREE_WINDOWS) && !mpi_layer.threaded;
     mpi_layer.active = true;
 }
 

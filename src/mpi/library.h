@@ -75,7 +75,10 @@
     F(Type_get_true_extent_x, (mpi_handle_t, int64_t *, int64_t *)) \
     F(Type_size_x, (mpi_handle_t, int64_t *)) \
     F(Unpack, (const void *, int, int *, void *, int, mpi_handle_t, mpi_handle_t)) \
-    F(Wait, (mpi_handle_t *, void *))
+    F(Wait, (mpi_handle_t *, void *)) \
+    F(Win_create_keyval, (mpi_copy_attr_t, mpi_delete_attr_t, int *, void *)) \
+    F(Win_get_attr, (mpi_handle_t, int, void *, int *)) \
+    F(Win_set_attr, (mpi_handle_t, int, void *))
 
 /* These are NULL where the MPI is older. */
 #define MPI_4_FUNCTIONS(F) \

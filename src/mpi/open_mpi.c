@@ -91,11 +91,12 @@ static const char *find_obstacle(void)
     return tolerates_faults != NULL && *tolerates_faults ? "fault tolerance is on" : NULL;
 }
 
-/* Ranks osc/rdma just below osc/sm, unless the user or the site has given it a priority. */
-static bool prefer_shared_windows(void)
+static unsigned *osc_rdma_priority;
+
+/* A priority that the user or the site has given is left alone. */
+static bool can_share_windows(void)
 {
     enum {
-        BELOW_OSC_SM = 99,
         SOURCE_DEFAULT = 0
     };
     int (*find)(const char *, const char *, const char *, const char *) =
@@ -105,15 +106,23 @@ static bool prefer_shared_windows(void)
     int index = find != NULL && get_value != NULL && mpi_library.abi.progress != NULL
                     ? find("ompi", "osc", "rdma", "priority")
                     : -1;
-    unsigned *priority;
     int source;
 
-    if (index < 0 || get_value(index, &priority, &source, NULL) != MPI_SUCCESS ||
-        source != SOURCE_DEFAULT) {
-        return false;
+    return index >= 0 && get_value(index, &osc_rdma_priority, &source, NULL) == MPI_SUCCESS &&
+           source == SOURCE_DEFAULT;
+}
+
+static void prefer_shared_windows(bool prefers)
+{
+    enum {
+        BELOW_OSC_SM = 99
+    };
+    static unsigned usual;
+
+    if (prefers) {
+        usual = *osc_rdma_priority;
     }
-    *priority = BELOW_OSC_SM;
-    return true;
+    *osc_rdma_priority = prefers ? BELOW_OSC_SM : usual;
 }
 
 static int (*progress_register)(int (*callback)(void));
@@ -199,7 +208,8 @@ bool mpi_abi_open_mpi(mpi_abi_t *abi, void *library, const char *version)
                        .private_tag = -5,
                        .checks_arguments = find_object(library, "ompi_mpi_param_check"),
                        .prepare = is_5 ? prepare_version_5 : NULL,
-                       .prefer_shared_windows = is_4 ? prefer_shared_windows : NULL,
+                       .can_share_windows = is_4 ? can_share_windows : NULL,
+                       .prefer_shared_windows = prefer_shared_windows,
                        .find_obstacle = find_obstacle,
                        .progress = dlsym(library, "opal_progress")};
     progress_register = dlsym(library, "opal_progress_register");

@@ -68,8 +68,9 @@ static inline int size_of(MPI_Comm comm)
 /* Runs small allreduces, and checks each. */
 static inline void run_allreduces(MPI_Comm comm, int times)
 {
-    int rank = rank_in(comm), size = size_of(comm);
+    int rank = rank_in(comm), size;
 
+    MPI_Comm_size(comm, &size);
     for (int i = 0; i < times; i++) {
         int value = rank + i, sum = -1;
         CHECK(MPI_Allreduce(&value, &sum, 1, MPI_INT, MPI_SUM, comm) == MPI_SUCCESS);

@@ -30,6 +30,7 @@ void non_blocking(void);
 void shared_window(void);
 void dynamic_window(void);
 void allocated_window(void);
+void epochs_in_a_ring(void);
 
 /* communicators.c */
 void threads(void);

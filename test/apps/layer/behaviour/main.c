@@ -16,6 +16,7 @@ static const struct {
     {"shared_window", shared_window},
     {"dynamic_window", dynamic_window},
     {"allocated_window", allocated_window},
+    {"epochs_in_a_ring", epochs_in_a_ring},
     {"threads", threads},
     {"many_communicators", many_communicators},
     {"non_blocking", non_blocking},

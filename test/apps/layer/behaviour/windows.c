@@ -154,3 +154,45 @@ void allocated_window(void)
     poll_while_receiving(window);
     MPI_Win_free(&window);
 }
+
+/* Each rank exposes its word to the one before it. */
+static void put_around(MPI_Comm comm)
+{
+    int rank = rank_in(comm), size, *own;
+    MPI_Group all, origin, target;
+    MPI_Win window;
+
+    MPI_Comm_size(comm, &size);
+    int next = (rank + 1) % size, previous = (rank + size - 1) % size;
+    MPI_Win_allocate(sizeof(*own), 1, MPI_INFO_NULL, comm, &own, &window);
+    MPI_Win_get_group(window, &all);
+    MPI_Group_incl(all, 1, &previous, &origin);
+    MPI_Group_incl(all, 1, &next, &target);
+    for (int epoch = 0; epoch < 3; epoch++) {
+        int mode = epoch == 2 ? MPI_MODE_NOCHECK : 0, value = 1000 * epoch + rank;
+        MPI_Win_post(origin, mode, window);
+        MPI_Barrier(comm);
+        MPI_Win_start(target, mode, window);
+        MPI_Put(&value, 1, MPI_INT, next, 0, 1, MPI_INT, window);
+        MPI_Win_complete(window);
+        MPI_Win_wait(window);
+        CHECK(*own == 1000 * epoch + previous);
+    }
+    MPI_Group_free(&target);
+    MPI_Group_free(&origin);
+    MPI_Group_free(&all);
+    MPI_Win_free(&window);
+}
+
+/* Open MPI 4's osc/sm loses the posts of all but the first 32 ranks. */
+void epochs_in_a_ring(void)
+{
+    MPI_Comm part;
+
+    MPI_Comm_split(MPI_COMM_WORLD, rank_in(MPI_COMM_WORLD) < 32 ? 0 : MPI_UNDEFINED, 0, &part);
+    if (part != MPI_COMM_NULL) {
+        put_around(part);
+        MPI_Comm_free(&part);
+    }
+    put_around(MPI_COMM_WORLD);
+}
