@@ -56,7 +56,8 @@ static bool closing_writer_has_left(const shm_iface_t *iface, uint32_t slot)
 static bool closing_release(shm_iface_t *iface, shm_closing_t *closing, bool peer_gone)
 {
     if (peer_gone || closing_blocks_are_read(closing)) {
-        shm_pool_give_back(&iface->pool, &closing->holding, closing->cells_sent);
+        /* A message whose packing failed has marked a block with a cell that was never sent. */
+        shm_pool_give_back(&iface->pool, &closing->holding, closing->cells_sent + 1);
         closing_leave(closing);
     }
     if (closing->slot != CLOSING_NO_SLOT &&

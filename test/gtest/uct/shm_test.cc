@@ -249,6 +249,25 @@ TEST_F(Shm, ADeadReceiversBlocksComeBack)
     }
 }
 
+TEST_F(Shm, ABlockComesBackThatWasTakenForAMessageWhosePackingFailed)
+{
+    Node &sender = add_node({"", "shm", {{"SHM_POOL_SIZE", "128K"}}});
+    uct_pack_callback_t fail = [](void *, void *) { return SIZE_MAX; };
+    uct_msg_t msg = {};
+
+    msg.length = 4000;
+    for (int i = 0; i < 6; i++) {
+        Node receiver(shm);
+        Link &out = sender.link_to(receiver.address);
+        out.post(make_message(8, 8));
+        ASSERT_TRUE(wait(receiver, [&] { return !receiver.links.empty(); }));
+        ASSERT_EQ(uct_chan_send_packed(out.chan, &msg, fail, nullptr), UCS_ERR_CANCELED);
+        ASSERT_GT(shm_probe_bytes_held(out.chan), 0U) << i;
+        receiver.close();
+        ASSERT_TRUE(wait([&] { return out.closings > 0; }));
+    }
+}
+
 TEST_F(Shm, APausedChannelIsNotOvertakenByItsSuccessors)
 {
     Link &in = b.link_to(a.address);
