@@ -16,7 +16,7 @@
 #endif
 
 enum {
-    UCP_WIRE_VERSION = 4
+    UCP_WIRE_VERSION = 5
 };
 
 typedef enum {

@@ -129,7 +129,7 @@ void ucp_rma_on_assist(void *owner, const uct_arrival_t *arrival)
     uint64_t *words = peer->chan->remote_words;
     assist_header_t header;
 
-    if (!ucp_peer_read_header(peer, arrival, &header.word, sizeof(header.word))) {
+    if (!ucp_peer_read_header(peer, arrival, &header, sizeof(header))) {
         return;
     }
     if (words == NULL || arrival->available != sizeof(ucp_rma_put_t) + assist_rest_length(header) ||
@@ -195,7 +195,7 @@ static bool assist_conclude(ucp_peer_t *peer)
     for (unsigned spins = 0; !assist_is_answered(peer); spins++) {
         if (spins >= ASSIST_SPINS_BEFORE_YIELD) {
             if (chan->ops->peer_gone != NULL && chan->ops->peer_gone(chan)) {
-                return false;
+                break; /* it may have answered just before it went */
             }
             sched_yield();
         }
