@@ -169,4 +169,23 @@ TEST_P(UccMismatch, IsNotFoundInALateRank)
 INSTANTIATE_TEST_SUITE_P(, UccMismatch, testing::Values("aa", "aaa", "abc", "aba"),
                          [](const auto &info) { return std::string(info.param); });
 
+/* Over tcp, taking an idle connection back into use needs an answer from the other side. */
+TEST(UccBrokenTeam, TellsItsMembersWithoutAnAnswerFromThem)
+{
+    Job job({2, "tcp,self", "ab"});
+    const Team team = job.world();
+    const LogCapture log;
+
+    ASSERT_EQ(job.run(team, [](unsigned) { return args_of(UCC_COLL_TYPE_BARRIER); }), UCC_OK);
+    ucc_team_break(team[0], UCC_ERR_TIMED_OUT);
+    for (unsigned i = 0; i < 100; i++) {
+        ucp_worker_progress(job.contexts[0]->worker);
+    }
+    for (const time_t deadline = time(nullptr) + 10;
+         team[1]->status == UCC_OK && time(nullptr) < deadline;) {
+        ucp_worker_progress(job.contexts[1]->worker);
+    }
+    EXPECT_EQ(team[1]->status, UCC_ERR_TIMED_OUT);
+}
+
 } // namespace
