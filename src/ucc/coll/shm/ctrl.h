@@ -12,8 +12,7 @@
 
 #define UCC_SEGMENT_INLINE (4 * UCS_CACHE_LINE - 2 * sizeof(uint64_t))
 
-/* Four cache lines. The first three are used only by inline data that does not fit beside the
- * stamp. */
+/* Four cache lines. The first three only hold inline data that does not fit beside the stamp. */
 typedef struct {
     union {
         char data[UCC_SEGMENT_INLINE];
