@@ -13,6 +13,18 @@ enum {
 
 /* ---- Pairwise: in step i, a rank sends to the i-th rank after it ---- */
 
+static void plan_own_block(ucc_task_t *task, const ucc_coll_t *coll)
+{
+    uint32_t rank = coll->group->rank;
+
+    ucc_plan_copy(task, ucc_block(&coll->dst, rank), ucc_block(&coll->src, rank),
+                  ucc_block_length(&coll->src, rank));
+}
+
+/*
+ * A rank copies its own block while the network works. Within a node the transfers need the
+ * processors too, so that copy would only keep the others waiting.
+ */
 static void plan_pairwise(ucc_task_t *task, const ucc_coll_t *coll)
 {
     const ucc_group_t *group = coll->group;
@@ -34,12 +46,13 @@ static void plan_pairwise(ucc_task_t *task, const ucc_coll_t *coll)
                 ucc_plan_send(task, group, target, block.base, block.length);
             }
         }
-        if (first == 1) {
-            ucc_plan_copy(task, ucc_block(&coll->dst, group->rank),
-                          ucc_block(&coll->src, group->rank),
-                          ucc_block_length(&coll->src, group->rank));
+        if (first == 1 && group->segment == NULL) {
+            plan_own_block(task, coll);
         }
         ucc_plan_wait(task);
+    }
+    if (group->segment != NULL) {
+        plan_own_block(task, coll);
     }
 }
 
