@@ -17,6 +17,19 @@
 #endif
 /* clang-format on */
 
+/** A statement that compiles only if the constant @a _condition holds. It needs no semicolon. */
+#ifdef __cplusplus
+#define UCS_STATIC_ASSERT(_condition)           \
+    {                                           \
+        static_assert(_condition, #_condition); \
+    }
+#else
+#define UCS_STATIC_ASSERT(_condition)                          \
+    {                                                          \
+        __extension__ _Static_assert(_condition, #_condition); \
+    }
+#endif
+
 /* Attributes of functions (F), types (S) and variables (V). */
 #define UCS_F_ALWAYS_INLINE           inline __attribute__((always_inline))
 #define UCS_F_NOINLINE                __attribute__((noinline))
@@ -35,6 +48,9 @@
 
 /** Bit number @a _index, from 0 to 63. */
 #define UCS_BIT(_index) (1UL << (_index))
+
+/** Bit number @a _index of @a _value, as 0 or 1. */
+#define UCS_BIT_GET(_value, _index) (((_value)&UCS_BIT(_index)) != 0)
 
 /** The lowest @a _count bits, from 0 to 64. */
 #define UCS_MASK(_count) (((_count) >= 64) ? ~0UL : (UCS_BIT((_count)&63) - 1))
