@@ -6,7 +6,7 @@
 
 #include <ucp/core/worker.h>
 
-#include <ucs/sys/sock.h>
+#include <ucs/sys/socket.h>
 
 /* What is left of an input. It ends where its allocation does. */
 typedef struct {

@@ -17,7 +17,7 @@
 #include <ucp/core/ep.h>
 #include <ucp/wireup/wireup.h>
 
-#include <ucs/sys/sock.h>
+#include <ucs/sys/socket.h>
 
 typedef enum {
     UCP_CM_REQUEST = 1,

@@ -14,7 +14,7 @@
 #include <uct/api/uct.h>
 
 #include <ucs/config/config.h>
-#include <ucs/sys/sock.h>
+#include <ucs/sys/socket.h>
 
 BEGIN_C_DECLS
 

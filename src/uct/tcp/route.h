@@ -6,7 +6,7 @@
 
 #include <uct/tcp/wire.h>
 
-#include <ucs/sys/sock.h>
+#include <ucs/sys/socket.h>
 
 BEGIN_C_DECLS
 

@@ -8,7 +8,7 @@
 
 #include "common/log_capture.h"
 
-#include <ucs/sys/sock.h>
+#include <ucs/sys/socket.h>
 
 #include <arpa/inet.h>
 #include <deque>

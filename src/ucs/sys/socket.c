@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Socket helpers. */
-#include <ucs/sys/sock.h>
+#include <ucs/sys/socket.h>
 
 #include <ucs/sys/fork.h>
 #include <ucs/sys/limits.h>

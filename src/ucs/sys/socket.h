@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* IPv4 and IPv6 stream sockets. All are non-blocking and CLOEXEC; failures leave errno set. */
-#ifndef UCS_SYS_SOCK_H
-#define UCS_SYS_SOCK_H
+#ifndef UCS_SYS_SOCKET_H
+#define UCS_SYS_SOCKET_H
 
 #include <ucs/sys/compiler_def.h>
 
