@@ -126,6 +126,7 @@ include src/ucc/setup/sources.am
 include src/mpi/sources.am
 include src/tools/run/sources.am
 include src/tools/info/sources.am
+include src/tools/ucc_info/sources.am
 include src/tools/perftest/sources.am
 include src/tools/ucc_perftest/sources.am
 include test/gtest/common/sources.am

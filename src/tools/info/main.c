@@ -3,19 +3,17 @@
 /* ucx_info: says what this installation is, and what it finds on this machine. */
 #include "info.h"
 #include "output.h"
+#include "usage.h"
 
 #include <ucp/api/ucpx.h>
 
 #include <ctype.h>
 #include <errno.h>
-#include <getopt.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    EXIT_USAGE = 2,
     OPTION_DOCTOR = 256,
     OPTION_COLLECTIVES,
     OPTION_JSON
@@ -66,18 +64,6 @@ typedef struct {
     info_ucp_t ucp;
 } options_t;
 
-__attribute__((format(printf, 1, 2))) static _Noreturn void refuse(const char *format, ...)
-{
-    va_list args;
-
-    va_start(args, format);
-    fputs("ucx_info: ", stderr);
-    vfprintf(stderr, format, args);
-    fputs(" (see -h)\n", stderr);
-    va_end(args);
-    exit(EXIT_USAGE);
-}
-
 static size_t parse_count(int option, const char *text)
 {
     char *end;
@@ -85,7 +71,7 @@ static size_t parse_count(int option, const char *text)
     errno = 0;
     size_t count = strtoul(text, &end, 10);
     if (!isdigit((unsigned char)*text) || *end != '\0' || errno != 0 || count == 0) {
-        refuse("-%c: '%s' is not a positive whole number", option, text);
+        info_refuse("-%c: '%s' is not a positive whole number", option, text);
     }
     return count;
 }
@@ -98,7 +84,7 @@ static unsigned parse_word(int option, const char *text, const char *const *word
             return i;
         }
     }
-    refuse("-%c: there is no choice '%s'", option, text);
+    info_refuse("-%c: there is no choice '%s'", option, text);
 }
 
 static void parse_features(const char *text, info_ucp_t *ucp)
@@ -116,7 +102,7 @@ static void parse_features(const char *text, info_ucp_t *ucp)
     for (; *text != '\0'; text++) {
         const char *letter = strchr(letters, *text);
         if (letter == NULL) {
-            refuse("-u: '%c' is not one of %s", *text, letters);
+            info_refuse("-u: '%c' is not one of %s", *text, letters);
         }
         ucp->params.features |= features[letter - letters];
         ucp->peer_errors |= *letter == 'e';
@@ -185,8 +171,6 @@ static void parse_option(int option, options_t *options)
     case 'h':
         fputs(usage, stdout);
         exit(EXIT_SUCCESS);
-    case ':':
-        refuse("-%c needs a value", optopt);
     default:
         parse_ucp_option(option, &options->ucp);
     }
@@ -207,29 +191,20 @@ static void parse_options(int argc, char **argv, options_t *options)
                                           {"help", no_argument, NULL, 'h'},
                                           {0}};
 
-    for (int option; (option = getopt_long(argc, argv, letters, words, NULL)) != -1;) {
-        if (option == '?' && optopt > 0 && optopt < OPTION_DOCTOR) {
-            refuse("there is no option -%c", optopt);
-        }
-        if (option == '?') {
-            refuse("there is no option %s", argv[optind - 1]);
-        }
+    for (int option; (option = info_next_option(argc, argv, letters, words)) != -1;) {
         parse_option(option, options);
     }
 
-    if (optind < argc) {
-        refuse("'%s' is not an option", argv[optind]);
-    }
     if (options->transport != NULL && !options->devices) {
-        refuse("-t needs -d");
+        info_refuse("-t needs -d");
     }
     if (wants_ucp(&options->ucp) && (options->ucp.params.features & ~UCP_FEATURE_WAKEUP) == 0) {
-        refuse("-p, -w, -e and -m need features, such as -u t");
+        info_refuse("-p, -w, -e and -m need features, such as -u t");
     }
     if (!options->doctor && !options->collectives && !options->version && !options->build &&
         !options->system && !options->devices && options->config == 0 &&
         !wants_ucp(&options->ucp)) {
-        refuse("choose what to show, such as --doctor, -d or -c");
+        info_refuse("choose what to show, such as --doctor, -d or -c");
     }
 }
 
@@ -259,9 +234,5 @@ int main(int argc, char **argv)
               (options.config == 0 || info_print_settings(options.config, options.filter)) &&
               (!wants_ucp(&options.ucp) || info_print_ucp(&options.ucp));
 
-    if (fflush(stdout) != 0 || ferror(stdout)) {
-        fputs("ucx_info: cannot write the output\n", stderr);
-        return EXIT_FAILURE;
-    }
-    return ok && healthy ? EXIT_SUCCESS : EXIT_FAILURE;
+    return info_flush() && ok && healthy ? EXIT_SUCCESS : EXIT_FAILURE;
 }

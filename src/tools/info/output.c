@@ -6,6 +6,7 @@
 #include <ucs/type/json.h>
 
 #include <ctype.h>
+#include <errno.h>
 #include <stdarg.h>
 #include <stdlib.h>
 
@@ -94,9 +95,19 @@ bool info_check(ucs_status_t status, const char *action)
 {
     if (status != UCS_OK) {
         fflush(stdout);
-        fprintf(stderr, "ucx_info: cannot %s: %s\n", action, ucs_status_string(status));
+        fprintf(stderr, "%s: cannot %s: %s\n", program_invocation_short_name, action,
+                ucs_status_string(status));
     }
     return status == UCS_OK;
+}
+
+bool info_flush(void)
+{
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        fprintf(stderr, "%s: cannot write the output\n", program_invocation_short_name);
+        return false;
+    }
+    return true;
 }
 
 static _Noreturn void lack_memory(void)

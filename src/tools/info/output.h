@@ -31,6 +31,9 @@ void info_number(const char *label, double number, const char *unit);
 /* Returns whether `status` is UCS_OK. If not, it says "cannot ACTION". */
 bool info_check(ucs_status_t status, const char *action);
 
+/* Returns whether all the output has been written. If not, it says so. */
+bool info_flush(void);
+
 /* Catches what the library prints. */
 typedef struct {
     FILE *stream;

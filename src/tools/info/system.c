@@ -2,6 +2,7 @@
 
 /* The library's version and build, and the machine. */
 #include "info.h"
+#include "modules.h"
 #include "output.h"
 
 #include <ucc/api/ucc.h>
@@ -10,7 +11,6 @@
 #include <ucs/type/text.h>
 
 #include <dlfcn.h>
-#include <glob.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -52,26 +52,12 @@ static void print_settings_folders(void)
     free(text);
 }
 
-/* Those that were built lie beside the libraries. */
 static void print_modules(void)
 {
-    Dl_info library;
-    char pattern[PATH_MAX] = "";
-    char names[256] = "none";
-    glob_t found;
+    char names[256];
 
-    if (dladdr(ucp_get_version_string(), &library) != 0) {
-        snprintf(pattern, sizeof(pattern), "%.*slibuct_*.so",
-                 (int)(basename(library.dli_fname) - library.dli_fname), library.dli_fname);
-    }
-    if (glob(pattern, 0, NULL, &found) == 0) {
-        for (size_t i = 0, used = 0; i < found.gl_pathc && used < sizeof(names); i++) {
-            used += (size_t)snprintf(names + used, sizeof(names) - used, "%s%s", i > 0 ? " " : "",
-                                     basename(found.gl_pathv[i]));
-        }
-        globfree(&found);
-    }
-    info_row("Modules", "%s", names);
+    info_list_modules(names, sizeof(names));
+    info_row("Modules", "%s", *names != '\0' ? names : "none");
 }
 
 void info_print_build(void)

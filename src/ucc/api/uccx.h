@@ -67,6 +67,12 @@ const char *uccx_collective_name(ucc_coll_type_t coll_type);
 /** A collective's algorithms, from @a index 0 on, as UCC_TL_UCP_TUNE names them; then NULL. */
 const char *uccx_algorithm_name(ucc_coll_type_t coll_type, unsigned index);
 
+/** The number by which UCC_TL_UCP_TUNE names that algorithm too; -1 past the last. */
+int uccx_algorithm_number(ucc_coll_type_t coll_type, unsigned index);
+
+/** What that algorithm does, in a few words; NULL past the last. */
+const char *uccx_algorithm_summary(ucc_coll_type_t coll_type, unsigned index);
+
 /** The algorithm that was chosen for a request. */
 const char *uccx_collective_algorithm(ucc_coll_req_h request);
 

@@ -159,17 +159,65 @@ TEST(UccTune, RulesApplyBySizeAndTeamAndTheLastWins)
     EXPECT_EQ(choice_for(three, 0), "local");
 }
 
-TEST(UccTune, WrongRulesAreNamed)
+TEST(UccTune, AMistakeVoidsAllRulesWithOneWarning)
 {
     ucc_tune_t *tune;
 
-    for (const char *rules : {"alreduce:@ring", "4k-1k", "[2-", "[]", "allreduce::0", "1x-2",
-                              "99999999999t-inf", "1,2,3,4,5,6,7,8,9"}) {
-        EXPECT_INVALID(ucc_tune_parse(ucc_registry, rules, &tune), rules);
+    for (const std::string rule :
+         {"alreduce:@ring", "4k-1k", "[2-", "[]", "1x-2", "99999999999t-inf", "bcast: @ring"}) {
+        const std::string rules = "allreduce:0#" + rule;
+        EXPECT_REFUSED(ucc_tune_parse(ucc_registry, rules.c_str(), &tune), UCC_OK,
+                       rules + "': ignoring all");
+        EXPECT_EQ(tune, nullptr);
     }
-    EXPECT_INVALID(ucc_tune_parse(ucc_registry, "allreduce:@rnig", &tune), "sra_knomial");
-    EXPECT_REFUSED(ucc_tune_parse(ucc_registry, "allreduce:@dbt", &tune), UCC_OK, "ignoring @dbt");
-    free(tune);
+}
+
+TEST(UccTune, MissingAlgorithmsAreNamedOnceForAllContexts)
+{
+    const LogCapture log;
+    Job job({3, "shm,self", "", {{"TL_UCP_TUNE", "allreduce:@ring#allreduce:@rnig#bcast:@2"}}});
+
+    EXPECT_EQ(choice_for(job.world()[0], 1), "ring");
+    EXPECT_THAT(log.text(), testing::ContainsRegex("ignoring @rnig .*sra_knomial.* and @2 .bcast"));
+    EXPECT_EQ(log.lines(), 1U);
+}
+
+TEST(UccTune, TakesEveryFormThatUccDoes)
+{
+    Job job({2});
+    ucc_team_h team = job.world()[0];
+    const LogCapture log;
+    const std::pair<const char *, const char *> cases[] = {
+        {"CudaManaged:0#RocmManaged,Cuda,ROCM:0#cuda_managed:0", "shm"},
+        {"Allreduce:Host,CudaManaged:inf:@1", "sra_knomial"},
+        {"allreduce:@4#", "ring"},
+        {"allreduce:@6", "shm_tree"},
+        {"allreduce::@0", "knomial"},
+        {"allreduce:@#allreduce", "shm"},
+        {"allreduce:0-auto:[1-inf]:0", "Not supported"},
+        {"9-10,11-12,13-14,15-16,17-18,19-20,21-22,23-24,4-5:[7,2]:@ring#[3]:1-9:0", "ring"}};
+
+    for (const auto &[rules, choice] : cases) {
+        job.tune(rules);
+        EXPECT_EQ(choice_for(team, 1), choice) << rules;
+    }
+    EXPECT_EQ(log.text(), "");
+}
+
+TEST(UccTune, EveryAlgorithmHasASummaryAndANumberOfItsOwn)
+{
+    for (unsigned kind = 0; kind < UCC_COLL_KINDS; kind++) {
+        const auto type = static_cast<ucc_coll_type_t>(1U << kind);
+        std::map<int, unsigned> uses;
+        unsigned index = 0;
+
+        for (; uccx_algorithm_name(type, index) != nullptr; index++) {
+            EXPECT_NE(uccx_algorithm_summary(type, index), nullptr);
+            EXPECT_EQ(++uses[uccx_algorithm_number(type, index)], 1U);
+        }
+        EXPECT_EQ(uccx_algorithm_number(type, index), -1);
+        EXPECT_EQ(uccx_algorithm_summary(type, index), nullptr);
+    }
 }
 
 TEST(UccTune, TraceAndCountersNameTheAlgorithm)

@@ -36,7 +36,7 @@ typedef struct {
 /* Memory, which may be divided into a block for each rank. */
 typedef struct {
     char *base;
-    size_t length;           /* to the end of the last block */
+    size_t length;           /* to the end of the last block, with any gaps (blocks.h) */
     size_t block;            /* the longest; without `spans`, all but the last ones are as long */
     const ucc_span_t *spans; /* by rank, or NULL */
 } ucc_buffer_t;

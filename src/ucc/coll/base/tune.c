@@ -7,26 +7,34 @@
  *   0-4k,1m-inf       sizes in bytes, from the first up to but not including the second
  *   [2,8-16]          sizes of the team
  *   host              types of memory
- *   @ring             the algorithm
+ *   @ring             the algorithm, by name or by number
  *   0                 a score: 0 declines the collective, and others change nothing
+ *
+ * As in UCC, a mistake stops no job. One in the syntax voids all the rules.
  */
+#include <ucc/coll/base/numbers.h>
 #include <ucc/coll/base/tune.h>
 
+#include <ucs/type/text.h>
+
 #include <ctype.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 enum {
-    TUNE_MAX_RANGES = 8
+    TUNE_MESSAGE_SIZE = 1024
 };
 
 typedef struct {
-    unsigned count; /* with none, everything matches */
-    struct {
-        size_t first;
-        size_t last;
-    } ranges[TUNE_MAX_RANGES];
+    size_t first;
+    size_t last;
+} tune_range_t;
+
+typedef struct {
+    tune_range_t *ranges;
+    size_t count; /* with none, everything matches */
 } tune_ranges_t;
 
 typedef struct {
@@ -39,14 +47,11 @@ typedef struct {
     uint8_t algs[UCC_COLL_KINDS]; /* the registry index plus one; 0 is none */
 } tune_rule_t;
 
+/* The ranges of the rules follow them. */
 struct ucc_tune {
     size_t count;
     tune_rule_t rules[];
 };
-
-/* UCC has these, and Laneway has not. Job scripts that name them go on working. */
-static const char *const foreign_algs[] = {"dbt",    "neighbor", "sparbit", "batched",
-                                           "hybrid", "linear",   "knomial", "bruck"};
 
 static bool is_listed(const char *word, const char *const *list, size_t count)
 {
@@ -58,13 +63,13 @@ static bool is_listed(const char *word, const char *const *list, size_t count)
     return false;
 }
 
-/* Takes a number with an optional unit, or "inf", from the front of the text. */
+/* Takes a number with an optional unit, or "inf" or "auto", from the front of the text. */
 static bool parse_size(char **text_p, size_t *size_p)
 {
     static const char units[] = "kmgt";
 
-    if (strncasecmp(*text_p, "inf", 3) == 0) {
-        *text_p += 3;
+    if (strncasecmp(*text_p, "inf", 3) == 0 || strncasecmp(*text_p, "auto", 4) == 0) {
+        *text_p += (**text_p | ' ') == 'i' ? 3 : 4;
         *size_p = SIZE_MAX;
         return true;
     }
@@ -88,7 +93,7 @@ static bool parse_ranges(char *text, bool includes_end, tune_ranges_t *list)
         size_t first;
         size_t last;
 
-        if (list->count == TUNE_MAX_RANGES || !parse_size(&item, &first)) {
+        if (!parse_size(&item, &first)) {
             return false;
         }
         last = first;
@@ -102,16 +107,15 @@ static bool parse_ranges(char *text, bool includes_end, tune_ranges_t *list)
         if (*item != '\0') {
             return false;
         }
-        list->ranges[list->count].first = first;
-        list->ranges[list->count].last = last;
+        list->ranges[list->count] = (tune_range_t){first, last};
     }
     return true;
 }
 
 static bool parse_names(const ucc_kind_info_t *registry, char *text, tune_rule_t *rule)
 {
-    static const char *const devices[] = {"cuda", "cuda_managed", "cuda-managed",
-                                          "rocm", "rocm_managed", "rocm-managed"};
+    static const char *const devices[] = {"cuda", "cuda_managed", "cuda-managed", "CudaManaged",
+                                          "rocm", "rocm_managed", "rocm-managed", "RocmManaged"};
     bool host = false;
 
     for (char *word; (word = strsep(&text, ",")) != NULL;) {
@@ -140,6 +144,9 @@ static bool parse_part(const ucc_kind_info_t *registry, char *part, tune_rule_t 
     char *rest = part;
     size_t score;
 
+    if (*part == '\0' || strcmp(part, "@") == 0) {
+        return true;
+    }
     if (*part == '@') {
         rule->name = part + 1;
         return true;
@@ -158,55 +165,96 @@ static bool parse_part(const ucc_kind_info_t *registry, char *part, tune_rule_t 
     return parse_ranges(part, false, &rule->sizes);
 }
 
-static ucc_status_t refuse_name(const ucc_kind_info_t *registry, const tune_rule_t *rule)
+/* Tells whether any of the rule's collectives has its algorithm. */
+static bool find_algorithms(const ucc_kind_info_t *registry, tune_rule_t *rule)
 {
-    const ucc_kind_info_t *kind = &registry[__builtin_ctz(rule->kinds)];
-    char names[256] = "";
-
-    if (isdigit((unsigned char)*rule->name) ||
-        is_listed(rule->name, foreign_algs, ucs_static_array_size(foreign_algs))) {
-        ucs_warn("UCC_TL_UCP_TUNE: ignoring @%s, which Laneway does not have for %s", rule->name,
-                 kind->name);
-        return UCC_OK;
-    }
-    for (const ucc_alg_t *const *alg = kind->algs; *alg != NULL; alg++) {
-        snprintf(names + strlen(names), sizeof(names) - strlen(names), " %s", (*alg)->name);
-    }
-    return ucc_invalid("UCC_TL_UCP_TUNE: there is no algorithm '%.64s'; %s has:%s", rule->name,
-                       kind->name, names);
-}
-
-static ucc_status_t parse_rule(const ucc_kind_info_t *registry, char *text, const char *whole,
-                               tune_rule_t *rule)
-{
+    char *end;
+    unsigned long number = strtoul(rule->name, &end, 10);
+    bool is_number = isdigit((unsigned char)*rule->name) && *end == '\0';
     bool found = false;
 
-    for (char *part; (part = strsep(&text, ":")) != NULL;) {
-        char shown[64];
-        snprintf(shown, sizeof(shown), "%s", part);
-        if (!parse_part(registry, part, rule)) {
-            return ucc_invalid("UCC_TL_UCP_TUNE='%.200s': '%s' is no list of collectives, sizes "
-                               "(0-4k), team sizes ([2-8]) or types of memory, no score and no "
-                               "@algorithm",
-                               whole, shown);
-        }
-    }
-
-    rule->kinds = rule->kinds != 0 ? rule->kinds : UCS_MASK(UCC_COLL_KINDS);
-    for (unsigned kind = 0; kind < UCC_COLL_KINDS && rule->name != NULL; kind++) {
+    for (unsigned kind = 0; kind < UCC_COLL_KINDS; kind++) {
         for (unsigned alg = 0; registry[kind].algs[alg] != NULL; alg++) {
             if ((rule->kinds & UCS_BIT(kind)) &&
-                strcasecmp(rule->name, registry[kind].algs[alg]->name) == 0) {
+                (is_number ? number == ucc_alg_number(registry, kind, alg)
+                           : strcasecmp(rule->name, registry[kind].algs[alg]->name) == 0)) {
                 rule->algs[kind] = alg + 1;
                 found = true;
             }
         }
     }
-    return rule->name == NULL || found ? UCC_OK : refuse_name(registry, rule);
+    return found;
+}
+
+static void note_missing(const ucc_kind_info_t *registry, const tune_rule_t *rule, char *message)
+{
+    const ucc_kind_info_t *kind = &registry[__builtin_ctz(rule->kinds)];
+
+    ucs_text_append(message, TUNE_MESSAGE_SIZE, "%s @%.64s (%s has",
+                    *message == '\0' ? "ignoring" : " and", rule->name, kind->name);
+    for (const ucc_alg_t *const *alg = kind->algs; *alg != NULL; alg++) {
+        ucs_text_append(message, TUNE_MESSAGE_SIZE, " %s", (*alg)->name);
+    }
+    ucs_text_append(message, TUNE_MESSAGE_SIZE, ")");
+}
+
+/* False for a mistake in the syntax. Whatever is ignored is explained in `message`. */
+static bool parse_rule(const ucc_kind_info_t *registry, char *text, tune_rule_t *rule,
+                       char *message)
+{
+    for (char *part; (part = strsep(&text, ":")) != NULL;) {
+        char shown[64];
+        snprintf(shown, sizeof(shown), "%s", part);
+        if (!parse_part(registry, part, rule)) {
+            snprintf(message, TUNE_MESSAGE_SIZE,
+                     "ignoring all its rules, since '%s' is no list of collectives, sizes (0-4k), "
+                     "team sizes ([2-8]) or types of memory, no score and no @algorithm",
+                     shown);
+            return false;
+        }
+    }
+
+    rule->kinds = rule->kinds != 0 ? rule->kinds : UCS_MASK(UCC_COLL_KINDS);
+    if (rule->name != NULL && !find_algorithms(registry, rule)) {
+        note_missing(registry, rule, message);
+    }
+    return true;
+}
+
+/* There is room for `most` rules, and after them for as many ranges of sizes and of teams. */
+static bool parse_rules(const ucc_kind_info_t *registry, char *text, size_t most, ucc_tune_t *tune,
+                        char *message)
+{
+    tune_range_t *sizes = (tune_range_t *)&tune->rules[most];
+    tune_range_t *teams = sizes + most;
+
+    for (char *item; (item = strsep(&text, "#")) != NULL; tune->count++) {
+        tune_rule_t *rule = &tune->rules[tune->count];
+
+        *rule = (tune_rule_t){.sizes.ranges = sizes, .teams.ranges = teams};
+        if (!parse_rule(registry, item, rule, message)) {
+            return false;
+        }
+        sizes += rule->sizes.count;
+        teams += rule->teams.count;
+    }
+    return true;
+}
+
+/* A process may make many contexts with the same rules. */
+static void warn_once(const char *text, const char *message)
+{
+    static _Atomic uint64_t last;
+    uint64_t hash = ucs_hash_bytes(text, strlen(text));
+
+    if (*message != '\0' && atomic_exchange(&last, hash) != hash) {
+        ucs_warn("UCC_TL_UCP_TUNE='%.200s': %s", text, message);
+    }
 }
 
 ucc_status_t ucc_tune_parse(const ucc_kind_info_t *registry, const char *text, ucc_tune_t **tune_p)
 {
+    char message[TUNE_MESSAGE_SIZE] = "";
     size_t most = 1;
 
     *tune_p = NULL;
@@ -214,31 +262,27 @@ ucc_status_t ucc_tune_parse(const ucc_kind_info_t *registry, const char *text, u
         return UCC_OK;
     }
     for (const char *c = text; *c != '\0'; c++) {
-        most += *c == '#';
+        most += strchr("#:,", *c) != NULL;
     }
 
-    ucc_tune_t *tune = calloc(1, sizeof(*tune) + most * sizeof(tune_rule_t));
+    ucc_tune_t *tune =
+        calloc(1, sizeof(*tune) + most * (sizeof(tune_rule_t) + 2 * sizeof(tune_range_t)));
     char *copy = strdup(text);
-    char *rest = copy;
     ucc_status_t status = tune != NULL && copy != NULL ? UCC_OK : ucc_no_memory("UCC_TL_UCP_TUNE");
 
-    for (char *rule; status == UCC_OK && (rule = strsep(&rest, "#")) != NULL;) {
-        if (*rule != '\0') {
-            status = parse_rule(registry, rule, text, &tune->rules[tune->count++]);
-        }
+    if (status == UCC_OK && parse_rules(registry, copy, most, tune, message)) {
+        *tune_p = tune;
+    } else {
+        free(tune);
     }
     free(copy);
-    if (status != UCC_OK) {
-        free(tune);
-        return status;
-    }
-    *tune_p = tune;
-    return UCC_OK;
+    warn_once(text, message);
+    return status;
 }
 
 static bool ranges_hold(const tune_ranges_t *list, size_t value)
 {
-    for (unsigned i = 0; i < list->count; i++) {
+    for (size_t i = 0; i < list->count; i++) {
         if (value >= list->ranges[i].first && value <= list->ranges[i].last) {
             return true;
         }
@@ -246,7 +290,8 @@ static bool ranges_hold(const tune_ranges_t *list, size_t value)
     return list->count == 0;
 }
 
-ucc_status_t ucc_tune_apply(const ucc_task_t *task, const ucc_coll_t *coll, unsigned *alg_p)
+/* The last rule that declines the collective, or forces an algorithm that can run. May be NULL. */
+static const tune_rule_t *find_rule(const ucc_task_t *task, const ucc_coll_t *coll)
 {
     const ucc_tune_t *tune = task->context->tune;
 
@@ -258,17 +303,35 @@ ucc_status_t ucc_tune_apply(const ucc_task_t *task, const ucc_coll_t *coll, unsi
             continue;
         }
         if (rule->declines) {
-            ucs_diag("UCC_TL_UCP_TUNE declines this %s", ucc_kind_info(task, coll)->name);
-            return UCC_ERR_NOT_SUPPORTED;
+            return rule;
         }
         if (rule->algs[coll->kind] != 0) {
-            *alg_p = rule->algs[coll->kind] - 1;
-            const ucc_alg_t *alg = ucc_kind_info(task, coll)->algs[*alg_p];
+            const ucc_alg_t *alg = ucc_kind_info(task, coll)->algs[rule->algs[coll->kind] - 1];
             if (alg->fit == NULL || alg->fit(task, coll) != UCC_FIT_NONE) {
-                return UCC_OK;
+                return rule;
             }
         }
     }
-    *alg_p = ucc_coll_choose(task, coll);
+    return NULL;
+}
+
+const ucc_alg_t *ucc_tune_forced(const ucc_task_t *task, const ucc_coll_t *coll)
+{
+    const tune_rule_t *rule = task->context->tune != NULL ? find_rule(task, coll) : NULL;
+
+    return rule != NULL && !rule->declines
+               ? ucc_kind_info(task, coll)->algs[rule->algs[coll->kind] - 1]
+               : NULL;
+}
+
+ucc_status_t ucc_tune_apply(const ucc_task_t *task, const ucc_coll_t *coll, unsigned *alg_p)
+{
+    const tune_rule_t *rule = find_rule(task, coll);
+
+    if (rule != NULL && rule->declines) {
+        ucs_diag("UCC_TL_UCP_TUNE declines this %s", ucc_kind_info(task, coll)->name);
+        return UCC_ERR_NOT_SUPPORTED;
+    }
+    *alg_p = rule != NULL ? rule->algs[coll->kind] - 1U : ucc_coll_choose(task, coll);
     return UCC_OK;
 }

@@ -8,8 +8,11 @@
 
 BEGIN_C_DECLS
 
-/* Gives NULL for an empty text, and otherwise memory for free(). It logs its errors. */
+/* Gives memory for free(), or NULL if no rule counts. It warns once of what it ignores. */
 ucc_status_t ucc_tune_parse(const ucc_kind_info_t *registry, const char *text, ucc_tune_t **tune_p);
+
+/* The algorithm that a rule forces on the collective, or NULL. */
+const ucc_alg_t *ucc_tune_forced(const ucc_task_t *task, const ucc_coll_t *coll);
 
 /* ucc_tune_choose() for a context that has rules. */
 ucc_status_t ucc_tune_apply(const ucc_task_t *task, const ucc_coll_t *coll, unsigned *alg_p);
