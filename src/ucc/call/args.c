@@ -6,6 +6,9 @@
  */
 #include <ucc/call/args.h>
 
+#include <ucc/call/placed.h>
+#include <ucc/coll/base/blocks.h>
+
 #include <inttypes.h>
 
 enum {
@@ -228,16 +231,11 @@ static ucc_status_t read_bcast(ucc_task_t *task, ucc_call_t *call, bool is_root)
 }
 
 /* An alltoall overwrites blocks that it has yet to send, so in place it sends from a copy. */
-static UCS_F_NOINLINE void copy_source(ucc_task_t *task, ucc_coll_t *coll)
+static bool overwrites_source(ucc_task_t *task, const ucc_coll_t *coll)
 {
-    ucc_buffer_t copy = coll->src;
-
-    copy.base = ucc_task_alloc(task, copy.length);
-    for (uint32_t rank = 0; rank < coll->group->size; rank++) {
-        ucc_plan_copy(task, ucc_block(&copy, rank), ucc_block(&coll->src, rank),
-                      ucc_block_length(&copy, rank));
-    }
-    coll->src = copy;
+    return coll->kind == UCC_COLL_ALLTOALLV
+               ? ucc_blocks_overlap(task, &coll->src, &coll->dst, coll->group->size)
+               : coll->kind == UCC_COLL_ALLTOALL && coll->src.base == coll->dst.base;
 }
 
 /* ---- The collective as a whole ---- */
@@ -307,6 +305,9 @@ static ucc_status_t read_data(ucc_task_t *task, ucc_call_t *call, const form_t *
         status = read_bcast(task, call, is_root);
     } else if (is_root && (task->flags & UCC_COLL_ARGS_FLAG_IN_PLACE)) {
         status = read_in_place(task, call, form, &src);
+    } else if (coll->kind == UCC_COLL_ALLTOALLV && ucs_unlikely(ucc_is_placed(task, coll))) {
+        status = read_src(task, coll, SHAPE_VECTOR, &src);
+        status = status == UCC_OK ? ucc_placed_read_dst(task, coll) : status;
     } else {
         status = read_apart(task, call, form, is_root, &src);
     }
@@ -325,10 +326,19 @@ static ucc_status_t read_data(ucc_task_t *task, ucc_call_t *call, const form_t *
         call->device =
             ucc_device_begin(task, coll, src.may_be_on_device || call->result.may_be_on_device);
     }
-    if (form->src != SHAPE_WHOLE && form->src == form->dst && coll->src.base == coll->dst.base) {
-        copy_source(task, coll);
+    if (overwrites_source(task, coll)) {
+        coll->src = ucc_plan_copy_blocks(task, &coll->src, coll->group->size);
     }
     return task->error;
+}
+
+/* In a synchronous team, no data moves until all ranks have come, and none leaves before all may.
+ */
+static void plan_synchronising(ucc_task_t *task, const ucc_coll_t *coll)
+{
+    if (ucs_unlikely(task->team->synchronous) && coll->kind != UCC_COLL_BARRIER) {
+        ucc_plan_barrier(task, coll->group);
+    }
 }
 
 static inline ucc_status_t read_call(ucc_task_t *task, ucc_call_t *call, ucc_coll_kind_t kind)
@@ -351,7 +361,12 @@ static inline ucc_status_t read_call(ucc_task_t *task, ucc_call_t *call, ucc_col
     if (status == UCC_OK && (form->flags & FORM_ROOTED)) {
         status = read_root(task->args->root, coll);
     }
-    return status == UCC_OK && form->src != SHAPE_NONE ? read_data(task, call, form) : status;
+    if (ucs_unlikely(status != UCC_OK)) {
+        return status;
+    }
+
+    plan_synchronising(task, coll);
+    return form->src != SHAPE_NONE ? read_data(task, call, form) : UCC_OK;
 }
 
 /* The commonest collectives each get an inlined copy, specialised for their form. */
@@ -384,4 +399,5 @@ void ucc_call_end(ucc_task_t *task, const ucc_call_t *call)
     if (ucs_unlikely(call->device != NULL)) {
         call->device->end(task, call->device, &call->coll);
     }
+    plan_synchronising(task, &call->coll);
 }

@@ -176,7 +176,7 @@ static inline ucc_status_t run_without_task(ucc_team_t *team, const ucc_coll_arg
     ucc_status_t status = UCC_ERR_NOT_SUPPORTED;
 
     if (team->all.segment == NULL || team->status != UCC_OK || team->has_devices ||
-        !ucs_list_is_empty(&team->turns) || context->tune != NULL ||
+        team->synchronous || !ucs_list_is_empty(&team->turns) || context->tune != NULL ||
         context->trace != UCC_TRACE_NONE) {
         return status;
     }

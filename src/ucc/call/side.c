@@ -6,14 +6,18 @@
 #include <inttypes.h>
 #include <string.h>
 
+enum {
+    SIDE_LOWEST_ADDRESS = 4096
+};
+
 static uint64_t array_entry(const void *array, bool wide, uint32_t index)
 {
     return wide ? ((const uint64_t *)array)[index] : ((const uint32_t *)array)[index];
 }
 
 /* Open MPI passes on the application's ints, which may be negative. Others may use all 32 bits. */
-static int64_t displacement_of(const ucc_task_t *task, const ucc_coll_buffer_info_v_t *info,
-                               uint32_t rank)
+int64_t ucc_side_displacement(const ucc_task_t *task, const ucc_coll_buffer_info_v_t *info,
+                              uint32_t rank)
 {
     bool wide = task->flags & UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
     int64_t entry = (int64_t)array_entry(info->displacements, wide, rank);
@@ -25,34 +29,52 @@ static int64_t displacement_of(const ucc_task_t *task, const ucc_coll_buffer_inf
     return entry;
 }
 
-/* Moves the side's address back to a block that lies before it, by `*shift_p` elements. */
-static ucc_status_t find_start(const ucc_task_t *task, const ucc_coll_t *coll,
-                               const ucc_coll_buffer_info_v_t *info, ucc_side_t *side,
-                               size_t *shift_p)
+/* Of the blocks that are not empty; 0 if all are. */
+static int64_t lowest_displacement(const ucc_task_t *task, const ucc_coll_t *coll,
+                                   const ucc_coll_buffer_info_v_t *info)
 {
     bool wide_counts = task->flags & UCC_COLL_ARGS_FLAG_COUNT_64BIT;
+    bool found = false;
     int64_t lowest = 0;
 
     for (uint32_t rank = 0; rank < coll->group->size; rank++) {
-        int64_t start = displacement_of(task, info, rank);
-        if (start < lowest && array_entry(info->counts, wide_counts, rank) != 0) {
+        int64_t start = ucc_side_displacement(task, info, rank);
+        if ((!found || start < lowest) && array_entry(info->counts, wide_counts, rank) != 0) {
             lowest = start;
+            found = true;
         }
     }
-    *shift_p = -(size_t)lowest;
-    if (ucs_likely(lowest == 0)) {
+    return lowest;
+}
+
+/*
+ * Moves the side's address to its lowest block, whose displacement goes to `*first_p`. The caller's
+ * base need not be memory: with NULL, displacements of 64 bits are addresses.
+ */
+static ucc_status_t find_start(const ucc_task_t *task, const ucc_coll_t *coll,
+                               const ucc_coll_buffer_info_v_t *info, ucc_side_t *side,
+                               int64_t *first_p)
+{
+    int64_t lowest = lowest_displacement(task, coll, info);
+    size_t element = ucc_dt_size(side->datatype);
+    int64_t start;
+
+    if (ucs_likely(lowest == 0) || (element == 0 && lowest > 0)) {
         return UCC_OK;
     }
-
-    size_t element = ucc_dt_size(side->datatype);
-    if (element == 0 || *shift_p >= (uintptr_t)side->address / element) {
-        return ucc_coll_refuse(coll,
-                               "the displacement %" PRId64
-                               " lies before all memory, or its datatype "
-                               "is not contiguous",
-                               lowest);
+    if (element == 0 || __builtin_mul_overflow(lowest, element, &start) ||
+        __builtin_add_overflow(start, (uintptr_t)side->address, &start) || start <= 0) {
+        return ucc_coll_refuse(coll, "the displacement %" PRId64 " lies %s", lowest,
+                               lowest > 0 ? "beyond all memory"
+                                          : "before all memory, or its datatype is not contiguous");
     }
-    side->address = (char *)side->address - *shift_p * element;
+
+    /* Any other NULL is a mistake, and stays for ucc_side_read() to refuse. */
+    if (side->address != NULL ||
+        ((task->flags & UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT) && start >= SIDE_LOWEST_ADDRESS)) {
+        side->address = (void *)(uintptr_t)start;
+        *first_p = lowest;
+    }
     return UCC_OK;
 }
 
@@ -61,13 +83,13 @@ ucc_status_t ucc_side_read_spans(ucc_task_t *task, const ucc_coll_t *coll,
                                  ucc_span_t **spans_p, ucc_side_t *side)
 {
     bool wide_counts = task->flags & UCC_COLL_ARGS_FLAG_COUNT_64BIT;
-    size_t shift = 0;
+    int64_t first = 0;
 
     if (info->counts == NULL || (displaced && info->displacements == NULL)) {
         return ucc_coll_refuse(coll, "the counts or the displacements are NULL");
     }
 
-    ucc_status_t status = displaced ? find_start(task, coll, info, side, &shift) : UCC_OK;
+    ucc_status_t status = displaced ? find_start(task, coll, info, side, &first) : UCC_OK;
     if (status != UCC_OK) {
         return status;
     }
@@ -79,7 +101,8 @@ ucc_status_t ucc_side_read_spans(ucc_task_t *task, const ucc_coll_t *coll,
 
     for (uint32_t rank = 0; rank < coll->group->size; rank++) {
         size_t count = array_entry(info->counts, wide_counts, rank);
-        size_t start = displaced ? (size_t)displacement_of(task, info, rank) + shift : side->count;
+        size_t start = displaced ? (size_t)ucc_side_displacement(task, info, rank) - (size_t)first
+                                 : side->count;
         if (count != 0 && !ucs_range_fits(start, count, PTRDIFF_MAX)) {
             return ucc_coll_refuse(coll, "the block of rank %u lies beyond all memory", rank);
         }

@@ -14,7 +14,7 @@ typedef enum {
     SHAPE_COUNTS  /* blocks with counts, one after the other */
 } ucc_shape_t;
 
-/* As the caller gave it. */
+/* As the caller gave it, but starting at its lowest block. */
 typedef struct {
     void *address;
     size_t count; /* of elements, to the end of the last block */
@@ -27,6 +27,10 @@ typedef struct {
 /* Logs an error about the collective's arguments, and gives its status. */
 #define ucc_coll_refuse(coll, format, ...) \
     ucc_invalid("%s: " format, ucc_registry[(coll)->kind].name, ##__VA_ARGS__)
+
+/* In elements. */
+int64_t ucc_side_displacement(const ucc_task_t *task, const ucc_coll_buffer_info_v_t *info,
+                              uint32_t rank);
 
 /* Copies the caller's arrays, which may be freed before the collective ends. Counts elements. */
 ucc_status_t ucc_side_read_spans(ucc_task_t *task, const ucc_coll_t *coll,

@@ -52,8 +52,9 @@ struct ucc_context {
     ucc_trace_t trace;
     unsigned idle_calls;
     unsigned stalled_calls;
-    unsigned activity;  /* see ucc_context_note_activity() */
-    ucs_list_t running; /* tasks, in the order of posting */
+    unsigned activity;         /* see ucc_context_note_activity() */
+    ucs_list_t running;        /* tasks, in the order of posting */
+    ucs_list_t timed_triggers; /* triggered posts with a timeout that wait for their event */
     ucs_pool_t tasks;
     struct ucc_chunk *spare; /* scratch memory that the next task can use */
     size_t scratch_peak;     /* the most that one task has had */

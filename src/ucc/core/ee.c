@@ -5,9 +5,11 @@
  *
  * A triggered post waits for an event of its type. Each event that the application sets starts the
  * oldest post that waits for it, or is kept for the next. The engine reports one event when the
- * collective starts, and another when it ends.
+ * collective starts, and another when it ends. A timeout counts from the triggered post.
  */
 #include <ucc/core/task.h>
+
+#include <ucs/sys/clock.h>
 
 #include <stdlib.h>
 
@@ -19,6 +21,7 @@ typedef struct {
 /* Both reports are allocated with the trigger, so that delivering them cannot fail. */
 typedef struct ucc_trigger {
     ucs_list_t link;
+    ucs_list_t timed_link; /* in the context's timed_triggers, or empty */
     ucc_ee_h ee;
     ucc_task_t *task;
     ucc_event_type_t awaited;
@@ -76,6 +79,7 @@ static void trigger_free(ucc_trigger_t *trigger)
 {
     trigger->task->trigger = NULL;
     ucs_list_remove(&trigger->link);
+    ucs_list_unlink(&trigger->timed_link);
     free(trigger->posted);
     free(trigger->completed);
     free(trigger);
@@ -110,7 +114,21 @@ static void trigger_fire(ucc_trigger_t *trigger)
 {
     ucs_list_append(&trigger->ee->reports, &trigger->posted->link);
     trigger->posted = NULL;
+    ucs_list_unlink(&trigger->timed_link);
     ucc_task_start(trigger->task);
+}
+
+/* One at a time, since its callback may change the list. */
+void ucc_triggers_check_time(ucc_context_t *context)
+{
+    ucs_list_for_each (link, &context->timed_triggers) {
+        ucc_trigger_t *trigger = ucs_container_of(link, ucc_trigger_t, timed_link);
+        ucc_task_check_time(trigger->task);
+        if (trigger->task->error != UCC_OK) {
+            trigger_fire(trigger);
+            return;
+        }
+    }
 }
 
 void ucc_trigger_complete(ucc_task_t *task)
@@ -135,11 +153,16 @@ static ucc_status_t ee_add_trigger(ucc_ee_h ee, ucc_task_t *task, const ucc_ev_t
                                .posted = event_new(cause, UCC_EVENT_COLLECTIVE_POST),
                                .completed = event_new(cause, UCC_EVENT_COLLECTIVE_COMPLETE)};
     ucs_list_append(&ee->triggers, &trigger->link);
+    ucs_list_init(&trigger->timed_link);
     if (trigger->posted == NULL || trigger->completed == NULL) {
         trigger_free(trigger);
         return ucc_no_memory("a triggered post");
     }
 
+    if (task->timeout >= 0) {
+        task->deadline = ucs_clock_seconds() + task->timeout;
+        ucs_list_append(&ee->context->timed_triggers, &trigger->timed_link);
+    }
     task->trigger = trigger;
     ucc_task_set_status(task, UCC_INPROGRESS);
     ucs_list_for_each (link, &ee->unused) {

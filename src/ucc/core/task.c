@@ -187,7 +187,7 @@ void ucc_task_start(ucc_task_t *task)
     if (task->uses_segment) {
         ucs_list_append(&team->turns, &task->turn);
     }
-    if (task->timeout >= 0) {
+    if (task->timeout >= 0 && task->trigger == NULL) {
         task->deadline = ucs_clock_seconds() + task->timeout;
     }
     if (task->counter != NULL) {
@@ -209,7 +209,7 @@ void ucc_task_start(ucc_task_t *task)
     }
 }
 
-static void task_check_time(ucc_task_t *task)
+void ucc_task_check_time(ucc_task_t *task)
 {
     if (task->error == UCC_OK && ucs_clock_seconds() > task->deadline) {
         ucs_error("a collective of rank %u, in a team of %u, has not ended within %g s",
@@ -231,7 +231,7 @@ bool ucc_tasks_resume(ucc_context_t *context)
             task_end(task);
             any_ended = true;
         } else if (ucs_unlikely(task->timeout >= 0)) {
-            task_check_time(task);
+            ucc_task_check_time(task);
         }
     }
     return any_ended;
@@ -251,5 +251,8 @@ void ucc_tasks_supervise(ucc_context_t *context)
         if (ucs_unlikely(lost_at != 0) && ucs_clock_seconds() > lost_at + task_loss_grace_seconds) {
             ucc_task_cancel_ops(task, true);
         }
+    }
+    if (ucs_unlikely(!ucs_list_is_empty(&context->timed_triggers))) {
+        ucc_triggers_check_time(context);
     }
 }

@@ -237,6 +237,12 @@ bool ucc_tasks_resume(ucc_context_t *context);
 /* Cancels the receives: all, or those from lost members. */
 void ucc_task_cancel_ops(ucc_task_t *task, bool only_lost);
 
+/* Fails a task whose deadline has passed. */
+void ucc_task_check_time(ucc_task_t *task);
+
+/* Ends a triggered post whose timeout has passed before its event came. */
+void ucc_triggers_check_time(ucc_context_t *context);
+
 /* Tells the execution engine that has posted the task that it has ended. */
 void ucc_trigger_complete(ucc_task_t *task);
 

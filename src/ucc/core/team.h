@@ -59,6 +59,7 @@ struct ucc_team {
     ucc_group_t leaders; /* one for each node, in order */
     bool oversubscribed; /* the node has more processes than cores */
     bool has_devices;    /* some member can use device memory */
+    bool synchronous;    /* UCC_SYNC_COLLECTIVES */
     ucc_member_t *members;
     ucs_hash_node_t by_id;
     ucs_list_t link;

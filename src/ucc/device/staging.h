@@ -26,7 +26,7 @@ static inline uintptr_t ucc_buffer_end(const ucc_buffer_t *buffer)
     return (uintptr_t)buffer->base + buffer->length;
 }
 
-/* With displacements, the base itself may lie in no allocation. */
+/* It lies in a block, which a byte in the middle need not. */
 static inline const void *ucc_buffer_last_byte(const ucc_buffer_t *buffer)
 {
     return (const void *)(ucc_buffer_end(buffer) - 1);

@@ -37,6 +37,7 @@ static ucc_status_t mem_context_init(ucc_context_t *context, const ucc_context_p
     size_t count =
         params->mask & UCC_CONTEXT_PARAM_FIELD_MEM_PARAMS ? params->mem_params.n_segments : 0;
     ucc_status_t status = UCC_OK;
+    mem->has_segments = count != 0;
     for (size_t i = 0; i < count && status == UCC_OK; i++) {
         ucc_region_t *region;
         status = mem_map_segment(context, &params->mem_params, i, &region);

@@ -135,6 +135,18 @@ ucc_region_t *ucc_region_find(const ucc_context_t *context, uint64_t id)
     return node != NULL ? ucs_container_of(node, ucc_region_t, by_id) : NULL;
 }
 
+bool ucc_region_is_mapped(const ucc_context_t *context, const ucc_mem_map_t *range)
+{
+    ucs_list_for_each (link, &context->mem->own) {
+        const ucc_region_t *region = ucs_container_of(link, ucc_region_t, link);
+        if (region->kind == UCC_REGION_MAPPED &&
+            ucc_region_desc_covers(region->desc, (uintptr_t)range->address, range->len)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* The application keeps what it has mapped itself valid, but may free other buffers at any time. */
 static bool region_is_stale(const ucc_region_t *region)
 {

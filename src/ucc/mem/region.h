@@ -50,6 +50,7 @@ typedef struct ucc_mem_context {
     ucs_list_t own;     /* those of them in this process's memory, the last used first */
     ucs_list_t foreign; /* the rest */
     uint64_t last_id;
+    bool has_segments; /* the context was created with some */
     ucs_list_t keyrings;
     uccx_counters_t counters;
 } ucc_mem_context_t;
@@ -58,6 +59,12 @@ extern const ucc_module_t ucc_mem_module;
 
 /* Maps a new team's segments, and keeps a copy of their list in its attributes. */
 ucc_status_t ucc_mem_team_map(ucc_team_t *team, const ucc_mem_map_params_t *params);
+
+/* Whether the team or its context was created with segments. */
+static inline bool ucc_mem_has_segments(const ucc_team_t *team)
+{
+    return team->attr.mem_params.n_segments != 0 || team->context->mem->has_segments;
+}
 
 static inline size_t ucc_region_desc_size(const ucc_region_desc_t *desc)
 {
@@ -80,6 +87,9 @@ ucc_status_t ucc_region_import(ucc_context_t *context, const ucc_region_desc_t *
 
 /* NULL if there is none, or it is withdrawn. */
 ucc_region_t *ucc_region_find(const ucc_context_t *context, uint64_t id);
+
+/* Whether the range lies in one segment or export. */
+bool ucc_region_is_mapped(const ucc_context_t *context, const ucc_mem_map_t *range);
 
 /* Holds a region that covers the buffer and reaches its present pages, mapping one if need be. */
 ucc_status_t ucc_region_acquire(ucc_context_t *context, const ucc_mem_map_t *range, bool written,

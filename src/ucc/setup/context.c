@@ -39,6 +39,7 @@ static void context_init(ucc_context_t *context, ucc_lib_t *lib, const ucc_conte
     context->sync_type =
         params->mask & UCC_CONTEXT_PARAM_FIELD_SYNC_TYPE ? params->sync_type : lib->sync_type;
     ucs_list_init(&context->running);
+    ucs_list_init(&context->timed_triggers);
     ucs_list_init(&context->peers);
     ucs_list_init(&context->teams);
     ucs_list_init(&context->shm_pools);

@@ -25,9 +25,8 @@ ucc_status_t ucc_init_version(unsigned api_major_version, unsigned api_minor_ver
         return ucc_invalid("ucc_init needs parameters and a place for the result");
     }
     if (api_major_version != UCC_API_MAJOR) {
-        ucs_error("the program was built for UCC %u.%u, and this library implements %s",
-                  api_major_version, api_minor_version, UCC_VERSION_STRING);
-        return UCC_ERR_NOT_SUPPORTED;
+        ucs_warn("the program was built for UCC %u.%u, and this library implements %s",
+                 api_major_version, api_minor_version, UCC_VERSION_STRING);
     }
 
     ucc_thread_mode_t mode =

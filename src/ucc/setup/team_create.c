@@ -267,6 +267,7 @@ static ucc_status_t team_apply_params(ucc_team_t *team, const ucc_team_params_t 
                                        : UCC_BIT(UCC_TAG_NUMBER_BITS);
     team->attr.sync_type =
         mask & UCC_TEAM_PARAM_FIELD_SYNC_TYPE ? params->sync_type : team->context->sync_type;
+    team->synchronous = team->attr.sync_type == UCC_SYNC_COLLECTIVES;
     setup->hash = mask & UCC_TEAM_PARAM_FIELD_ID ? params->id : 0;
     return mask & UCC_TEAM_PARAM_FIELD_MEM_PARAMS ? ucc_mem_team_map(team, &params->mem_params)
                                                   : UCC_OK;
@@ -392,6 +393,7 @@ static ucc_status_t split_begin(ucc_team_t *team, ucc_team_t *parent, uint64_t e
 
     team->posts_ordered = parent->posts_ordered;
     team->reposts_ordered = parent->reposts_ordered;
+    team->synchronous = parent->synchronous;
     team->attr = parent->attr;
     team->attr.eps = NULL;
     team->attr.mem_params = (ucc_mem_map_params_t){NULL, 0};

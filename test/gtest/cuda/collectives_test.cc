@@ -5,6 +5,7 @@
 #include "cuda/fixture.h"
 
 #include <ucc/model.h>
+#include <ucc/scattered.h>
 
 #include <deque>
 
@@ -144,6 +145,26 @@ TEST_P(CudaCollectives, HeavyLargeReductionsGoInChunksOnAllRanks)
             run_moved(job, team, model, moved);
             EXPECT_EQ(stats().pageable_bytes, 0U);
         }
+    }
+}
+
+TEST_P(CudaCollectives, BlocksAtAddressesAreMirroredWithoutWhatLiesBetween)
+{
+    Job job(options(3, "4M"));
+    const Team team = job.world();
+
+    for (const ucc_memory_type_t declared : {UCC_MEMORY_TYPE_CUDA, UCC_MEMORY_TYPE_UNKNOWN}) {
+        std::deque<Memory> memories;
+        const auto allocate = [&] { return memories.emplace_back(DEVICE, 2 * MIB).bytes; };
+        Scattered data(3, 1000, allocate, Memory::copy, declared);
+
+        reset_counts();
+        for (const ucc_coll_type_t type : DISPLACED) {
+            data.run(job, team, type, UCC_COLL_ARGS_FLAG_PERSISTENT);
+        }
+        data.overlap();
+        data.run(job, team, UCC_COLL_TYPE_ALLTOALLV, 0);
+        EXPECT_LT(stats().pinned_peak, 2 * MIB);
     }
 }
 

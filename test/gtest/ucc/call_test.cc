@@ -394,6 +394,26 @@ TEST(UccEngine, EventsStartCollectivesAndReportOnThem)
     finalize(requests);
 }
 
+TEST(UccEngine, ATimeoutCountsFromTheTriggeredPost)
+{
+    Job job({1});
+    const Team team = job.world();
+    const ucc_ee_params_t params = {UCC_EE_CPU_THREAD, nullptr, 0};
+    ucc_coll_args_t args = args_of(UCC_COLL_TYPE_BARRIER, UCC_COLL_ARGS_FLAG_TIMEOUT);
+    ucc_ev_t cause = {UCC_EVENT_COMPUTE_COMPLETE, nullptr, 0, nullptr};
+    ucc_ee_h engine;
+    const LogCapture log;
+
+    args.timeout = 0.001;
+    ASSERT_EQ(ucc_ee_create(team[0], &params, &engine), UCC_OK);
+    ASSERT_EQ(ucc_collective_init(&args, &cause.req, team[0]), UCC_OK);
+    EXPECT_EQ(ucc_collective_triggered_post(engine, &cause), UCC_OK);
+    EXPECT_EQ(job.await(Requests{cause.req}), UCC_ERR_TIMED_OUT);
+    EXPECT_THAT(log.text(), HasSubstr("within 0.001 s"));
+    EXPECT_EQ(ucc_ee_destroy(engine), UCC_OK);
+    finalize({cause.req});
+}
+
 /* Runs one rank's part of a collective, with progress on its own context only. */
 ucc_status_t run_alone(ucc_team_h team, ucc_coll_args_t args)
 {

@@ -3,6 +3,7 @@
 /* Libraries, settings and teams. */
 #include <ucc/checks.h>
 #include <ucc/interpose.h>
+#include <ucc/model.h>
 
 #include <common/temp_dir.h>
 
@@ -86,6 +87,15 @@ TEST(UccLib, SettingsComeFromFilesVariablesAndCalls)
     }
     ucc_context_config_release(config);
     ucc_lib_config_release(lib_config);
+    EXPECT_EQ(ucc_finalize(lib), UCC_OK);
+}
+
+TEST(UccLib, AnotherMajorVersionIsOnlyWarnedOf)
+{
+    const ucc_lib_params_t params = {};
+    ucc_lib_h lib = nullptr;
+
+    EXPECT_REFUSED(ucc_init_version(2, 0, &params, nullptr, &lib), UCC_OK, "built for UCC 2.0");
     EXPECT_EQ(ucc_finalize(lib), UCC_OK);
 }
 
@@ -357,6 +367,40 @@ TEST(UccTeam, ActiveSetsRunWithoutTheOtherMembers)
     EXPECT_INVALID(ucc_collective_init(&wrong[0], &request, team[0]), "not in the active set");
     EXPECT_INVALID(ucc_collective_init(&wrong[1], &request, team[0]), "outside the team");
     EXPECT_INVALID(ucc_collective_init(&wrong[2], &request, team[0]), "the root, 3,");
+}
+
+TEST(UccTeam, ASynchronousOneMovesNothingUntilAllHaveCome)
+{
+    std::mt19937_64 random(1); /* NOLINT(cert-msc32-c,cert-msc51-cpp) */
+
+    for (const char *nodes : {"aaa", "aab"}) {
+        Job job({3, "shm,self", nodes});
+        const Team team = job.team({0, 1, 2}, [](unsigned, ucc_team_params_t &params) {
+            params.mask |= UCC_TEAM_PARAM_FIELD_SYNC_TYPE;
+            params.sync_type = UCC_SYNC_COLLECTIVES;
+        });
+        int32_t values[] = {7, 0, 0};
+        Requests requests(3);
+
+        for (unsigned rank = 0; rank < 3; rank++) {
+            ucc_coll_args_t args = args_of(UCC_COLL_TYPE_BCAST);
+            args.src.info = ints(&values[rank]);
+            EXPECT_THAT(values, ElementsAre(7, 0, 0));
+            ASSERT_EQ(uccx_collective_start(&args, team[rank], &requests[rank]), UCC_OK);
+            ASSERT_NE(requests[0], nullptr);
+            EXPECT_EQ(status_of(requests[0]), UCC_INPROGRESS);
+            for (int i = 0; i < 100; i++) {
+                job.progress();
+            }
+        }
+        EXPECT_EQ(job.await(Requests{requests[0]}), UCC_OK);
+        EXPECT_THAT(values, testing::Each(7));
+        EXPECT_EQ(job.await(requests), UCC_OK);
+        finalize(requests);
+        for (unsigned i = 0; i < 2 * UCC_COLL_KINDS; i++) {
+            run_model(job, team, i / 2, i % 2 == 0 ? 40 : 70000, random);
+        }
+    }
 }
 
 TEST(UccTeam, WrongParametersAreRefused)

@@ -27,6 +27,14 @@ typedef struct {
     ucc_op_t ops[DEPTH];
 } fetch_t;
 
+/* A block outside the destination's region is registered by UCP, where a network needs that. */
+static ucp_mem_h memh_of(const ucc_region_t *region, const char *start, size_t length)
+{
+    return region != NULL && ucc_region_desc_covers(region->desc, (uintptr_t)start, length)
+               ? region->memh
+               : NULL;
+}
+
 static ucc_status_t onesided_fetch(ucc_task_t *task, ucc_step_t *step)
 {
     fetch_t *fetch = ucs_derived_of(step, fetch_t);
@@ -51,9 +59,9 @@ static ucc_status_t onesided_fetch(ucc_task_t *task, ucc_step_t *step)
             return UCC_INPROGRESS;
         }
 
-        ucc_status_t status = ucc_access_get(task, fetch->access, op, rank, fetch->offset,
-                                             ucc_block(&dst->buffer, rank) + fetch->offset, length,
-                                             dst->region->memh);
+        char *start = ucc_block(&dst->buffer, rank) + fetch->offset;
+        ucc_status_t status = ucc_access_get(task, fetch->access, op, rank, fetch->offset, start,
+                                             length, memh_of(dst->region, start, length));
         if (status != UCC_OK) {
             return status;
         }

@@ -3,6 +3,8 @@
 /* Exchanging announcements and keys, and the gets and puts that use them (access.h). */
 #include <ucc/coll/onesided/access.h>
 
+#include <ucc/coll/base/blocks.h>
+
 #include <inttypes.h>
 
 enum {
@@ -75,7 +77,9 @@ static ucc_status_t access_acquire(ucc_task_t *task, const ucc_access_t *access,
 {
     ucc_region_t *own = side->handles.own;
 
-    if (side->extent.len == 0) {
+    /* A destination that is empty so far may get blocks that the senders place. */
+    if (side->extent.len == 0 &&
+        (own == NULL || own->withdrawn || side != &access->sides[UCC_ROLE_DST])) {
         return UCC_OK;
     }
     if (own == NULL) {
@@ -149,6 +153,23 @@ static ucc_status_t access_write_announcements(ucc_task_t *task, ucc_step_t *ste
     return UCC_OK;
 }
 
+/* What lies between blocks cannot be mapped. A source is packed, and a destination needs no key. */
+static void access_avoid_holes(ucc_task_t *task, ucc_access_side_t *side, ucc_role_t role)
+{
+    uint32_t ranks = task->team->all.size;
+
+    if (!ucc_blocks_have_holes(task, &side->buffer, ranks) ||
+        ucc_region_is_mapped(task->context, &side->extent)) {
+        return;
+    }
+    if (role == UCC_ROLE_SRC) {
+        side->buffer = ucc_plan_copy_blocks(task, &side->buffer, ranks);
+        side->extent = ucc_buffer_extent(&side->buffer, ranks);
+    } else {
+        side->extent = (ucc_mem_map_t){NULL, 0};
+    }
+}
+
 static void access_init_side(ucc_task_t *task, ucc_access_t *access, ucc_role_t role,
                              const ucc_buffer_t *buffer)
 {
@@ -167,6 +188,9 @@ static void access_init_side(ucc_task_t *task, ucc_access_t *access, ucc_role_t 
         side->handles.own = NULL;
     } else if (own != NULL && own->kind == UCC_REGION_ATTACHED) {
         access->attached = true;
+    }
+    if (side->handles.own == NULL) {
+        access_avoid_holes(task, side, role);
     }
 }
 

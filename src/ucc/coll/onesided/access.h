@@ -35,7 +35,7 @@ typedef struct {
     ucc_buffer_t buffer;
     ucc_mem_map_t extent;
     ucc_handles_t handles;
-    ucc_region_t *region;  /* the one in use during a run; NULL if the buffer is empty */
+    ucc_region_t *region;  /* the one in use during a run; NULL if the buffer needs none */
     ucc_key_t *key;        /* its entry, if its key is sent in this run */
     ucc_remote_t *remotes; /* by rank; this member's own only if `attached` */
 } ucc_access_side_t;

@@ -136,7 +136,7 @@ static inline size_t rounds_slot_length(const ucc_group_t *group, uint8_t flow, 
 /* Results that together overflow the cache are streamed. Ranks need not agree on this. */
 static inline bool rounds_result_streams(const ucc_coll_t *coll, uint8_t flow)
 {
-    return coll->dst.length >=
+    return ucs_min(coll->dst.length, coll->dst.block * coll->group->size) >=
            ucs_profile()->cache_size / (flow & FLOW_TO_ROOT ? 1 : coll->group->size);
 }
 
