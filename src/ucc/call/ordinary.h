@@ -154,7 +154,8 @@ static UCS_F_ALWAYS_INLINE bool ucc_ordinary_read(const ucc_team_t *team,
 
     if ((args->mask & ~(uint64_t)(UCC_COLL_ARGS_FIELD_FLAGS | UCC_COLL_ARGS_FIELD_CB)) ||
         root >= group->size ||
-        (flags & (UCC_COLL_ARGS_FLAG_PERSISTENT | UCC_COLL_ARGS_FLAG_TIMEOUT)) ||
+        (flags & (UCC_COLL_ARGS_FLAG_PERSISTENT | UCC_COLL_ARGS_FLAG_TIMEOUT |
+                  UCC_COLL_ARGS_FLAG_MEM_MAPPED_BUFFERS)) ||
         (in_place && kind != UCC_COLL_ALLREDUCE && kind != UCC_COLL_REDUCE)) {
         return false;
     }

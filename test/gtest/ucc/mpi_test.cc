@@ -3,6 +3,7 @@
 /* What libucc does for MPI libraries: pairs, blocking calls, and the ways of Open MPI's components.
  */
 #include <ucc/checks.h>
+#include <ucc/model.h>
 
 #include <atomic>
 
@@ -131,6 +132,64 @@ TEST(UccStart, OnlyARankThatHasToWaitGetsARequest)
         finalize(requests);
     }
     EXPECT_INVALID(uccx_collective_start(nullptr, team[0], nullptr), "needs arguments");
+}
+
+/* Each call on one team overwrites the stack that the last call on the other has used. */
+TEST(UccStart, ARequestOutlivesTheCallAndItsArguments)
+{
+    Job job({3});
+    std::mt19937_64 random(8);
+
+    for (const unsigned size : {2, 3}) {
+        const Team teams[] = {job.first(size), job.first(size)};
+        for (unsigned i = 0; i < 12 * UCC_COLL_KINDS; i++) {
+            const auto kind = static_cast<ucc_coll_kind_t>(i % UCC_COLL_KINDS);
+            Model models[] = {{kind, size, 300, random}, {kind, size, 20, random}};
+            Requests requests;
+
+            for (unsigned call = 0; call < 2 * size; call++) {
+                const ucc_coll_args_t args = models[call % 2].args(call / 2);
+                ucc_coll_req_h request;
+                ASSERT_EQ(uccx_collective_start(&args, teams[call % 2][call / 2], &request),
+                          UCC_OK);
+                models[call % 2].spoil_arrays();
+                requests.insert(requests.end(), request != nullptr, request);
+            }
+            ASSERT_GE(job.await(requests), UCC_OK);
+            finalize(requests);
+            ASSERT_TRUE(models[0].check());
+            ASSERT_TRUE(models[1].check());
+        }
+    }
+}
+
+/* Whether a rank needs a task depends on its own blocks, and on what else it has in flight. */
+TEST(UccStart, ChoosesAsATaskDoesForMappedBuffers)
+{
+    Job job({2});
+    const Team team = job.world();
+    int32_t src[2][2] = {{1, 2}, {3, 4}};
+    int32_t dst[2][2] = {};
+    uint64_t counts[] = {1, 1};
+    uint64_t starts[] = {0, 1};
+    Requests requests(2);
+
+    for (unsigned rank = 0; rank < 2; rank++) {
+        ucc_coll_args_t args =
+            args_of(UCC_COLL_TYPE_ALLTOALLV, UCC_COLL_ARGS_FLAG_MEM_MAPPED_BUFFERS |
+                                                 UCC_COLL_ARGS_FLAG_COUNT_64BIT |
+                                                 UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT);
+        args.src.info_v = {src[rank], counts, starts, UCC_DT_INT32, UCC_MEMORY_TYPE_HOST};
+        args.dst.info_v = {dst[rank], counts, starts, UCC_DT_INT32, UCC_MEMORY_TYPE_HOST};
+        ASSERT_EQ(rank == 0 ? uccx_collective_start(&args, team[0], &requests[0])
+                            : ucc_collective_init_and_post(&args, &requests[1], team[1]),
+                  UCC_OK);
+    }
+    ASSERT_EQ(algorithm_of(requests[0]), algorithm_of(requests[1]));
+    EXPECT_EQ(job.await(requests), UCC_OK);
+    finalize(requests);
+    EXPECT_THAT(dst[0], testing::ElementsAre(1, 3));
+    EXPECT_THAT(dst[1], testing::ElementsAre(2, 4));
 }
 
 JobOptions open_mpi_job()

@@ -42,6 +42,13 @@ void ucc_segment_measure_distance(ucc_segment_t *segment)
         segment->probed_consumed);
 }
 
+const void *ucc_rounds_keep(ucc_task_t *task, const void *data, size_t size)
+{
+    void *copy = data != NULL ? ucc_task_alloc(task, size) : NULL;
+
+    return copy != NULL ? memcpy(copy, data, size) : NULL;
+}
+
 ucc_task_t *ucc_rounds_adopt(ucc_team_t *team, const ucc_rounds_t *rounds, size_t size,
                              ucc_status_t (*run)(ucc_task_t *, ucc_step_t *))
 {
@@ -53,6 +60,7 @@ ucc_task_t *ucc_rounds_adopt(ucc_team_t *team, const ucc_rounds_t *rounds, size_
         memcpy(copy, rounds, size);
         copy->super = super;
         copy->adopted = true;
+        copy->reducer = ucc_rounds_keep(task, rounds->reducer, sizeof(*rounds->reducer));
         task->uses_segment = true;
         task->signature = rounds->signature;
     }

@@ -91,9 +91,16 @@ ucc_status_t ucc_shm_try_single(ucc_team_t *team, const ucc_coll_t *coll, uint8_
                                 size_t block, ucc_task_t **task_p);
 ucc_status_t ucc_shm_try_vector(ucc_team_t *team, const ucc_coll_t *coll, ucc_task_t **task_p);
 
-/* A task whose one step is a copy of this one, which has begun. NULL if there is no memory. */
+/*
+ * A task whose one step is a copy of this one, which has begun. NULL if there is no memory. The
+ * task may outlive the caller's stack. So it gets a copy of the reducer, and the caller passes all
+ * else that the step points to there through ucc_rounds_keep().
+ */
 ucc_task_t *ucc_rounds_adopt(ucc_team_t *team, const ucc_rounds_t *rounds, size_t size,
                              ucc_status_t (*run)(ucc_task_t *, ucc_step_t *));
+
+/* A copy that the task owns. NULL if `data` is, or if the task has failed for lack of memory. */
+const void *ucc_rounds_keep(ucc_task_t *task, const void *data, size_t size);
 
 /* Whether this rank's data of the rounds before `wanted` has been read. Updates `read_until`. */
 bool ucc_rounds_poll_readers(ucc_rounds_t *rounds, uint64_t wanted);

@@ -345,6 +345,19 @@ void ucc_shm_plan_vector(ucc_task_t *task, const ucc_coll_t *coll)
     }
 }
 
+static ucc_task_t *vector_adopt(ucc_team_t *team, const vector_t *vector)
+{
+    ucc_task_t *task = ucc_rounds_adopt(team, &vector->rounds, sizeof(*vector), vector_run);
+    size_t size = vector->rounds.group->size * sizeof(ucc_span_t);
+
+    if (task != NULL) {
+        vector_t *copy = ucs_container_of(task->first, vector_t, rounds.super);
+        copy->src.spans = ucc_rounds_keep(task, vector->src.spans, size);
+        copy->dst.spans = ucc_rounds_keep(task, vector->dst.spans, size);
+    }
+    return task;
+}
+
 static ucc_status_t vector_try(ucc_team_t *team, const ucc_coll_t *coll, uint8_t flow,
                                ucc_task_t **task_p)
 {
@@ -356,7 +369,7 @@ static ucc_status_t vector_try(ucc_team_t *team, const ucc_coll_t *coll, uint8_t
     rounds_reserve(&vector.rounds, 1, team->posts, coll->signature);
     for (unsigned tries = 0; !vector_advance(&vector); tries++) {
         if (!rounds_spin(&vector.rounds, coll, tries)) {
-            *task_p = ucc_rounds_adopt(team, &vector.rounds, sizeof(vector), vector_run);
+            *task_p = vector_adopt(team, &vector);
             return UCC_INPROGRESS;
         }
     }
