@@ -3,6 +3,8 @@
 /* Ranks that give different sizes get an error, and ranks that are merely late do not. */
 #include <ucc/checks.h>
 
+#include <ucc/coll/shm/segment.h>
+
 using namespace ucc_test;
 using testing::Each;
 using testing::HasSubstr;
@@ -35,6 +37,7 @@ class UccMismatch : public testing::TestWithParam<const char *>
     std::vector<int32_t> dst_ = std::vector<int32_t>(size_ * size_ * MOST);
     uint32_t counts_[SIZE][2][SIZE] = {};
     uint32_t starts_[SIZE] = {0, MOST, 2 * MOST};
+    size_t messages_from_ = SIZE_MAX; /* in place of what this machine's profile says */
 
     ucc_coll_buffer_info_v_t blocks(int32_t *data, uint32_t *counts)
     {
@@ -71,6 +74,11 @@ class UccMismatch : public testing::TestWithParam<const char *>
         const Team team = job_.world();
         const Requests requests = init(team, args_of_rank);
 
+        for (ucc_team_h member : team) {
+            if (member->all.segment != nullptr) {
+                member->all.segment->timed.messages_from = messages_from_;
+            }
+        }
         post(requests);
         job_.progress_until([&] {
             hasten_queries(job_);
@@ -119,6 +127,20 @@ TEST_P(UccMismatch, BetweenAlgorithmsHeavy)
     check(1, MOST);
     check(MOST, 100);
     check(MOST, MOST - 1);
+}
+
+TEST_P(UccMismatch, BetweenTheSegmentAndMessages)
+{
+    const LogCapture log;
+
+    messages_from_ = size_ * MOST * sizeof(int32_t);
+    for (const size_t odd : {size_t{1}, MOST / 2}) {
+        EXPECT_EQ(run([&](unsigned rank) {
+                      return args(UCC_COLL_TYPE_ALLTOALLV, rank, rank == 0 ? odd : MOST);
+                  }),
+                  UCC_ERR_INVALID_PARAM);
+    }
+    EXPECT_THAT(log.text(), HasSubstr("disagree"));
 }
 
 TEST_P(UccMismatch, WithAnEmptyRank)

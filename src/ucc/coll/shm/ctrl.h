@@ -20,11 +20,12 @@ typedef struct {
             char unused[3 * UCS_CACHE_LINE];
             size_t slot;      /* these two are offsets in the pool */
             size_t next_slot; /* a guess, for prefetching */
-            uint64_t length;  /* of the block, if the slot has one cell */
-            size_t longest;   /* these three are of a vector collective; see vector.c */
-            size_t mean;
-            uint32_t stride;
-            bool is_traded;
+            bool is_traded;   /* the slot now belongs to its reader (slots.h) */
+            /* Of a vector collective (vector.c). */
+            uint32_t stride; /* between the cells */
+            size_t length;   /* of the block, if there is one cell */
+            size_t longest;  /* of the writer's blocks */
+            size_t mean;     /* of those for others, with short ones counted as empty */
         };
     };
     uint64_t signature; /* of the writer's collective */

@@ -78,14 +78,12 @@ static bool pipeline_post(pipeline_t *pipeline)
             return false;
         }
 
-        uint32_t reader = group->rank;
         for (uint32_t i = 0; i < cells; i++) {
-            reader = ucc_group_after(group, reader, 1);
+            uint32_t reader = ucc_group_after(group, group->rank, i + 1);
             ucc_buffer_t piece = src_piece(pipeline, reader, round);
             rounds_fill(rounds, slot + i * rounds->stride, piece.base, piece.length);
         }
-        rounds_post_slot(rounds, rounds->start + round, slot,
-                         ucc_block_length(&pipeline->src, src_index(pipeline, reader)));
+        rounds_post_slot(rounds, rounds->start + round, slot);
     }
     if (rounds_keep_own(rounds)) {
         deliver(pipeline, group->rank, round, src_piece(pipeline, group->rank, round).base);
@@ -102,12 +100,6 @@ static const char *pipeline_find(pipeline_t *pipeline, uint32_t writer)
         rounds_find_slot(rounds, writer, rounds->start + pipeline->taken, 0, 0);
 
     if (header == NULL) {
-        return NULL;
-    }
-    /* The signature of a pair's vector collective does not cover its lengths. */
-    if (rounds->group->size == 2 && rounds->reducer == NULL &&
-        header->length != ucc_block_length(&pipeline->dst, dst_index(pipeline, writer))) {
-        rounds_note_mismatch(rounds, writer);
         return NULL;
     }
     return rounds_slot(rounds->segment, header) + rounds_cell(rounds, writer, rounds->stride);

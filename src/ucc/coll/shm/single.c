@@ -67,7 +67,7 @@ static inline bool single_post(single_t *single)
     char *slot = rounds_open_slot(rounds, rounds->start, single->length, true);
     if (slot != NULL) {
         single_fill(single, slot, false);
-        rounds_post_slot(rounds, rounds->start, slot, single->block);
+        rounds_post_slot(rounds, rounds->start, slot);
     }
     return slot != NULL;
 }

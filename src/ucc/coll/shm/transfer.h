@@ -85,8 +85,7 @@ static inline void rounds_post_inline(const ucc_rounds_t *rounds, ucc_header_t *
 }
 
 /* The header is written last, since readers poll its line. */
-static inline void rounds_post_slot(const ucc_rounds_t *rounds, uint64_t round, const char *slot,
-                                    size_t length)
+static inline void rounds_post_slot(const ucc_rounds_t *rounds, uint64_t round, const char *slot)
 {
     const ucc_segment_t *segment = rounds->segment;
     ucc_header_t *header = rounds_own_header(rounds, round);
@@ -94,7 +93,6 @@ static inline void rounds_post_slot(const ucc_rounds_t *rounds, uint64_t round, 
     header->signature = rounds->signature;
     header->slot = (size_t)(slot - segment->base);
     header->next_slot = (size_t)(segment->slots.next - segment->base);
-    header->length = length;
     header->is_traded = segment->slots.ring_end != round + 1;
     rounds_stamp(rounds, header, round, 1, STAMP_IN_SLOT);
 }

@@ -117,7 +117,8 @@ static bool vector_post_slot(vector_t *vector)
     header->longest = vector->src.block;
     header->mean = mean;
     header->stride = (uint32_t)stride;
-    rounds_post_slot(rounds, rounds->start, slot, cell_block(vector, 0).length);
+    header->length = cell_block(vector, 0).length;
+    rounds_post_slot(rounds, rounds->start, slot);
     return true;
 }
 
@@ -304,15 +305,24 @@ static ucc_status_t remainder_run(ucc_task_t *task, ucc_step_t *super)
 static bool plan_long_pair(ucc_task_t *task, const ucc_coll_t *coll)
 {
     uint8_t flow = flow_of(coll->kind);
-    uint32_t peer = 1 - coll->group->rank;
+    uint32_t rank = coll->group->rank;
+    size_t sent_by[2];
     ucc_rounds_t roles;
 
     rounds_init(&roles, coll, flow);
+    sent_by[rank] = roles.writes ? block_of(&coll->src, 1 - rank).length : 0;
+    sent_by[1 - rank] = roles.reads ? block_of(&coll->dst, 1 - rank).length : 0;
 
-    size_t longest = ucs_max(roles.writes ? block_of(&coll->src, peer).length : 0,
-                             roles.reads ? block_of(&coll->dst, peer).length : 0);
+    size_t longest = ucs_max(sent_by[0], sent_by[1]);
     if (longest <= capacity_for(coll->group, 1)) {
         return false;
+    }
+    /*
+     * No round compares these lengths, and ranks that disagree on them may wait for each other in
+     * different algorithms. A part of a collective has them in the signature of the whole.
+     */
+    if (coll->signature != 0) {
+        task->signature = ucs_hash_mix(coll->signature + sent_by[0]) + sent_by[1];
     }
     if (coll->kind == UCC_COLL_ALLTOALLV) {
         plan_exchange(task, coll, longest);
