@@ -2,6 +2,7 @@
 
 /* Collectives by levels, on made-up nodes. lines_test.cc counts what they cost. */
 #include <ucc/checks.h>
+#include <ucc/interpose.h>
 #include <ucc/model.h>
 
 #include <ucc/coll/shm/segment.h>
@@ -185,6 +186,40 @@ TEST_F(UccLevels, DomainsFollowThePlacesHeavy)
             }
             EXPECT_EQ(found.size(), 1U) << depth;
             EXPECT_LE(levels->levels[depth].count, UCC_LEVELS_RADIX);
+        }
+    }
+}
+
+TEST(UccCacheShare, IsOfTheRanksOwnCacheAndAtLeastItsCoresOwn)
+{
+    Job job(placed({"0.0.0", "0.0.1", "0.0.0", "0.0.2", "0.0.0", "0.0.1"}, "16k"));
+    ucs_profile_t profile = *ucs_profile();
+    std::vector<size_t> shares;
+
+    profile.cache_size = 600;
+    profile.l2_size = 250;
+    for (ucc_team_h member : job.world()) {
+        profile_override = &profile;
+        shares.push_back(ucc_levels_cache_share(member->all.segment->levels));
+        profile_override = nullptr;
+    }
+    EXPECT_THAT(shares, testing::ElementsAre(250, 300, 250, 600, 250, 300));
+}
+
+/* One cache with more ranks than a piece has slices, which needs three levels. */
+TEST(UccLevelsOfOneCache, GiveRightResultsHeavy)
+{
+    Job job(placed(std::vector<std::string>(70, "0.0.0"), "64k"));
+    const Team team = job.world();
+    std::mt19937_64 random(9);
+
+    ASSERT_EQ(team[0]->all.segment->levels->depth, 3U);
+    for (const ucc_coll_kind_t kind : by_levels) {
+        EXPECT_EQ(run_model(job, team, kind, 24, random), "shm_tree");
+    }
+    for (const ucc_coll_kind_t kind : {UCC_COLL_ALLREDUCE, UCC_COLL_BCAST, UCC_COLL_REDUCE}) {
+        for (const size_t most : {9000, 60000}) {
+            EXPECT_EQ(run_model(job, team, kind, most, random), "shm_sliced");
         }
     }
 }

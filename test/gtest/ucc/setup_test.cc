@@ -141,7 +141,7 @@ TEST(UccTune, RanksWithDifferentCachesChooseAlike)
         ucs_profile_t profile = *ucs_profile();
         ucc_coll_args_t args = sum_of(data[rank].data(), count);
 
-        profile.cache_size = rank == 0 ? count : 100 * count;
+        profile.cache_size = profile.l2_size = rank == 0 ? count : 100 * count;
         profile_override = &profile;
         EXPECT_EQ(ucc_collective_init_and_post(&args, &requests[rank], team[rank]), UCC_OK);
         profile_override = nullptr;

@@ -76,6 +76,17 @@ static uint32_t split_by_place(const ucc_seat_t *seats, ucc_domain_t domain, uin
     return count;
 }
 
+static uint32_t count_sharers(const ucc_levels_t *levels, uint32_t size)
+{
+    const ucc_seat_t *own = &levels->seats[levels->seat];
+    uint32_t count = 0;
+
+    for (uint32_t seat = 0; seat < size; seat++) {
+        count += first_difference(&levels->seats[seat], own) == UCS_PLACE_LEVELS;
+    }
+    return count;
+}
+
 void ucc_levels_build(ucc_levels_t *levels, ucc_team_t *team, bool flat)
 {
     const ucc_group_t *node = &team->node;
@@ -95,6 +106,7 @@ void ucc_levels_build(ucc_levels_t *levels, ucc_team_t *team, bool flat)
         levels->seat_of[levels->seats[seat].rank] = seat;
     }
     levels->seat = levels->seat_of[node->rank];
+    levels->sharers = count_sharers(levels, node->size);
 
     uint32_t *bounds = levels->seat_of + node->size;
     for (levels->depth = 0; domain.end - domain.begin > 1; levels->depth++) {

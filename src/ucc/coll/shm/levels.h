@@ -12,7 +12,9 @@
 
 #include <ucc/core/team.h>
 
+#include <ucs/sys/math.h>
 #include <ucs/sys/place.h>
+#include <ucs/sys/profile.h>
 
 BEGIN_C_DECLS
 
@@ -39,6 +41,7 @@ typedef struct {
 typedef struct {
     uint32_t depth;                           /* of this rank's own seat; ranks may differ in it */
     uint32_t seat;                            /* this rank's */
+    uint32_t sharers;                         /* ranks with this one's place, itself included */
     bool is_flat;                             /* all ranks are children of the top domain */
     ucc_level_t levels[UCC_LEVELS_MAX_DEPTH]; /* from the top down */
     uint32_t *seat_of;                        /* by rank */
@@ -50,6 +53,12 @@ ucc_levels_t *ucc_levels_alloc(const ucc_team_t *team);
 
 /* With `flat`, there is one level however many ranks there are. */
 void ucc_levels_build(ucc_levels_t *levels, ucc_team_t *team, bool flat);
+
+/* The cache that this rank can count on while all ranks fill theirs. */
+static inline size_t ucc_levels_cache_share(const ucc_levels_t *levels)
+{
+    return ucs_max(ucs_profile()->cache_size / levels->sharers, ucs_profile()->l2_size);
+}
 
 static inline ucc_domain_t ucc_level_child(const ucc_level_t *level, uint32_t index)
 {

@@ -140,11 +140,13 @@ static inline size_t rounds_slot_length(const ucc_group_t *group, uint8_t flow, 
     return (rounds_cells(group, flow) - 1) * rounds_stride_for(block) + block;
 }
 
-/* Results that together overflow the cache are streamed. Ranks need not agree on this. */
+/* A result that would not stay in the cache is streamed. Ranks need not agree on this. */
 static inline bool rounds_result_streams(const ucc_coll_t *coll, uint8_t flow)
 {
-    return ucs_min(coll->dst.length, coll->dst.block * coll->group->size) >=
-           ucs_profile()->cache_size / (flow & FLOW_TO_ROOT ? 1 : coll->group->size);
+    size_t cache = flow & FLOW_TO_ROOT ? ucs_profile()->cache_size
+                                       : ucc_levels_cache_share(coll->group->segment->levels);
+
+    return ucs_min(coll->dst.length, coll->dst.block * coll->group->size) >= cache;
 }
 
 static UCS_F_ALWAYS_INLINE void rounds_init(ucc_rounds_t *rounds, const ucc_coll_t *coll,
