@@ -44,7 +44,7 @@ struct ucc_segment {
     size_t usual_slot;
     size_t max_element;        /* that a reduction can have */
     bool oversubscribed;       /* the ranks have to yield; as the leader sees it */
-    bool shares_cores;         /* and their places are not given, so algorithms avoid waits */
+    bool shares_cores;         /* the same, unless UCC_SHM_PLACE is set: algorithms avoid waits */
     bool threaded;             /* the context's lock is held in the segment */
     ucs_distance_t distance;   /* of the readers */
     uint32_t probed_rank;      /* the reader whose distance is measured */

@@ -152,7 +152,10 @@ static void plan_timed(ucc_task_t *task, const ucc_coll_t *coll)
 
 const ucc_alg_t ucc_shm_timed = {"shm_timed", fit_timed, plan_timed};
 
-/* It has to decline whatever the registry gives to another algorithm. */
+/*
+ * Other ranks may choose through the registry for the same collective. So this has to decline
+ * whatever that gives to another algorithm, as ucc_ordinary_read() does for the one-sided ones.
+ */
 ucc_status_t ucc_shm_try(ucc_team_t *team, const ucc_coll_t *coll, ucc_task_t **task_p)
 {
     if (coll->kind == UCC_COLL_ALLTOALLV || coll->kind == UCC_COLL_GATHERV ||

@@ -7,11 +7,9 @@
 
 enum {
     SLOTS_IN_WINDOW = 4, /* at least */
-    /* A page's first use costs a few times as much as filling it, so growing loses a few percent.
-     */
+    /* A page fault costs a few fillings of the page, so growing this late loses a few percent. */
     SLOTS_LAPS_TO_GROW = 64,
-    /* The newest traded slots wait: another core fetches lines more slowly if they are reused soon.
-     */
+    /* Traded slots that are held back, since lines that are reused at once move more slowly. */
     SLOTS_TRADED_KEPT = 3
 };
 
@@ -55,7 +53,7 @@ static char *ring_take(ucc_segment_t *segment, size_t length, uint64_t end, uint
     assert(length != 0 && length <= segment->ring_size / 2 && end >= slots->ring_end);
     slots->window = ucs_min(ucs_max(slots->window, SLOTS_IN_WINDOW * length), segment->ring_size);
 
-    /* A section that the last slot has begun was free then. */
+    /* If the slot starts within a section, the one before it has found that section free. */
     size_t offset = ring_next_offset(slots, length);
     size_t last = (offset + length - 1) >> shift;
     uint64_t wanted = 0;

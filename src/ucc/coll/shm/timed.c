@@ -135,7 +135,7 @@ static ucc_status_t run_decide(ucc_task_t *task, ucc_step_t *super)
     return UCC_OK;
 }
 
-static uint32_t median(const uint32_t samples[UCC_TIMED_SAMPLES])
+static uint64_t median(const uint64_t samples[UCC_TIMED_SAMPLES])
 {
     return ucs_max(ucs_min(samples[0], samples[1]),
                    ucs_min(ucs_max(samples[0], samples[1]), samples[2]));
@@ -172,8 +172,7 @@ static ucc_status_t run_end(ucc_task_t *task, ucc_step_t *super)
     uint64_t cost = (now - timed->began + gap) * UCS_KIB / ucs_div_round_up(timed->block, UCS_KIB);
 
     /* Later samples overwrite earlier ones, such as those of the calls that warm the caches. */
-    state->samples[timed->way][state->calls % UCC_TIMED_SAMPLES] =
-        (uint32_t)ucs_min(cost, UINT32_MAX);
+    state->samples[timed->way][state->calls % UCC_TIMED_SAMPLES] = cost;
     state->last_end = now;
     if (++state->calls == state->interval + UCC_TIMED_TRIAL_CALLS) {
         plan_decision(task, timed);

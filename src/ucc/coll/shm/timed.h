@@ -36,7 +36,7 @@ typedef struct {
     uint32_t interval; /* the calls before a trial's; 0 before the first call */
     uint32_t calls;    /* since the last trial */
     uint64_t last_end; /* of a call */
-    uint32_t samples[UCC_TIMED_WAYS][UCC_TIMED_SAMPLES]; /* nanoseconds for a MiB of a block */
+    uint64_t samples[UCC_TIMED_WAYS][UCC_TIMED_SAMPLES]; /* nanoseconds for a MiB of a block */
 } ucc_timed_class_t;
 
 typedef enum {

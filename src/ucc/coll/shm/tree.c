@@ -103,7 +103,7 @@ static void load_units(tree_t *tree, const stage_t *stage, uint32_t begin, uint3
     const char *data = UCS_PTR_BYTE_OFFSET(tree->src, stage->done * tree->piece + span.offset);
     char *image = own_image(tree, stage) + span.offset;
 
-    /* Otherwise all the readers are near. */
+    /* rounds_fill() may stream, which pays only if some readers can be far away. */
     if (tree->levels->is_flat || stage->depth == 0) {
         rounds_fill(&tree->rounds, image, data, span.length);
     } else {
@@ -177,7 +177,9 @@ static bool stage_combine(ucc_task_t *task, tree_t *tree, stage_t *stage)
     return task->error == UCC_OK;
 }
 
-/* What this rank holds from a wider domain must not be written again, since others are reading it.
+/*
+ * Who has the result for the stage's next unit: its owner in the parent domain, or this rank if an
+ * earlier stage has produced it. Others may be reading that by now, so it is not written again.
  */
 static owner_t source_of(const tree_t *tree, const stage_t *stage)
 {

@@ -4,8 +4,8 @@
 #include <ucc/coll/shm/tree.h>
 
 enum {
-    TREE_MAX_SLICES =
-        64 /* bounds the headers that one rank reads, however uneven the domains are */
+    /* Bounds the headers that one rank reads, however uneven the domains are. */
+    TREE_MAX_SLICES = 64
 };
 
 static void tree_cut(tree_t *tree, size_t least_slice)
