@@ -11,34 +11,13 @@
 #include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum {
     PLACE_TEXT_MAX = 4096, /* a list of every other CPU has no ranges */
-    PLACE_MAX_DIGITS = 9,
+    PLACE_MAX_ID = 999999999,
     PLACE_MAX_CACHES = 8
 };
-
-static bool take_number(const char **text, uint32_t *number)
-{
-    size_t digits = strspn(*text, "0123456789");
-    if (digits == 0 || digits > PLACE_MAX_DIGITS) {
-        return false;
-    }
-
-    *number = (uint32_t)strtoul(*text, NULL, 10);
-    *text += digits;
-    return true;
-}
-
-static bool take_char(const char **text, char c)
-{
-    bool found = **text == c;
-
-    *text += found;
-    return found;
-}
 
 static bool read_line(const char *folder, const char *entry, const char *name, char *text)
 {
@@ -61,20 +40,15 @@ static uint32_t read_domain(const char *folder, const char *entry, const char *n
         return 0;
     }
     do {
-        uint32_t first;
-        if (!take_number(&list, &first)) {
+        uint64_t first, last;
+        if (!ucs_text_take_range(&list, &first, &last) || last > PLACE_MAX_ID) {
             return 0;
         }
-
-        uint32_t last = first;
-        if (take_char(&list, '-') && !take_number(&list, &last)) {
-            return 0;
-        }
-        for (uint32_t cpu = first; cpu <= last && cpu < CPU_SETSIZE; cpu++) {
+        for (uint64_t cpu = first; cpu <= last && cpu < CPU_SETSIZE; cpu++) {
             CPU_CLR(cpu, &outside);
         }
-        id = id != 0 ? id : first + 1;
-    } while (take_char(&list, ','));
+        id = id != 0 ? id : (uint32_t)first + 1;
+    } while (ucs_text_take_char(&list, ','));
     return *list == '\0' && CPU_COUNT(&outside) == 0 ? id : 0;
 }
 
@@ -99,16 +73,16 @@ static uint32_t read_numa_node(const char *folder, const cpu_set_t *cpus)
 static uint32_t read_last_cache(const char *folder, const cpu_set_t *cpus)
 {
     char last[sizeof("cache/index0")] = "";
-    uint32_t highest = 0;
+    uint64_t highest = 0;
 
     for (unsigned index = 0; index < PLACE_MAX_CACHES; index++) {
         char entry[sizeof(last)];
         char text[PLACE_TEXT_MAX];
         const char *rest = text;
-        uint32_t level;
+        uint64_t level;
 
         snprintf(entry, sizeof(entry), "cache/index%u", index);
-        if (!read_line(folder, entry, "level", text) || !take_number(&rest, &level)) {
+        if (!read_line(folder, entry, "level", text) || !ucs_text_take_number(&rest, &level)) {
             break;
         }
         if (level > highest) {
@@ -141,11 +115,12 @@ bool ucs_place_parse(const char *text, ucs_place_t *place_p)
     unsigned level = 0;
 
     do {
-        if (level == UCS_PLACE_LEVELS || !take_number(&text, &place.ids[level])) {
+        uint64_t id;
+        if (level == UCS_PLACE_LEVELS || !ucs_text_take_number(&text, &id) || id > PLACE_MAX_ID) {
             return false;
         }
-        place.ids[level++]++;
-    } while (take_char(&text, '.'));
+        place.ids[level++] = (uint32_t)id + 1;
+    } while (ucs_text_take_char(&text, '.'));
     if (*text != '\0') {
         return false;
     }

@@ -18,7 +18,6 @@
 
 enum {
     TOPOLOGY_TEXT_MAX = 256,
-    TOPOLOGY_MAX_DIGITS = 15, /* so that no arithmetic here overflows */
     TOPOLOGY_MAX_CACHES = 8,
     TOPOLOGY_MAX_CPUS = 8192,
     TOPOLOGY_LIST_MAX = 4096,
@@ -34,28 +33,6 @@ static bool read_line(const char *folder, const char *name, char *text)
            ucs_text_from_file(path, "", text, TOPOLOGY_TEXT_MAX);
 }
 
-/* Moves `text` past a decimal number with no sign. */
-static bool take_number(const char **text, uint64_t *number)
-{
-    size_t digits = strspn(*text, "0123456789");
-    if (digits == 0 || digits > TOPOLOGY_MAX_DIGITS) {
-        return false;
-    }
-
-    *number = strtoull(*text, NULL, 10);
-    *text += digits;
-    return true;
-}
-
-static bool take_char(const char **text, char c)
-{
-    if (**text != c) {
-        return false;
-    }
-    ++*text;
-    return true;
-}
-
 /* 0 unless the file holds a number followed by `unit`. */
 static uint64_t read_number(const char *folder, const char *name, const char *unit)
 {
@@ -63,7 +40,8 @@ static uint64_t read_number(const char *folder, const char *name, const char *un
     const char *rest = text;
     uint64_t number;
 
-    return read_line(folder, name, text) && take_number(&rest, &number) && strcmp(rest, unit) == 0
+    return read_line(folder, name, text) && ucs_text_take_number(&rest, &number) &&
+                   strcmp(rest, unit) == 0
                ? number
                : 0;
 }
@@ -91,27 +69,17 @@ static void read_caches(const char *root, unsigned cpu, size_t *caches)
     }
 }
 
-/* Moves past one member of a list such as "0-3,8". */
-static bool take_range(const char **list, uint64_t *first, uint64_t *last)
-{
-    if (!take_number(list, first)) {
-        return false;
-    }
-    *last = *first;
-    return (!take_char(list, '-') || take_number(list, last)) && *last >= *first;
-}
-
 static unsigned count_nodes(const char *list)
 {
     unsigned count = 0;
 
     do {
         uint64_t first, last;
-        if (!take_range(&list, &first, &last) || last >= TOPOLOGY_MAX_NODES) {
+        if (!ucs_text_take_range(&list, &first, &last) || last >= TOPOLOGY_MAX_NODES) {
             return 0;
         }
         count += last - first + 1;
-    } while (take_char(&list, ','));
+    } while (ucs_text_take_char(&list, ','));
     return *list == '\0' ? count : 0;
 }
 
@@ -131,7 +99,7 @@ bool ucs_topology_netif_is_far(const char *root, const char *name)
 
     do {
         uint64_t first, last;
-        if (!take_range(&list, &first, &last)) {
+        if (!ucs_text_take_range(&list, &first, &last)) {
             return false;
         }
         for (uint64_t cpu = first; cpu <= last && cpu < TOPOLOGY_MAX_CPUS; cpu++) {
@@ -139,7 +107,7 @@ bool ucs_topology_netif_is_far(const char *root, const char *name)
                 return false;
             }
         }
-    } while (take_char(&list, ','));
+    } while (ucs_text_take_char(&list, ','));
     return *list == '\0';
 }
 
@@ -271,8 +239,9 @@ static double cgroup_own_quota(const char *folder, bool is_v1)
     if (is_v1) {
         quota = read_number(folder, "cpu.cfs_quota_us", "");
         period = read_number(folder, "cpu.cfs_period_us", "");
-    } else if (!read_line(folder, "cpu.max", text) || !take_number(&rest, &quota) ||
-               !take_char(&rest, ' ') || !take_number(&rest, &period) || *rest != '\0') {
+    } else if (!read_line(folder, "cpu.max", text) || !ucs_text_take_number(&rest, &quota) ||
+               !ucs_text_take_char(&rest, ' ') || !ucs_text_take_number(&rest, &period) ||
+               *rest != '\0') {
         return 0;
     }
     return period != 0 ? (double)quota / (double)period : 0;

@@ -5,6 +5,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -84,4 +85,34 @@ bool ucs_text_from_file(const char *path, const char *key, char *value, size_t s
         snprintf(value, size, "%.*s", (int)strcspn(rest, "\n"), rest);
     }
     return found;
+}
+
+bool ucs_text_take_char(const char **text, char c)
+{
+    bool found = **text == c;
+
+    *text += found;
+    return found;
+}
+
+bool ucs_text_take_number(const char **text, uint64_t *number)
+{
+    const size_t max_digits = 15; /* which leaves callers room for arithmetic */
+    size_t digits = strspn(*text, "0123456789");
+    if (digits == 0 || digits > max_digits) {
+        return false;
+    }
+
+    *number = strtoull(*text, NULL, 10);
+    *text += digits;
+    return true;
+}
+
+bool ucs_text_take_range(const char **text, uint64_t *first, uint64_t *last)
+{
+    if (!ucs_text_take_number(text, first)) {
+        return false;
+    }
+    *last = *first;
+    return (!ucs_text_take_char(text, '-') || ucs_text_take_number(text, last)) && *last >= *first;
 }

@@ -8,6 +8,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 BEGIN_C_DECLS
 
@@ -21,6 +22,14 @@ void ucs_text_append(char *text, size_t size, const char *format, ...) UCS_F_PRI
 
 /* The rest of the file's first line that starts with `key`, past any colon. False if none does. */
 bool ucs_text_from_file(const char *path, const char *key, char *value, size_t size);
+
+/*
+ * Each of these moves `*text` past what it names, or returns false: one character; a decimal number
+ * with no sign, of up to 15 digits; and one member of a list such as "0-3,8".
+ */
+bool ucs_text_take_char(const char **text, char c);
+bool ucs_text_take_number(const char **text, uint64_t *number);
+bool ucs_text_take_range(const char **text, uint64_t *first, uint64_t *last);
 
 END_C_DECLS
 
