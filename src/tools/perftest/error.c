@@ -40,6 +40,19 @@ void perf_fail(const char *format, ...)
     _exit(EXIT_FAILURE);
 }
 
+void perf_warn(const char *format, ...)
+{
+    char message[1024];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof(message), format, args);
+    va_end(args);
+
+    if (!silent) {
+        fprintf(stderr, "ucx_perftest: %s%s\n", prefix, message);
+    }
+}
+
 void perf_fail_set_subject(const char *subject)
 {
     pthread_mutex_lock(&lock);

@@ -12,6 +12,9 @@
 /* Prints the message, passes it to the partner if there is one, and exits. Any thread may call. */
 __attribute__((format(printf, 1, 2), cold)) _Noreturn void perf_fail(const char *format, ...);
 
+/* Prints a message about the options, and goes on. */
+__attribute__((format(printf, 1, 2))) void perf_warn(const char *format, ...);
+
 /* Names what is being worked on, in front of later messages. NULL clears it. */
 void perf_fail_set_subject(const char *subject);
 void perf_fail_set_listener(void (*listener)(const char *message));

@@ -4,6 +4,7 @@
 
 #include "batch.h"
 #include "error.h"
+#include "misplaced.h"
 #include "oob.h"
 #include "placement.h"
 #include "report.h"
@@ -21,7 +22,7 @@ static void serve(const perf_options_t *options)
         perf_args_t args;
         perf_params_t params;
         perf_args_unpack(&args, request.data, request.length);
-        perf_params_parse(&params, &args);
+        perf_params_parse(&params, &args, false);
         perf_oob_send(NULL, 0);
 
         if (!options->local) {
@@ -57,10 +58,8 @@ static void go_through(perf_options_t *options, const perf_batch_t *batch, bool 
         perf_fail_set_subject(test_case.label[0] == '\0' ? NULL : test_case.label);
         for (perf_sweep_init(&sweep, &test_case.args); perf_sweep_step(&sweep);) {
             options->sweeps |= sweep.is_range;
-            perf_params_parse(&params, &sweep.args);
-            if (params.passive_target && options->loopback) {
-                perf_fail("-o does not apply with -l, where the target is also the initiator");
-            }
+            perf_params_parse(&params, &sweep.args, options->loopback);
+            perf_misplaced_report(params.test, params.ignored);
             if (run) {
                 run_test(options, &test_case, &sweep, &params);
             }

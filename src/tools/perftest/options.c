@@ -13,7 +13,7 @@
 #include <string.h>
 
 /* Known from UCX's tool, for features that Laneway lacks. */
-#define FOREIGN_OPTIONS "a:L:F:Y:K:g:G:"
+#define FOREIGN_OPTIONS "a:K:g:G:"
 #define ALL_OPTIONS     ":" PERF_TEST_OPTIONS FOREIGN_OPTIONS "c:lb:R:p:6hNfvXq"
 
 enum {
@@ -49,7 +49,7 @@ static const char usage[] =
     "  --json      print one JSON object for each test\n"
     "  -N          separate thousands\n"
     "  -X          add the transports used to the final figures\n"
-    "  -q          report a failure only by the exit status\n"
+    "  -q          print no warnings, and report a failure only by the exit status\n"
     "  --version   print the version\n"
     "  -h, --help  print this\n"
     "\n"
@@ -87,6 +87,8 @@ static const char usage[] =
     "  -H BYTES    zcopy active message header, within -s [8]\n"
     "  -W COUNT    active messages that am_bw sends ahead of the receiver [127]\n"
     "  -A MODE     async mode: thread_spinlock, thread_mutex or signal [thread_spinlock]\n"
+    "\n"
+    "An option that does not apply to the test is ignored, with a message.\n"
     "\n"
     "Tests:\n";
 
@@ -211,7 +213,8 @@ void perf_options_parse(perf_options_t *options, int argc, char **argv)
         perf_fail("--json is a format of its own, and goes with neither -v nor -N");
     }
     if (options->csv && options->group_digits) {
-        perf_fail("-N would put commas into the numbers of -v; use one of them");
+        perf_warn("ignoring -N, which would put commas into the numbers of -v");
+        options->group_digits = false;
     }
 }
 

@@ -4,6 +4,7 @@
 
 #include "params.h"
 #include "error.h"
+#include "misplaced.h"
 
 #include <ucs/config/config.h>
 #include <ucs/type/text.h>
@@ -166,35 +167,6 @@ static const perf_test_t *find_test(const char *name)
     perf_fail("-t: there is no test '%s' (-h lists them)", name);
 }
 
-static void refuse_misplaced_options(const perf_test_t *test, const perf_args_t *args)
-{
-    bool ucp = test->layer == PERF_LAYER_UCP;
-    const struct {
-        const char *letters;
-        bool applies;
-        const char *scope;
-    } rules[] = {
-        {"xd", !ucp, "UCT tests; UCP follows UCX_TLS and UCX_NET_DEVICES"},
-        {"A", !ucp, "UCT tests"},
-        {"W", !ucp && test->op == PERF_OP_AM && test->pattern == PERF_ONE_WAY, "am_bw"},
-        {"TMIeEz", ucp, "UCP tests"},
-        {"CU", perf_op_is_tag(test->op), "tag tests"},
-        {"r", test->op == PERF_OP_STREAM, "stream tests"},
-        {"H", test->op == PERF_OP_AM, "active message tests"},
-        {"y", ucp && test->op == PERF_OP_AM, "UCP active message tests"},
-        {"o", perf_op_is_one_sided(test->op), "put, get and atomic tests"},
-    };
-
-    for (size_t i = 0; i < ucs_static_array_size(rules); i++) {
-        for (const char *letter = rules[i].letters; *letter != '\0'; letter++) {
-            if (!rules[i].applies && args->value[(unsigned char)*letter] != NULL) {
-                perf_fail("-%c does not apply to %s, only to %s", *letter, test->name,
-                          rules[i].scope);
-            }
-        }
-    }
-}
-
 static void parse_sizes(perf_params_t *params, const char *text)
 {
     char *copy = perf_format("%s", text == NULL ? "8" : text);
@@ -249,9 +221,8 @@ static void parse_uct(perf_params_t *params, const perf_args_t *args)
         perf_fail("%s needs a transport; give one with -x (ucx_info -d lists them)",
                   params->test->name);
     }
-    if ((perf_op_is_atomic(op) && params->method != PERF_SHORT) ||
-        (op != PERF_OP_AM && params->method == PERF_SHORT_IOV)) {
-        perf_fail("-D %s does not apply to %s", args->value['D'], params->test->name);
+    if (params->threads > 1) {
+        perf_fail("-T: UCT tests run in one thread");
     }
     if (params->method != PERF_ZCOPY && params->header_size != UCT_HEADER) {
         perf_fail("-H: only -D zcopy can have a header of other than %zu bytes", UCT_HEADER);
@@ -288,26 +259,11 @@ static void parse_ucp(perf_params_t *params, const perf_args_t *args)
     params->peer_errors = args->value['e'] != NULL;
     params->am_copy = args->value['y'] != NULL;
     params->pass_memh = args->value['z'] != NULL;
-
-    bool vector = params->source_iov || params->sink_iov;
-    if (vector && perf_op_is_one_sided(params->test->op)) {
-        perf_fail("-D iov does not apply to %s, only to tag, stream and active message tests",
-                  params->test->name);
-    }
-    if (vector && params->pass_memh) {
-        perf_fail("-z needs contiguous data, not -D iov");
-    }
-    if (params->sink_iov && params->stream_data) {
-        perf_fail("-r recv_data has no receive buffer to lay out; use -D iov,contig");
-    }
 }
 
 static void parse_shapes(perf_params_t *params, const perf_args_t *args)
 {
     size_t stride = bytes(args, 'i', 0);
-    if (stride != 0 && !params->source_iov && !params->sink_iov) {
-        perf_fail("-i needs a layout in pieces: -D iov, shortiov or zcopy");
-    }
     for (size_t i = 0; i < params->piece_count; i++) {
         if (stride != 0 && stride < params->piece_sizes[i]) {
             perf_fail("-i: pieces %zu bytes apart cannot hold %zu", stride, params->piece_sizes[i]);
@@ -330,10 +286,29 @@ static void parse_shapes(perf_params_t *params, const perf_args_t *args)
     free(pair[0]);
 }
 
-void perf_params_parse(perf_params_t *params, const perf_args_t *args)
+/* What follows a colon is the number of blocks on a device. */
+static unsigned parse_threads(const char *text, char *ignored)
 {
-    const perf_test_t *test = find_test(args->value['t']);
-    refuse_misplaced_options(test, args);
+    if (text == NULL) {
+        return 1;
+    }
+
+    char *threads = perf_format("%.*s", (int)strcspn(text, ":"), text);
+    uint64_t count = perf_parse_number('T', threads, 1, PERF_MAX_THREADS);
+    free(threads);
+    if (strchr(text, ':') != NULL) {
+        ignored[strlen(ignored)] = ':';
+    }
+    return (unsigned)count;
+}
+
+void perf_params_parse(perf_params_t *params, const perf_args_t *given, bool loopback)
+{
+    const perf_test_t *test = find_test(given->value['t']);
+    perf_args_t applicable = *given;
+    const perf_args_t *args = &applicable;
+    char ignored[sizeof(params->ignored)] = "";
+    perf_misplaced_drop(test, &applicable, loopback, ignored);
 
     uint64_t iterations = number(args, 'n', 1, MAX_ITERATIONS, 1000000);
     uint64_t usual_warmup = iterations < 100000 ? (iterations + 9) / 10 : 10000;
@@ -342,11 +317,12 @@ void perf_params_parse(perf_params_t *params, const perf_args_t *args)
                               .iterations = iterations,
                               .warmup = number(args, 'w', 0, MAX_ITERATIONS, usual_warmup),
                               .window = (int)(window == 0 ? test->window : window),
-                              .threads = (unsigned)number(args, 'T', 1, PERF_MAX_THREADS, 1),
+                              .threads = parse_threads(args->value['T'], ignored),
                               .passive_target = args->value['o'] != NULL,
                               .nonblocking_map = args->value['B'] != NULL,
                               .verify = args->value['V'] != NULL};
 
+    memcpy(params->ignored, ignored, sizeof(ignored));
     parse_sizes(params, args->value['s']);
     if (test->layer == PERF_LAYER_UCT) {
         parse_uct(params, args);

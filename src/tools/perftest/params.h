@@ -14,7 +14,7 @@
 #include <stdint.h>
 
 /* The options that describe a test, in getopt's notation. */
-#define PERF_TEST_OPTIONS "t:s:m:n:w:O:i:oBd:x:D:W:H:A:T:M:CUr:IeE:yzV"
+#define PERF_TEST_OPTIONS "t:s:m:n:w:O:i:oBd:x:D:W:H:A:T:M:CUr:IeE:yzVL:F:Y:"
 
 enum {
     PERF_LETTERS = 128,
@@ -54,6 +54,7 @@ typedef struct {
     bool passive_target;
     bool nonblocking_map;
     bool verify;
+    char ignored[sizeof(PERF_TEST_OPTIONS)]; /* letters, and a colon for the blocks of -T */
 
     /* UCT */
     const char *transport;
@@ -83,8 +84,8 @@ void perf_args_merge(perf_args_t *args, const perf_args_t *more);
 char *perf_args_pack(const perf_args_t *args, size_t *length);
 void perf_args_unpack(perf_args_t *args, const char *packed, size_t length);
 
-/* Fails on a bad value, and on an option that the test cannot honour. */
-void perf_params_parse(perf_params_t *params, const perf_args_t *args);
+/* Fails on a bad value. Options that do not apply to the test are only noted. */
+void perf_params_parse(perf_params_t *params, const perf_args_t *given, bool loopback);
 
 uint64_t perf_parse_number(int letter, const char *text, uint64_t min, uint64_t max);
 
