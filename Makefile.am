@@ -17,11 +17,14 @@ LINK_LIBRARY = $(LINK_RPATH) $(LINK_NO_UNDEFINED) -Wl,-Bsymbolic-functions \
 	-Wl,--gc-sections -Wl,--version-script=$(srcdir)
 
 # Each layer is a convenience library, so that tests can reach its internals. Every binary gets a
-# private copy of libucs_core, which therefore holds no state that libraries have to share.
-noinst_LTLIBRARIES = libucs_core.la libucm_core.la libuct_core.la libucp_core.la libucc_core.la
+# private copy of libucs_core, which therefore holds no state that libraries have to share. That
+# is in libucs_shared, of which only libucs has a copy.
+noinst_LTLIBRARIES = libucs_core.la libucs_shared.la \
+	libucm_core.la libuct_core.la libucp_core.la libucc_core.la
 libucs_core_la_SOURCES =
 libucs_core_la_CPPFLAGS = $(AM_CPPFLAGS) -DLANEWAY_SYSCONFDIR='"$(sysconfdir)"'
 libucs_core_la_LIBADD = $(NUMA_LIBS)
+libucs_shared_la_SOURCES =
 libucm_core_la_SOURCES =
 libuct_core_la_SOURCES =
 libuct_core_la_LIBADD = -ldl
@@ -32,8 +35,9 @@ libucc_core_la_LIBADD = -lm
 lib_LTLIBRARIES = libucs.la libucm.la libuct.la libucp.la libucc.la
 
 libucs_la_SOURCES =
-libucs_la_LIBADD = libucs_core.la
-libucs_la_LDFLAGS = $(LINK_LIBRARY)/src/ucs/exports.map
+libucs_la_LIBADD = libucs_shared.la libucs_core.la
+# It stays loaded, since it may have installed signal handlers.
+libucs_la_LDFLAGS = $(LINK_LIBRARY)/src/ucs/exports.map -Wl,-z,nodelete
 EXTRA_libucs_la_DEPENDENCIES = src/ucs/exports.map
 
 libucm_la_SOURCES =
@@ -58,7 +62,7 @@ libucc_la_LDFLAGS = -version-info 1 $(LINK_LIBRARY)/src/ucc/exports.map
 EXTRA_libucc_la_DEPENDENCIES = src/ucc/exports.map
 
 # A transport module, libuct_NAME.la, is installed beside libuct; see src/uct/base/module.h.
-MODULE_LIBS = libuct_core.la libucs_core.la
+MODULE_LIBS = libuct_core.la libucs_core.la libucs.la
 LINK_MODULE = -module -avoid-version $(LINK_LIBRARY)/src/uct/base/module.map
 
 bin_PROGRAMS =
@@ -72,8 +76,10 @@ test_gtest_gtest_SOURCES =
 test_gtest_gtest_CPPFLAGS = $(USE_PRECOMPILED) $(AM_CPPFLAGS) -I$(srcdir)/test/gtest
 # A build that leaves out some tests leaves out their stand-ins for library calls too.
 test_gtest_gtest_LDFLAGS = $(AM_LDFLAGS) -Wl,--gc-sections
+# Modules log through the tests' own copy of libucs_shared.
+test_gtest_gtest_LDFLAGS += -Wl,--export-dynamic-symbol='ucs*_log*'
 test_gtest_gtest_LDADD = libucc_core.la libucp_core.la libuct_core.la libucm_core.la \
-	libucs_core.la -lgmock -lgtest
+	libucs_shared.la libucs_core.la -lgmock -lgtest
 
 EXTRA_test_gtest_gtest_DEPENDENCIES =
 

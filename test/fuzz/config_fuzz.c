@@ -6,6 +6,8 @@
  */
 #include "fuzz.h"
 
+#include <ucs/debug/log_def.h>
+
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -46,8 +48,18 @@ static void add_ucp(void)
     file = memfd_create("ucx.conf", MFD_CLOEXEC);
 }
 
+/* Wrong settings are reported on stderr, wherever the log goes. */
+static ucs_log_func_rc_t discard(const char *source, unsigned line, const char *function,
+                                 ucs_log_level_t level, const ucs_log_component_config_t *component,
+                                 const char *format, va_list arguments)
+{
+    vfprintf(fuzz_sink(), format, arguments);
+    return UCS_LOG_FUNC_RC_STOP;
+}
+
 void fuzz_setup(void)
 {
+    ucs_log_push_handler(discard);
     add_table(&ucs_global_config_table);
     for (const uct_component_t *const *component = uctx_components(); *component; component++) {
         if ((*component)->config != NULL) {

@@ -37,7 +37,10 @@ static const ucs_config_field_t lib_fields[] = {
              "every rank (debug, trace).",
      .type = UCS_CONFIG_TYPE_ENUM,
      .offset = offsetof(ucc_lib_settings_t, trace),
-     .choices = trace_words},
+     .choices = trace_words,
+     .stand_ins = (const char *const[]){"fatal", "n", "diag", "n", "req", "trace", "data", "trace",
+                                        "async", "trace", "func", "trace", "poll", "trace",
+                                        "trace_*", "trace", NULL}},
     {.name = "COUNTERS",
      .default_value = "n",
      .help = "Print how often each algorithm ran, when a context is destroyed.",
@@ -161,7 +164,7 @@ static ucc_status_t config_modify(void *values, const char *name, const char *va
         ucs_info("ignoring UCC_%s, which does not apply to Laneway", name);
         return UCC_OK;
     }
-    ucs_error("this configuration has no setting UCC_%s", name);
+    ucs_setting_error("this configuration has no setting UCC_%s", name);
     return UCC_ERR_NOT_FOUND;
 }
 

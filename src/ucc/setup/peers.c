@@ -50,8 +50,9 @@ ucc_status_t ucc_peers_init(ucc_context_t *context)
     ucs_place_t given = {{0}};
 
     if (*settings->shm_place != '\0' && !ucs_place_parse(settings->shm_place, &given)) {
-        return ucc_invalid("UCC_SHM_PLACE is \"%s\", and not up to three numbers as in 1.3.12",
-                           settings->shm_place);
+        ucs_setting_error("UCC_SHM_PLACE is \"%s\", and not up to three numbers as in 1.3.12",
+                          settings->shm_place);
+        return UCC_ERR_INVALID_PARAM;
     }
 
     ucs_status_t status = ucp_worker_query(context->worker, &attr);

@@ -29,27 +29,34 @@ static const ucs_config_field_t settings_fields[] = {
              "memory alone.",
      .type = UCS_CONFIG_TYPE_ALLOW_LIST,
      .offset = offsetof(ucp_settings_t, tls),
-     .flags = UCS_CONFIG_FIELD_LOWER_CASE},
+     .flags = UCS_CONFIG_FIELD_LENIENT | UCS_CONFIG_FIELD_LOWER_CASE,
+     .stand_ins =
+         (const char *const[]){"all,*", "all", "[!^]*,all", "all", "[!^]*,all,*", "all", NULL}},
     {.name = "NET_DEVICES",
      .default_value = "all",
-     .help = "The network devices to use, or with a leading ^ those to leave out.",
+     .help = "The network devices to use, or with a leading ^ those to leave out. A name may hold\n"
+             "a range, as in mlx5_[0-3]:1.",
      .type = UCS_CONFIG_TYPE_ALLOW_LIST,
-     .offset = offsetof(ucp_settings_t, net_devices)},
+     .offset = offsetof(ucp_settings_t, net_devices),
+     .flags = UCS_CONFIG_FIELD_LENIENT},
     {.name = "SHM_DEVICES",
      .default_value = "all",
      .help = "The same for transports within a machine, whose one device is \"memory\".",
      .type = UCS_CONFIG_TYPE_ALLOW_LIST,
-     .offset = offsetof(ucp_settings_t, shm_devices)},
+     .offset = offsetof(ucp_settings_t, shm_devices),
+     .flags = UCS_CONFIG_FIELD_LENIENT},
     {.name = "SELF_DEVICES",
      .default_value = "all",
      .help = "The same for a worker's transport to itself, whose one device is \"memory\".",
      .type = UCS_CONFIG_TYPE_ALLOW_LIST,
-     .offset = offsetof(ucp_settings_t, self_devices)},
+     .offset = offsetof(ucp_settings_t, self_devices),
+     .flags = UCS_CONFIG_FIELD_LENIENT},
     {.name = "ACC_DEVICES",
      .default_value = "all",
      .help = "The same for accelerators. The one device of cuda_copy, \"cuda\", is all the GPUs.",
      .type = UCS_CONFIG_TYPE_ALLOW_LIST,
-     .offset = offsetof(ucp_settings_t, acc_devices)},
+     .offset = offsetof(ucp_settings_t, acc_devices),
+     .flags = UCS_CONFIG_FIELD_LENIENT},
     {.name = "RNDV_THRESH",
      .default_value = "auto",
      .help =
@@ -57,7 +64,7 @@ static const ucs_config_field_t settings_fields[] = {
          "intra is for peers on this machine, and inter for those over a network.",
      .type = UCS_CONFIG_TYPE_SIZE_PAIR,
      .offset = offsetof(ucp_settings_t, rndv_thresh),
-     .flags = UCS_CONFIG_FIELD_AUTO},
+     .flags = UCS_CONFIG_FIELD_LENIENT | UCS_CONFIG_FIELD_AUTO},
     {.name = "RNDV_SCHEME",
      .default_value = "auto",
      .help =
@@ -82,7 +89,15 @@ static const ucs_config_field_t settings_fields[] = {
      .type = UCS_CONFIG_TYPE_SIZE_BY_MEMORY,
      .offset = offsetof(ucp_settings_t, frag_size),
      .min = UCS_KIB,
-     .flags = UCS_CONFIG_FIELD_AUTO},
+     .flags = UCS_CONFIG_FIELD_LENIENT | UCS_CONFIG_FIELD_AUTO},
+    {.name = "SEG_SIZE",
+     .default_value = "8K",
+     .help =
+         "No effect, since messages need no pool of segments here. Programs set it and read it\n"
+         "back.",
+     .type = UCS_CONFIG_TYPE_SIZE,
+     .offset = offsetof(ucp_settings_t, seg_size),
+     .flags = UCS_CONFIG_FIELD_LENIENT | UCS_CONFIG_FIELD_AUTO},
     {.name = "STAGING_MEMORY",
      .default_value = "128M",
      .help =
@@ -93,7 +108,8 @@ static const ucs_config_field_t settings_fields[] = {
      .default_value = "auto",
      .help = "The speed of a copy within a process, for choosing protocols.",
      .type = UCS_CONFIG_TYPE_BANDWIDTH,
-     .offset = offsetof(ucp_settings_t, copy_bandwidth)},
+     .offset = offsetof(ucp_settings_t, copy_bandwidth),
+     .flags = UCS_CONFIG_FIELD_LENIENT},
     {.name = "YIELD_AFTER",
      .default_value = "3us",
      .help =
@@ -137,7 +153,8 @@ static const ucs_config_field_t settings_fields[] = {
      .type = UCS_CONFIG_TYPE_BOOL,
      .offset = offsetof(ucp_settings_t, proto_info),
      /* UCX also takes a pattern of the operations to print. */
-     .synonyms = (const char *const[]){"auto", "n", "used", "y", "*[*?]*", "y", NULL}},
+     .synonyms = (const char *const[]){"auto", "n", "used", "y", "*[*?]*", "y", NULL},
+     .stand_ins = (const char *const[]){"*", "n", NULL}},
     {.name = "CM_REUSEADDR",
      .default_value = "n",
      .help = "Let a listener take a port that an earlier one has just left.",
@@ -288,6 +305,9 @@ ucs_status_t ucp_config_modify(ucp_config_t *config, const char *name, const cha
             status = ucs_config_set(config->tl[tl], name, value);
         }
     }
+    if (status == UCS_ERR_NO_ELEM) {
+        status = ucs_log_modify(name, value);
+    }
     if (status != UCS_ERR_NO_ELEM) {
         return status;
     }
@@ -296,7 +316,7 @@ ucs_status_t ucp_config_modify(ucp_config_t *config, const char *name, const cha
         ucs_info("ignoring UCX_%s, which does not apply to Laneway", name);
         return UCS_OK;
     }
-    ucs_error("there is no setting UCX_%s; \"ucx_info -c\" lists them", name);
+    ucs_setting_error("there is no setting UCX_%s; \"ucx_info -c\" lists them", name);
     return status;
 }
 

@@ -23,6 +23,7 @@ typedef struct {
     unsigned rndv_scheme; /* ucp_rndv_scheme_t */
     size_t rndv_chunk;
     size_t frag_size[UCS_MEMORY_TYPE_LAST];
+    size_t seg_size;
     size_t staging_memory;
     double copy_bandwidth;
     double yield_after;

@@ -5,6 +5,7 @@
 
 #include <ucs/datastruct/hash.h>
 #include <ucs/log/log.h>
+#include <ucs/type/text.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -105,13 +106,19 @@ static void resources_warn_of_missing_devices(const ucp_context_t *context)
         return;
     }
 
+    char missing[512] = "";
+    unsigned count = 0;
     for (unsigned i = 0; i < settings->net_devices.array.count; i++) {
         const char *name = settings->net_devices.array.names[i];
         if (!resources_have_device(context, name) && !(networked && uctx_net_device_exists(name))) {
-            char known[512];
-            ucs_warn("UCX_NET_DEVICES names '%s', which is not available; the devices are: %s",
-                     name, uctx_tls_net_devices(&settings->tls, known, sizeof(known)));
+            ucs_text_append(missing, sizeof(missing), "%s'%s'", count++ > 0 ? ", " : "", name);
         }
+    }
+    if (count > 0) {
+        char known[512];
+        ucs_setting_warn("UCX_NET_DEVICES names %s, which %s not available; the devices are: %s",
+                         missing, count > 1 ? "are" : "is",
+                         uctx_tls_net_devices(&settings->tls, known, sizeof(known)));
     }
 }
 
@@ -120,20 +127,26 @@ static ucs_status_t resources_check_for_messages(const ucp_context_t *context)
     char tls[256];
     char devices[256];
     char known[512];
+    char unknown[512];
 
+    bool has_unknown = uctx_tls_unknown(&context->config->settings->tls, unknown, sizeof(unknown));
     for (unsigned tl = 0; tl < context->tl_count; tl++) {
         const ucp_resource_t *resource = &context->resources[tl];
         if (resource->absent == NULL && resource->component->tl.chan_ops != NULL) {
+            if (has_unknown) {
+                ucs_setting_warn("%s", unknown);
+            }
             return UCS_OK;
         }
     }
 
     ucs_config_get(context->config->settings, "TLS", tls, sizeof(tls));
     ucs_config_get(context->config->settings, "NET_DEVICES", devices, sizeof(devices));
-    ucs_error("UCX_TLS=%s and UCX_NET_DEVICES=%s leave no transport that carries messages; the "
-              "network devices are: %s; \"ucx_info -d\" lists the transports",
-              tls, devices,
-              uctx_tls_net_devices(&context->config->settings->tls, known, sizeof(known)));
+    ucs_setting_error(
+        "UCX_TLS=%s and UCX_NET_DEVICES=%s leave no transport that carries messages; the "
+        "network devices are: %s; %s",
+        tls, devices, uctx_tls_net_devices(&context->config->settings->tls, known, sizeof(known)),
+        has_unknown ? unknown : "\"ucx_info -d\" lists the transports");
     return UCS_ERR_NO_DEVICE;
 }
 
@@ -160,7 +173,7 @@ static void resources_find_memory_types(ucp_context_t *context)
 ucs_status_t ucp_resources_open(ucp_context_t *context)
 {
     const ucp_settings_t *settings = context->config->settings;
-    ucs_status_t status = uctx_tls_check(&settings->tls);
+    ucs_status_t status = UCS_OK;
 
     for (const uct_component_t *const *component = uctx_components(); *component; component++) {
         context->resources[context->tl_count++] =

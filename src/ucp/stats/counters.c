@@ -30,7 +30,7 @@ static int counters_open_dest(const char *dest)
         return fcntl(strcmp(dest, "stdout") == 0 ? STDOUT_FILENO : STDERR_FILENO, F_DUPFD_CLOEXEC,
                      0);
     }
-    errno = EINVAL;
+    errno = EPROTONOSUPPORT;
     return strncasecmp(dest, file, strlen(file)) == 0 ? ucs_log_open_file(dest + strlen(file)) : -1;
 }
 
@@ -45,9 +45,10 @@ static ucs_status_t stats_worker_init(ucp_worker_t *worker, const ucp_worker_par
         return UCS_OK;
     }
     if ((stats->fd = counters_open_dest(dest)) < 0) {
-        ucs_error("UCX_STATS_DEST='%s' cannot be opened (%m); expected stderr, stdout or file:PATH",
-                  dest);
-        return UCS_ERR_INVALID_PARAM;
+        ucs_setting_warn("no counters are written, since UCX_STATS_DEST='%s' cannot be opened "
+                         "(%m); expected stderr, stdout or file:PATH",
+                         dest);
+        return UCS_OK;
     }
 
     stats->pid = getpid();

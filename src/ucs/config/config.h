@@ -16,7 +16,7 @@ BEGIN_C_DECLS
 /*
  * With an `env_prefix`, <env_prefix>_UCX_NAME overrides UCX_NAME. It and `filename` may be NULL.
  * A wrong value gives UCS_ERR_INVALID_PARAM and one message with the variable, the value and what
- * is accepted.
+ * is accepted. One that is tolerated gives such a warning, once in a process.
  */
 ucs_status_t ucs_config_read(const ucs_config_table_t *table, const char *env_prefix,
                              const char *filename, void **values_p);

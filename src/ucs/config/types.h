@@ -26,6 +26,13 @@ typedef enum {
     UCS_LOG_LEVEL_PRINT
 } ucs_log_level_t;
 
+/** A source of log messages (ucs/debug/log_def.h). */
+typedef struct ucs_log_component_config {
+    ucs_log_level_t log_level; /**< The last level that is written. */
+    char name[16];
+    const char *file_filter; /**< A glob pattern that a message's file has to match, or NULL. */
+} ucs_log_component_config_t;
+
 /** The argument of ucs_async_context_create(). No mode installs a signal handler. */
 typedef enum {
     UCS_ASYNC_MODE_SIGNAL,

@@ -1,42 +1,45 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Logging, to stderr or to UCX_LOG_FILE, filtered by UCX_LOG_LEVEL. Each message is one write, so
- * that the lines of several ranks do not mix. Logging preserves errno, and "%m" works.
+ * The log, as Laneway's libraries see it; ucs/debug/log_def.h has the public part. Its state, and
+ * that of the other general settings, exists once in a process, in libucs.
  */
 #ifndef UCS_LOG_LOG_H
 #define UCS_LOG_LOG_H
 
-#include <ucs/config/types.h>
-#include <ucs/type/status.h>
+#include <ucs/debug/log_def.h>
 
 #include <stdbool.h>
 
 BEGIN_C_DECLS
 
-/* Reads the log settings and reports a wrong value. Without this call, the first message does. */
+/* Reads the general settings and reports a wrong one. Without this call, the first message does. */
 ucs_status_t ucs_log_init(void);
 
-/* Logs the counts of suppressed warnings and errors (repeats.h). It also runs at exit. */
+/* For a thread that begins to use Laneway: reads them if nothing has, and applies them to it. */
+void ucs_log_start(void);
+
+/* Changes a general setting for the rest of the process, as ucs_config_set() would. */
+ucs_status_t ucs_log_modify(const char *name, const char *text);
+
+/* As ucs_log_flush(), and forgets which warnings about settings were given. It runs at exit. */
 void ucs_log_summarise(void);
 
 /* Opens a path with %p, %h and %% in it, to append. -1 and errno if that fails. */
 int ucs_log_open_file(const char *pattern);
 
-bool ucs_log_enabled(ucs_log_level_t level);
+/* Warns of those values in a struct of settings that were not taken as they were written. */
+void ucs_log_remarks(const void *values);
 
-/* UCS_LOG_LEVEL_PRINT passes every filter. */
-void ucs_log(ucs_log_level_t level, const char *format, ...)
-    __attribute__((format(printf, 2, 3), cold));
+void ucs_log_setting(const char *file, unsigned line, const char *function, ucs_log_level_t level,
+                     const char *format, ...) __attribute__((format(printf, 5, 6), cold));
 
-/* An operation has failed. */
-#define ucs_error(...) ucs_log(UCS_LOG_LEVEL_ERROR, __VA_ARGS__)
-/* The program goes on, but probably not as its user meant. */
-#define ucs_warn(...) ucs_log(UCS_LOG_LEVEL_WARN, __VA_ARGS__)
-/* Explains a slower path, or an error that the program is told of anyway. */
-#define ucs_diag(...)  ucs_log(UCS_LOG_LEVEL_DIAG, __VA_ARGS__)
-#define ucs_info(...)  ucs_log(UCS_LOG_LEVEL_INFO, __VA_ARGS__)
-#define ucs_debug(...) ucs_log(UCS_LOG_LEVEL_DEBUG, __VA_ARGS__)
+/* A setting stops the program. This reaches stderr even if the log goes to a file. */
+#define ucs_setting_error(...) \
+    ucs_log_setting(__FILE__, __LINE__, __func__, UCS_LOG_LEVEL_ERROR, __VA_ARGS__)
+/* A setting is tolerated. A process says so once, however often it reads the setting. */
+#define ucs_setting_warn(...) \
+    ucs_log_setting(__FILE__, __LINE__, __func__, UCS_LOG_LEVEL_WARN, __VA_ARGS__)
 
 END_C_DECLS
 

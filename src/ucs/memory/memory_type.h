@@ -24,6 +24,10 @@ typedef enum ucs_memory_type {
     UCS_MEMORY_TYPE_UNKNOWN = UCS_MEMORY_TYPE_LAST /**< Asks the library to detect it. */
 } ucs_memory_type_t;
 
+typedef enum ucs_mem_flags {
+    UCS_MEM_FLAG_REGISTRABLE = UCS_BIT(0) /**< A network adapter can be given access. */
+} ucs_mem_flags_t;
+
 /** The kinds that plain loads and stores can reach, as a bit set. */
 #define UCS_MEMORY_TYPES_CPU_ACCESSIBLE                                      \
     (UCS_BIT(UCS_MEMORY_TYPE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_ROCM_MANAGED) | \

@@ -18,7 +18,8 @@ static size_t count_fields(const ucs_config_table_t *table)
 static void *allocate(const ucs_config_family_t *family, const ucs_config_table_t *table)
 {
     ucs_config_t *config = calloc(1, sizeof(*config) + table->size);
-    char **sources = calloc(count_fields(table) + 1, sizeof(*sources));
+    size_t count = count_fields(table) + 1;
+    char **sources = calloc(2 * count, sizeof(*sources));
     if (config == NULL || sources == NULL) {
         free(sources);
         free(config);
@@ -28,6 +29,7 @@ static void *allocate(const ucs_config_family_t *family, const ucs_config_table_
     config->family = family;
     config->table = table;
     config->sources = sources;
+    config->remarks = sources + count;
     return config->values;
 }
 
@@ -41,6 +43,7 @@ void ucs_config_release(void *values)
     for (const ucs_config_field_t *field = config->table->fields; field->name != NULL; ++field) {
         ucs_config_value_release(field, config->values + field->offset);
         free(*ucs_config_source(config->values, field));
+        free(*ucs_config_remark(config->values, field));
     }
     free(config->sources);
     free(config);
@@ -110,28 +113,53 @@ static const ucs_config_entry_t *choose(const ucs_config_field_t *field, const c
     return best;
 }
 
-/* An error message names the setting as `place` followed by `name`. */
-static ucs_status_t assign(void *values, const ucs_config_field_t *field, const char *place,
-                           const char *name, const char *text, char *error)
+/* `member` is what the text is taken as, or NULL if it is refused. False without memory. */
+static bool complain(const ucs_config_field_t *field, const void *member, const char *place,
+                     const char *name, const char *text, char *message)
 {
-    ucs_status_t status = ucs_config_value_parse(field, text, (char *)values + field->offset);
-    if (status != UCS_ERR_INVALID_PARAM) {
-        return status;
-    }
-
-    FILE *stream = fmemopen(error, UCS_CONFIG_ERROR_SIZE, "w");
-    if (stream == NULL) {
-        return UCS_ERR_NO_MEMORY;
-    }
-
     enum {
         SHOWN = 200
     };
-    fprintf(stream, "%s%s='%.*s%s' is not valid; expected ", place, name, SHOWN, text,
+    FILE *stream = fmemopen(message, UCS_CONFIG_ERROR_SIZE, "w");
+    if (stream == NULL) {
+        return false;
+    }
+
+    fprintf(stream, "%s%s='%.*s%s' is ", place, name, SHOWN, text,
             strlen(text) > SHOWN ? "..." : "");
+    if (member != NULL) {
+        fputs("taken as '", stream);
+        ucs_config_value_print(field, member, stream);
+    }
+    fputs(member != NULL ? "'; expected " : "not valid; expected ", stream);
     ucs_config_value_describe(field, stream);
     fclose(stream);
-    error[UCS_CONFIG_ERROR_SIZE - 1] = '\0';
+    message[UCS_CONFIG_ERROR_SIZE - 1] = '\0';
+    return true;
+}
+
+/* An error or a remark names the setting as `place` followed by `name`. */
+static ucs_status_t assign(void *values, const ucs_config_field_t *field, const char *place,
+                           const char *name, const char *text, char *error)
+{
+    void *member = (char *)values + field->offset;
+    char message[UCS_CONFIG_ERROR_SIZE];
+    char *remark = NULL;
+
+    ucs_status_t status = ucs_config_value_parse(field, text, member);
+    if (status == UCS_ERR_INVALID_PARAM &&
+        (status = ucs_config_value_tolerate(field, text, member)) == UCS_OK &&
+        complain(field, member, place, name, text, message)) {
+        remark = strdup(message);
+    }
+
+    if (status == UCS_OK) {
+        free(*ucs_config_remark(values, field));
+        *ucs_config_remark(values, field) = remark;
+    } else if (status == UCS_ERR_INVALID_PARAM &&
+               !complain(field, NULL, place, name, text, error)) {
+        return UCS_ERR_NO_MEMORY;
+    }
     return status;
 }
 

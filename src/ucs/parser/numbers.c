@@ -16,21 +16,37 @@
 /* Each letter is worth 1024 of the one before it. */
 static const char SIZE_LETTERS[] = "KMGT";
 
-/* The take_* functions move `text` past what they read, and past the spaces after it. */
-static bool take_integer(char **text, uint64_t *number)
+/*
+ * The take_* functions move `text` past what they read, and past the spaces after it. Only a
+ * lenient field takes a sign.
+ */
+static bool take_minus(const ucs_config_field_t *field, char **text)
 {
+    bool minus = ucs_config_is_lenient(field) && **text == '-';
+
+    *text += minus || (ucs_config_is_lenient(field) && **text == '+');
+    return minus;
+}
+
+/* A number that is negative or overflows is UINT64_MAX, if the field is lenient. */
+static bool take_integer(const ucs_config_field_t *field, char **text, uint64_t *number)
+{
+    bool minus = take_minus(field, text);
     if (strspn(*text, DIGITS) == 0) {
         return false;
     }
 
     errno = 0;
     *number = strtoull(*text, text, 10);
+    *number = minus && *number != 0 ? UINT64_MAX : *number;
     *text += strspn(*text, UCS_CONFIG_SPACES);
-    return errno == 0;
+    return errno == 0 || ucs_config_is_lenient(field);
 }
 
-static bool take_real(char **text, double *number)
+static bool take_real(const ucs_config_field_t *field, char **text, double *number)
 {
+    bool minus = take_minus(field, text);
+
     /* strtod() would also take a sign, "nan" and hexadecimal. */
     if (strspn(*text, DIGITS ".") == 0 || strpbrk(*text, "xX") != NULL) {
         return false;
@@ -39,9 +55,16 @@ static bool take_real(char **text, double *number)
     char *start = *text;
     errno = 0;
     *number = strtod(start, text);
+    *number = minus && *number != 0 ? -*number : *number;
     bool taken = errno == 0 && *text != start;
     *text += strspn(*text, UCS_CONFIG_SPACES);
     return taken;
+}
+
+/* Whether a number may be followed by this. */
+static bool ends_number(const ucs_config_field_t *field, const char *rest)
+{
+    return *rest == '\0' || ucs_config_is_lenient(field);
 }
 
 static uint64_t take_multiplier(char **text)
@@ -55,16 +78,40 @@ static uint64_t take_multiplier(char **text)
     return 1;
 }
 
-static bool within_limits(const ucs_config_field_t *field, uint64_t number, uint64_t type_max)
-{
-    return number >= field->min && number <= type_max &&
-           (field->max == 0 || number <= field->max) &&
-           (ucs_is_power_of_two(number) || !(field->flags & UCS_CONFIG_FIELD_POWER_OF_TWO));
-}
-
 static bool accepts_inf(const ucs_config_field_t *field)
 {
     return field->max == 0 && !(field->flags & UCS_CONFIG_FIELD_POWER_OF_TWO);
+}
+
+/* A lenient field that has a maximum takes "inf" for that. */
+static bool is_inf(const ucs_config_field_t *field, const char *text)
+{
+    return ucs_config_is(text, "inf") && !(field->flags & UCS_CONFIG_FIELD_POWER_OF_TWO) &&
+           (field->max == 0 || ucs_config_is_lenient(field));
+}
+
+/*
+ * Whether the number is within the limits, into which a lenient field first moves it. Above
+ * `type_max` it then becomes `inf`. No number is made a power of two.
+ */
+static bool fit_limits(const ucs_config_field_t *field, uint64_t *number, uint64_t type_max,
+                       uint64_t inf)
+{
+    uint64_t max = field->max != 0 ? field->max : type_max;
+    bool power_of_two = field->flags & UCS_CONFIG_FIELD_POWER_OF_TWO;
+
+    if (power_of_two && (!ucs_is_power_of_two(*number) || *number < field->min)) {
+        return false;
+    }
+    if (!ucs_config_is_lenient(field)) {
+        return *number >= field->min && *number <= max;
+    }
+
+    if (*number > max) {
+        *number = accepts_inf(field) ? inf : max;
+    }
+    *number = ucs_max(*number, field->min);
+    return true;
 }
 
 static void describe_limit(const char *words, uint64_t limit, bool is_size, FILE *stream)
@@ -102,12 +149,12 @@ static void describe_size(const ucs_config_field_t *field, FILE *stream)
 static ucs_status_t parse_uint(const ucs_config_field_t *field, char *text, void *member)
 {
     uint64_t number;
-    if (ucs_config_is(text, "inf") && accepts_inf(field)) {
-        number = UCS_CONFIG_UINT_INF;
+    if (is_inf(field, text)) {
+        number = field->max != 0 ? field->max : UCS_CONFIG_UINT_INF;
     } else if (ucs_config_is(text, "auto") && (field->flags & UCS_CONFIG_FIELD_AUTO)) {
         number = UCS_CONFIG_UINT_AUTO;
-    } else if (!take_integer(&text, &number) || *text != '\0' ||
-               !within_limits(field, number, UINT_MAX)) {
+    } else if (!take_integer(field, &text, &number) || !ends_number(field, text) ||
+               !fit_limits(field, &number, UINT_MAX, UCS_CONFIG_UINT_INF)) {
         return UCS_ERR_INVALID_PARAM;
     }
 
@@ -137,20 +184,21 @@ const ucs_config_syntax_t ucs_config_uint_syntax = {
 static ucs_status_t parse_range(const ucs_config_field_t *field, char *text, void *member)
 {
     uint64_t first;
-    if (!take_integer(&text, &first)) {
+    if (*text == '-' || !take_integer(field, &text, &first)) {
         return UCS_ERR_INVALID_PARAM;
     }
 
     uint64_t last = first;
     if (*text == '-') {
         text = ucs_config_trim(text + 1);
-        if (!take_integer(&text, &last)) {
+        if (!take_integer(field, &text, &last)) {
             return UCS_ERR_INVALID_PARAM;
         }
     }
 
-    if (*text != '\0' || first > last || !within_limits(field, first, UINT_MAX) ||
-        !within_limits(field, last, UINT_MAX)) {
+    if (!ends_number(field, text) || first > last ||
+        !fit_limits(field, &first, UINT_MAX, UINT_MAX) ||
+        !fit_limits(field, &last, UINT_MAX, UINT_MAX)) {
         return UCS_ERR_INVALID_PARAM;
     }
 
@@ -174,17 +222,28 @@ const ucs_config_syntax_t ucs_config_range_syntax = {
     .describe = describe_count,
 };
 
+/* A lenient field takes anything after the "b" of a larger unit, as in "8kbytes". */
+static bool take_unit(const ucs_config_field_t *field, char **text, uint64_t *size)
+{
+    uint64_t multiplier = take_multiplier(text);
+
+    if (__builtin_mul_overflow(*size, multiplier, size)) {
+        *size = UINT64_MAX;
+    }
+    return ucs_config_is(*text, "") ||
+           (strncasecmp(*text, "b", 1) == 0 &&
+            ((*text)[1] == '\0' || (multiplier > 1 && ends_number(field, *text))));
+}
+
 static ucs_status_t parse_size(const ucs_config_field_t *field, char *text, void *member)
 {
     uint64_t size;
-    if (ucs_config_is(text, "inf") && accepts_inf(field)) {
-        size = UCS_CONFIG_SIZE_INF;
+    if (is_inf(field, text)) {
+        size = field->max != 0 ? field->max : UCS_CONFIG_SIZE_INF;
     } else if (ucs_config_is(text, "auto") && (field->flags & UCS_CONFIG_FIELD_AUTO)) {
         size = UCS_CONFIG_SIZE_AUTO;
-    } else if (!take_integer(&text, &size) ||
-               __builtin_mul_overflow(size, take_multiplier(&text), &size) ||
-               !(ucs_config_is(text, "") || ucs_config_is(text, "b")) ||
-               !within_limits(field, size, UCS_CONFIG_SIZE_AUTO - 1)) {
+    } else if (!take_integer(field, &text, &size) || !take_unit(field, &text, &size) ||
+               !fit_limits(field, &size, UCS_CONFIG_SIZE_AUTO - 1, UCS_CONFIG_SIZE_INF)) {
         return UCS_ERR_INVALID_PARAM;
     }
 
@@ -231,10 +290,14 @@ static ucs_status_t parse_size_pair(const ucs_config_field_t *field, char *text,
 
     while (text != NULL) {
         char *item = strsep(&text, ",");
+        if (*item == '\0' && ucs_config_is_lenient(field) && (given[0] || given[1] || given[2])) {
+            continue;
+        }
+
         int key = strchr(item, ':') != NULL
                       ? ucs_config_index_of(ucs_config_trim(strsep(&item, ":")), keys)
                       : 2;
-        if (key < 0 || given[key] ||
+        if (key < 0 || (given[key] && !(key == 2 && ucs_config_is_lenient(field))) ||
             parse_size(field, ucs_config_trim(item), &sizes[key]) != UCS_OK) {
             return UCS_ERR_INVALID_PARAM;
         }
@@ -268,6 +331,9 @@ const ucs_config_syntax_t ucs_config_size_pair_syntax = {
 static ucs_status_t parse_size_of_memory(const ucs_config_field_t *field, char *text,
                                          size_t *common, size_t *named)
 {
+    if (*text == '\0' && ucs_config_is_lenient(field)) {
+        return UCS_OK;
+    }
     if (strchr(text, ':') == NULL) {
         return parse_size(field, ucs_config_trim(text), common);
     }
@@ -337,7 +403,7 @@ static ucs_status_t parse_time(const ucs_config_field_t *field, char *text, void
     if (ucs_config_is(text, "auto") && (field->flags & UCS_CONFIG_FIELD_AUTO)) {
         seconds = UCS_CONFIG_TIME_AUTO;
     } else if (!ucs_config_is(text, "inf")) {
-        int unit = take_real(&text, &seconds) ? ucs_config_index_of(text, TIME_UNITS) : -1;
+        int unit = take_real(field, &text, &seconds) ? ucs_config_index_of(text, TIME_UNITS) : -1;
         if (unit < 0) {
             return UCS_ERR_INVALID_PARAM;
         }
@@ -346,6 +412,7 @@ static ucs_status_t parse_time(const ucs_config_field_t *field, char *text, void
         if (seconds != 0 && !isnormal(seconds)) {
             return UCS_ERR_INVALID_PARAM;
         }
+        seconds = seconds < 0 ? INFINITY : seconds;
     }
 
     *(double *)member = seconds;
@@ -378,16 +445,18 @@ static ucs_status_t parse_bandwidth(const ucs_config_field_t *field, char *text,
     static const char *const units[] = {"bs", "bps", "b/s", NULL};
     double rate = 0;
     if (!ucs_config_is(text, "auto")) {
-        if (!take_real(&text, &rate)) {
+        if (!take_real(field, &text, &rate)) {
             return UCS_ERR_INVALID_PARAM;
         }
 
         /* The one place where case matters: 'B' is a byte and 'b' is a bit. */
         rate *= (double)take_multiplier(&text);
         rate /= *text == 'b' ? CHAR_BIT : 1;
-        if (ucs_config_index_of(text, units) < 0 || !isfinite(rate) || rate < 1) {
+        if (ucs_config_index_of(text, units) < 0 || !isfinite(rate) ||
+            (rate < 1 && !ucs_config_is_lenient(field))) {
             return UCS_ERR_INVALID_PARAM;
         }
+        rate = rate < 1 ? 0 : rate;
     }
 
     *(double *)member = rate;

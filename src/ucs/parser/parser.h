@@ -17,6 +17,7 @@ typedef struct {
     const ucs_config_family_t *family;
     const ucs_config_table_t *table;
     char **sources; /* for each field: where its value came from, or NULL for the default */
+    char **remarks; /* for each field: NULL, or a warning that its value is only tolerated */
     alignas(max_align_t) char values[];
 } ucs_config_t;
 
@@ -29,6 +30,12 @@ static inline char **ucs_config_source(const void *values, const ucs_config_fiel
 {
     const ucs_config_t *config = ucs_config_of(values);
     return &config->sources[field - config->table->fields];
+}
+
+static inline char **ucs_config_remark(const void *values, const ucs_config_field_t *field)
+{
+    const ucs_config_t *config = ucs_config_of(values);
+    return &config->remarks[field - config->table->fields];
 }
 
 /* One NAME=VALUE, from a file or the environment. Lists hold the latest first. */
@@ -76,12 +83,23 @@ const ucs_config_field_t *ucs_config_find(const ucs_config_table_t *table, const
 /* Operations on the member that `field` describes. A failed parse leaves it as it was. */
 ucs_status_t ucs_config_value_parse(const ucs_config_field_t *field, const char *text,
                                     void *member);
+/* For a text that the parse has refused: applies the field's stand-ins, and then its leniency. */
+ucs_status_t ucs_config_value_tolerate(const ucs_config_field_t *field, const char *text,
+                                       void *member);
 void ucs_config_value_print(const ucs_config_field_t *field, const void *member, FILE *stream);
 void ucs_config_value_describe(const ucs_config_field_t *field, FILE *stream);
 void ucs_config_value_release(const ucs_config_field_t *field, void *member);
 
 /* Makes a shallow copy deep. Even after a failure it shares no memory with the original. */
 ucs_status_t ucs_config_value_unshare(const ucs_config_field_t *field, void *member);
+
+/* A set of signals has those below this. */
+enum {
+    UCS_CONFIG_SIGNALS = 64
+};
+
+/* "SEGV", or NULL if it has no name. Safe in a signal handler. */
+const char *ucs_config_signal_name(int signum);
 
 END_C_DECLS
 

@@ -9,7 +9,10 @@
 #include <string.h>
 
 typedef struct {
-    /* `text` is trimmed and may be overwritten. `member` is written only on success. */
+    /*
+     * `text` is trimmed and may be overwritten. `member` is written only on success. The field has
+     * UCS_CONFIG_FIELD_LENIENT only on a second try.
+     */
     ucs_status_t (*parse)(const ucs_config_field_t *field, char *text, void *member);
     void (*print)(const ucs_config_field_t *field, const void *member, FILE *stream);
     const char *summary;
@@ -34,6 +37,17 @@ extern const ucs_config_syntax_t ucs_config_bool_syntax;
 extern const ucs_config_syntax_t ucs_config_enum_syntax;
 extern const ucs_config_syntax_t ucs_config_string_syntax;
 extern const ucs_config_syntax_t ucs_config_allow_list_syntax;
+
+void ucs_config_describe_choices(const ucs_config_field_t *field, FILE *stream);
+
+/* sets.c */
+extern const ucs_config_syntax_t ucs_config_set_syntax;
+extern const ucs_config_syntax_t ucs_config_signals_syntax;
+
+static inline bool ucs_config_is_lenient(const ucs_config_field_t *field)
+{
+    return field->flags & UCS_CONFIG_FIELD_LENIENT;
+}
 
 static inline bool ucs_config_is(const char *text, const char *word)
 {

@@ -32,9 +32,11 @@ typedef enum {
     UCS_CONFIG_TYPE_BANDWIDTH,  /* double, in bytes a second: 10GBs, 100Gbps; "auto" is 0 */
     UCS_CONFIG_TYPE_STRING,     /* char * */
     UCS_CONFIG_TYPE_ENUM,       /* unsigned: the index of the word in `choices` */
-    UCS_CONFIG_TYPE_ALLOW_LIST, /* ucs_config_allow_list_t: "all", "a,b", "^a,b" or "" */
+    UCS_CONFIG_TYPE_ALLOW_LIST, /* ucs_config_allow_list_t: "all", "a,b[0-3]", "^a" or "" */
     UCS_CONFIG_TYPE_SIZE_BY_MEMORY, /* size_t[UCS_MEMORY_TYPE_LAST]: "4M" or "cuda:4M,host:inf" */
-    UCS_CONFIG_TYPE_RANGE           /* ucs_config_range_t: "N" or "FIRST-LAST" */
+    UCS_CONFIG_TYPE_RANGE,          /* ucs_config_range_t: "N" or "FIRST-LAST" */
+    UCS_CONFIG_TYPE_SET,            /* uint64_t: a bit for each of the `choices` in "a,b" */
+    UCS_CONFIG_TYPE_SIGNALS         /* uint64_t: a bit for each signal in "SEGV,SIGBUS,6" */
 } ucs_config_type_t;
 
 typedef enum {
@@ -66,8 +68,14 @@ typedef struct {
 
 enum {
     UCS_CONFIG_FIELD_POWER_OF_TWO = 1 << 0,
-    UCS_CONFIG_FIELD_AUTO = 1 << 1,      /* a number, size or time that may be "auto" */
-    UCS_CONFIG_FIELD_LOWER_CASE = 1 << 2 /* the text is read as if in lower case */
+    UCS_CONFIG_FIELD_AUTO = 1 << 1,       /* a number, size or time that may be "auto" */
+    UCS_CONFIG_FIELD_LOWER_CASE = 1 << 2, /* the text is read as if in lower case */
+    /*
+     * The original library has this setting, and takes more. So a number outside the limits becomes
+     * the nearest within them, a negative one the largest, and stray text is dropped; with a
+     * warning.
+     */
+    UCS_CONFIG_FIELD_LENIENT = 1 << 3
 };
 
 typedef struct {
@@ -76,13 +84,16 @@ typedef struct {
     const char *help;
     ucs_config_type_t type;
     size_t offset;
-    uint64_t min;               /* for UINT, SIZE and RANGE */
-    uint64_t max;               /* 0 is no limit; only then is "inf" accepted */
-    unsigned flags;             /* UCS_CONFIG_FIELD_* */
-    const char *const *choices; /* for ENUM; ends with NULL. "y" and "n" are spelt as BOOL's. */
+    uint64_t min;   /* for UINT, SIZE and RANGE */
+    uint64_t max;   /* 0 is no limit; only then is "inf" accepted */
+    unsigned flags; /* UCS_CONFIG_FIELD_* */
+    const char *const
+        *choices; /* for ENUM, SET; ends with NULL. "y" and "n" are spelt as BOOL's. */
     const char *const *aliases; /* other names of this setting; NULL, or ends with NULL */
     /* Pairs of a glob pattern and the value that such a text means; NULL, or ends with NULL. */
     const char *const *synonyms;
+    /* The same for texts that are not accepted, but are tolerated with a warning. */
+    const char *const *stand_ins;
 } ucs_config_field_t;
 
 typedef struct {
@@ -104,10 +115,17 @@ typedef struct {
 
 extern const ucs_config_family_t ucs_config_ucx;
 
+enum {
+    UCS_ON_ERROR_BACKTRACE = 1 << 0,
+    UCS_ON_ERROR_FREEZE = 1 << 1
+};
+
 typedef struct {
     unsigned log_level; /* ucs_log_level_t */
     char *log_file;
     bool warn_unknown;
+    uint64_t on_error; /* UCS_ON_ERROR_* */
+    uint64_t error_signals;
 } ucs_global_config_t;
 
 enum {

@@ -2,6 +2,7 @@
 
 /* Handling that is common to all types of value: the locale, synonyms, case and spaces. */
 #include <ucs/parser/syntax.h>
+#include <ucs/sys/string.h>
 
 #include <ctype.h>
 #include <fnmatch.h>
@@ -20,6 +21,8 @@ static const ucs_config_syntax_t *const SYNTAXES[] = {
     [UCS_CONFIG_TYPE_ALLOW_LIST] = &ucs_config_allow_list_syntax,
     [UCS_CONFIG_TYPE_SIZE_BY_MEMORY] = &ucs_config_size_by_memory_syntax,
     [UCS_CONFIG_TYPE_RANGE] = &ucs_config_range_syntax,
+    [UCS_CONFIG_TYPE_SET] = &ucs_config_set_syntax,
+    [UCS_CONFIG_TYPE_SIGNALS] = &ucs_config_signals_syntax,
 };
 
 /* The program's locale may have a decimal comma, or another capital for 'i'. */
@@ -36,8 +39,8 @@ static void leave_c_locale(locale_t previous)
     }
 }
 
-/* Returns what the text stands for, the text itself if it is no synonym, or NULL without memory. */
-static const char *resolve_synonym(const ucs_config_field_t *field, const char *text)
+/* Returns what the text stands for, the text itself if no pair has it, or NULL without memory. */
+static const char *resolve(const char *const *pairs, const char *text)
 {
     char *copy = strdup(text);
     if (copy == NULL) {
@@ -45,7 +48,7 @@ static const char *resolve_synonym(const ucs_config_field_t *field, const char *
     }
 
     const char *word = ucs_config_trim(copy);
-    for (const char *const *pair = field->synonyms; pair != NULL && *pair != NULL; pair += 2) {
+    for (const char *const *pair = pairs; pair != NULL && *pair != NULL; pair += 2) {
         if (fnmatch(pair[0], word, FNM_CASEFOLD) == 0) {
             text = pair[1];
             break;
@@ -71,13 +74,41 @@ static ucs_status_t parse_copy(const ucs_config_field_t *field, const char *text
     return status;
 }
 
-ucs_status_t ucs_config_value_parse(const ucs_config_field_t *field, const char *text, void *member)
+static ucs_status_t parse_meaning(const ucs_config_field_t *field, const char *const *pairs,
+                                  const char *text, void *member)
 {
     locale_t previous = enter_c_locale();
-    const char *meaning = resolve_synonym(field, text);
+    const char *meaning = resolve(pairs, text);
     ucs_status_t status = meaning != NULL ? parse_copy(field, meaning, member) : UCS_ERR_NO_MEMORY;
     leave_c_locale(previous);
     return status;
+}
+
+ucs_status_t ucs_config_value_parse(const ucs_config_field_t *field, const char *text, void *member)
+{
+    ucs_config_field_t strict = *field;
+
+    strict.flags &= ~UCS_CONFIG_FIELD_LENIENT;
+    return parse_meaning(&strict, field->synonyms, text, member);
+}
+
+ucs_status_t ucs_config_value_tolerate(const ucs_config_field_t *field, const char *text,
+                                       void *member)
+{
+    return parse_meaning(field, field->stand_ins, text, member);
+}
+
+ucs_status_t ucs_str_to_memunits(const char *buf, void *dest)
+{
+    static const ucs_config_field_t any = {
+        .type = UCS_CONFIG_TYPE_SIZE, .flags = UCS_CONFIG_FIELD_AUTO | UCS_CONFIG_FIELD_LENIENT};
+    return ucs_config_value_tolerate(&any, buf, dest);
+}
+
+char *ucs_memunits_to_str(size_t value, char *buf, size_t max)
+{
+    ucs_config_format_size(value, buf, max);
+    return buf;
 }
 
 bool ucs_config_parse_size(const char *text, size_t *size)

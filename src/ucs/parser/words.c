@@ -88,7 +88,7 @@ static void print_enum(const ucs_config_field_t *field, const void *member, FILE
     fputs(field->choices[*(const unsigned *)member], stream);
 }
 
-static void describe_enum(const ucs_config_field_t *field, FILE *stream)
+void ucs_config_describe_choices(const ucs_config_field_t *field, FILE *stream)
 {
     for (size_t i = 0; field->choices[i] != NULL; ++i) {
         fprintf(stream, "%s %s", i == 0 ? "" : ",", field->choices[i]);
@@ -99,7 +99,7 @@ const ucs_config_syntax_t ucs_config_enum_syntax = {
     .parse = parse_enum,
     .print = print_enum,
     .summary = "one of",
-    .describe = describe_enum,
+    .describe = ucs_config_describe_choices,
 };
 
 static ucs_status_t append_name(ucs_config_names_array_t *array, const char *name)
@@ -137,18 +137,60 @@ static ucs_status_t unshare_allow_list(void *member)
     return status;
 }
 
-static ucs_status_t split_names(char *text, ucs_config_names_array_t *array)
+/* Adds a name, or for one with a range, as in "mlx5_[0-3]:1", each that it stands for. */
+static ucs_status_t append_names(ucs_config_names_array_t *array, const char *name)
+{
+    enum {
+        MAX_NAMES = 4096
+    };
+    const char *open = strchr(name, '[');
+    char digits[2][10];
+    int length = 0;
+
+    if (open != NULL) {
+        sscanf(open, "[%9[0-9]-%9[0-9]]%n", digits[0], digits[1], &length);
+    }
+    if (length == 0) {
+        return append_name(array, name);
+    }
+
+    unsigned long number = strtoul(digits[0], NULL, 10);
+    unsigned long last = strtoul(digits[1], NULL, 10);
+    if (number > last || array->count + last - number >= MAX_NAMES ||
+        strchr(open + length, '[') != NULL) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    ucs_status_t status = UCS_OK;
+    for (; number <= last && status == UCS_OK; number++) {
+        char *each;
+        if (asprintf(&each, "%.*s%lu%s", (int)(open - name), name, number, open + length) < 0) {
+            return UCS_ERR_NO_MEMORY;
+        }
+        status = append_name(array, each);
+        free(each);
+    }
+    return status;
+}
+
+/* A lenient field drops what cannot be a name. */
+static ucs_status_t split_names(const ucs_config_field_t *field, char *text,
+                                ucs_config_names_array_t *array)
 {
     ucs_status_t status = UCS_OK;
+    bool empty = true;
+
     while (text != NULL && status == UCS_OK) {
         const char *name = ucs_config_trim(strsep(&text, ","));
-        if (ucs_config_is(name, "all") || strpbrk(name, "^;\"'" UCS_CONFIG_SPACES) != NULL) {
+        bool malformed = strpbrk(name, "^;\"'" UCS_CONFIG_SPACES) != NULL;
+        empty &= *name == '\0';
+        if (ucs_config_is(name, "all") || (malformed && !ucs_config_is_lenient(field))) {
             status = UCS_ERR_INVALID_PARAM;
-        } else if (*name != '\0') {
-            status = append_name(array, name);
+        } else if (*name != '\0' && !malformed) {
+            status = append_names(array, name);
         }
     }
-    return status == UCS_OK && array->count == 0 ? UCS_ERR_INVALID_PARAM : status;
+    return status == UCS_OK && empty ? UCS_ERR_INVALID_PARAM : status;
 }
 
 static ucs_status_t parse_allow_list(const ucs_config_field_t *field, char *text, void *member)
@@ -157,11 +199,13 @@ static ucs_status_t parse_allow_list(const ucs_config_field_t *field, char *text
     if (!ucs_config_is(text, "all")) {
         bool negated = *text == '^';
         list.mode = negated ? UCS_CONFIG_ALLOW_LIST_NEGATE : UCS_CONFIG_ALLOW_LIST_ALLOW;
-        ucs_status_t status = *text == '\0' ? UCS_OK : split_names(text + negated, &list.array);
+        ucs_status_t status =
+            *text == '\0' ? UCS_OK : split_names(field, text + negated, &list.array);
         if (status != UCS_OK) {
             release_allow_list(&list);
             return status;
         }
+        list.mode = negated && list.array.count == 0 ? UCS_CONFIG_ALLOW_LIST_ALLOW_ALL : list.mode;
     }
 
     release_allow_list(member);

@@ -5,6 +5,7 @@
 
 #include <ucs/sys/fork.h>
 #include <ucs/sys/limits.h>
+#include <ucs/sys/sock.h>
 #include <ucs/type/text.h>
 
 #include <arpa/inet.h>
@@ -46,6 +47,23 @@ const char *ucs_sockaddr_format(const struct sockaddr *address, char *text)
         snprintf(text, UCS_SOCKADDR_TEXT_MAX, "an address of family %u", address->sa_family);
     }
     return text;
+}
+
+const char *ucs_sockaddr_str(const struct sockaddr *sock_addr, char *str, size_t max_size)
+{
+    char host[UCS_SOCKADDR_TEXT_MAX];
+    struct sockaddr_in6 v6;
+
+    if (sock_addr == NULL || ucs_sockaddr_length(sock_addr) == 0) {
+        snprintf(str, max_size, "%s", sock_addr == NULL ? "<null>" : "<invalid address family>");
+    } else if (sock_addr->sa_family == AF_INET) {
+        snprintf(str, max_size, "%s", ucs_sockaddr_format(sock_addr, host));
+    } else {
+        memcpy(&v6, sock_addr, sizeof(v6));
+        inet_ntop(AF_INET6, &v6.sin6_addr, host, sizeof(host));
+        snprintf(str, max_size, "%s%%%u:%u", host, v6.sin6_scope_id, ntohs(v6.sin6_port));
+    }
+    return str;
 }
 
 int ucs_socket_open(int family)

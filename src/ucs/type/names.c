@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Names for the public enumerations. */
+#include <ucs/debug/log_def.h>
 #include <ucs/memory/memory_type.h>
 #include <ucs/type/status.h>
 #include <ucs/type/thread_mode.h>
 
 #include <stddef.h>
+
+const char *ucs_log_level_names[] = {"FATAL", "ERROR", "WARN",  "DIAG", "INFO", "DEBUG", "TRACE",
+                                     "REQ",   "DATA",  "ASYNC", "FUNC", "POLL", NULL,    "PRINT"};
 
 const char *ucs_thread_mode_names[] = {
     [UCS_THREAD_MODE_SINGLE] = "single",

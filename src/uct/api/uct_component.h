@@ -41,6 +41,9 @@ typedef enum {
     UCT_DEVICE_TYPE_LAST
 } uct_device_type_t;
 
+/** "network", "intra-node", "accelerator" and "loopback", indexed by type. */
+extern const char *uct_device_type_names[];
+
 /** A transport and a device on which an interface can be opened. */
 typedef struct uct_tl_resource_desc {
     char tl_name[UCT_TL_NAME_MAX];

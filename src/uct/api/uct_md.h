@@ -108,6 +108,9 @@ typedef enum {
     UCT_ALLOC_METHOD_DEFAULT = UCT_ALLOC_METHOD_LAST
 } uct_alloc_method_t;
 
+/** "thp", "md", "heap", "mmap" and "huge", indexed by method. */
+extern const char *uct_alloc_method_names[];
+
 typedef enum {
     UCT_MEM_ALLOC_PARAM_FIELD_FLAGS = UCS_BIT(0),
     UCT_MEM_ALLOC_PARAM_FIELD_ADDRESS = UCS_BIT(1),

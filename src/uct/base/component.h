@@ -145,8 +145,8 @@ ucs_status_t uctx_md_open(const uct_component_t *component, const uct_md_spec_t 
 
 /* ---- What the entries of UCX_TLS mean: names, aliases, variants and the transports of UCX ---- */
 
-/* Logs the first entry that is no transport, here or in UCX. */
-ucs_status_t uctx_tls_check(const ucs_config_allow_list_t *list);
+/* Whether any entries are no transport, here or in UCX. If so, `text` gets a message on them. */
+bool uctx_tls_unknown(const ucs_config_allow_list_t *list, char *text, size_t size);
 
 bool uctx_tls_allows(const ucs_config_allow_list_t *list, const uct_tl_t *tl);
 

@@ -10,6 +10,7 @@
 #include <uct/base/component.h>
 
 #include <ucs/log/log.h>
+#include <ucs/memory/detector.h>
 
 BEGIN_C_DECLS
 
@@ -63,6 +64,8 @@ struct uct_device_ops {
     const void *const *const *watch;
     /* Host, unless the driver is running and claims the address. */
     ucs_status_t (*detect)(const void *address, ucs_memory_type_t *type_p);
+    /* The same with the allocation's extent, for memory that need not be about to be used. */
+    ucs_memtype_detector_t describe;
     /* Initialises the driver, and makes a device the calling thread's. Nothing else does. */
     ucs_status_t (*start)(unsigned device);
 

@@ -3,7 +3,7 @@
 /*
  * Modules: transports that need a library which a node may lack. A module is the file
  * libuct_NAME.so in libuct's own folder. It carries a private copy of what it calls in src/uct/base
- * and src/ucs, exports `uct_module` alone, and is never unloaded.
+ * and libucs_core, exports `uct_module` alone, and is never unloaded.
  */
 #ifndef UCT_BASE_MODULE_H
 #define UCT_BASE_MODULE_H

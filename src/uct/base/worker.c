@@ -218,6 +218,7 @@ ucs_status_t uct_worker_create(ucs_async_context_t *async, ucs_thread_mode_t thr
         return UCS_ERR_NO_MEMORY;
     }
 
+    ucs_log_start();
     ucs_status_t status = ucs_callbackq_init(&worker->super.progress_q);
     if (status != UCS_OK) {
         free(worker);

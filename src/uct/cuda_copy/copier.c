@@ -367,5 +367,4 @@ void cuda_copier_close(uct_copier_t *copier)
     }
     uct_poller_stop(&copier->poller);
     free(copier);
-    ucs_log_summarise(); /* the module has a log of its own */
 }

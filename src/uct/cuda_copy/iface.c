@@ -104,6 +104,7 @@ static const ucs_config_field_t cuda_config_fields[] = {
 
 static const uct_device_ops_t cuda_device_ops = {.watch = &cuda_driver_watch,
                                                  .detect = cuda_detect,
+                                                 .describe = cuda_describe,
                                                  .start = cuda_start,
                                                  .alloc = cuda_alloc,
                                                  .free = cuda_free,

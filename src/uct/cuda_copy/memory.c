@@ -208,6 +208,19 @@ ucs_status_t cuda_detect(const void *address, ucs_memory_type_t *type_p)
     return status;
 }
 
+ucs_status_t cuda_describe(const void *address, ucs_memory_info_t *result)
+{
+    cuda_mem_info_t info;
+    ucs_status_t status = cuda_mem_query(address, &info);
+
+    result->type = info.type;
+    if (info.type != UCS_MEMORY_TYPE_HOST && info.size != 0) {
+        result->base_address = UCS_PTR_BYTE_OFFSET(NULL, info.start);
+        result->alloc_length = info.size;
+    }
+    return status;
+}
+
 ucs_status_t cuda_start(unsigned ordinal)
 {
     cuda_owner_t owner;

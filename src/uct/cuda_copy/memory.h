@@ -6,6 +6,8 @@
 
 #include <uct/cuda_copy/driver.h>
 
+#include <ucs/memory/memtype_cache.h>
+
 typedef struct {
     bool known; /* to the driver, as pinned host memory is too; if not, the rest is zero */
     ucs_memory_type_t type;
@@ -52,6 +54,7 @@ static inline void cuda_leave(void)
 
 /* These are as in uct_device_ops_t and uct_md_ops_t. */
 ucs_status_t cuda_detect(const void *address, ucs_memory_type_t *type_p);
+ucs_status_t cuda_describe(const void *address, ucs_memory_info_t *result);
 ucs_status_t cuda_start(unsigned ordinal);
 ucs_status_t cuda_alloc(ucs_memory_type_t type, size_t length, const void *near, void **address_p);
 void cuda_free(ucs_memory_type_t type, void *address);

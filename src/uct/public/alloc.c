@@ -12,6 +12,11 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+const char *uct_alloc_method_names[] = {
+    [UCT_ALLOC_METHOD_THP] = "thp",   [UCT_ALLOC_METHOD_MD] = "md",
+    [UCT_ALLOC_METHOD_HEAP] = "heap", [UCT_ALLOC_METHOD_MMAP] = "mmap",
+    [UCT_ALLOC_METHOD_HUGE] = "huge", [UCT_ALLOC_METHOD_LAST] = NULL};
+
 enum {
     ALLOC_HUGE_PAGE_BITS = 21,
     ALLOC_HUGE_PAGE = 1 << ALLOC_HUGE_PAGE_BITS

@@ -9,6 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+const char *uct_device_type_names[] = {[UCT_DEVICE_TYPE_NET] = "network",
+                                       [UCT_DEVICE_TYPE_SHM] = "intra-node",
+                                       [UCT_DEVICE_TYPE_ACC] = "accelerator",
+                                       [UCT_DEVICE_TYPE_SELF] = "loopback"};
+
 ucs_status_t uct_query_components(uct_component_h **components_p, unsigned *num_components_p)
 {
     const uct_component_t *const *all = uctx_components();

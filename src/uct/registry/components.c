@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The list of components: those that are built in, then those of the modules that load. */
+#include <uct/base/device.h>
 #include <uct/base/module.h>
 
 #include <pthread.h>
@@ -33,6 +34,9 @@ static void registry_add_module(const char *name)
     for (unsigned i = 0; module != NULL && i < UCT_MAX_COMPONENTS; i++) {
         if (components[i] == NULL && module->components[added] != NULL) {
             components[i] = module->components[added++];
+            if (components[i]->device_ops != NULL) {
+                ucs_memtype_set_detector(components[i]->device_ops->describe);
+            }
         }
     }
 }

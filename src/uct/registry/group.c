@@ -131,9 +131,10 @@ static bool group_choose_address(const char *range, uint64_t secret, uint32_t *a
     unsigned long prefix = strtoul(digits, NULL, 10);
     if (range[end] != '\0' || inet_pton(AF_INET, text, &base) != 1 || prefix < 4 || prefix > 32 ||
         !IN_MULTICAST(ntohl(base.s_addr))) {
-        ucs_error("invalid UCX_MCAST_ADDRESSES: '%s' is no range of IPv4 multicast addresses, such "
-                  "as 239.192.0.0/14",
-                  range);
+        ucs_setting_error(
+            "invalid UCX_MCAST_ADDRESSES: '%s' is no range of IPv4 multicast addresses, such "
+            "as 239.192.0.0/14",
+            range);
         return false;
     }
 
@@ -146,7 +147,7 @@ static bool group_check_providers(const ucs_config_names_array_t *list)
 {
     for (unsigned i = 0; i < list->count; i++) {
         if (strcmp(list->names[i], "ud") != 0 && strcmp(list->names[i], "udp") != 0) {
-            ucs_error("invalid UCX_MCAST_TLS: '%s' is neither ud nor udp", list->names[i]);
+            ucs_setting_error("invalid UCX_MCAST_TLS: '%s' is neither ud nor udp", list->names[i]);
             return false;
         }
     }

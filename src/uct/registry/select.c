@@ -109,36 +109,45 @@ bool uctx_tls_allows_device(const ucs_config_allow_list_t *list, const uct_tl_t 
     return variant == NULL || variant_is_allowed(list, tl, variant);
 }
 
-static ucs_status_t entry_check(const char *entry)
+static bool entry_is_known(const char *entry)
 {
-    char accepted[128] = "";
-
     for (const uct_component_t *const *component = uctx_components(); *component; component++) {
         const uct_tl_t *tl = &(*component)->tl;
         if (entry_means(entry, tl) || entry_is_one_of(entry, tl->parts) ||
             entry_variant(entry, tl) != NULL) {
-            return UCS_OK;
+            return true;
         }
-        ucs_text_append(accepted, sizeof(accepted), "%s, ", tl->name);
     }
 
-    if (entry_is_one_of(entry, foreign_transports)) {
+    bool foreign = entry_is_one_of(entry, foreign_transports);
+    if (foreign) {
         ucs_diag("UCX_TLS names '%s', which is not available", entry);
-        return UCS_OK;
     }
-    ucs_error("invalid UCX_TLS: '%s' is no transport; accepted are %sall, and UCX's names", entry,
-              accepted);
-    return UCS_ERR_INVALID_PARAM;
+    return foreign;
 }
 
-ucs_status_t uctx_tls_check(const ucs_config_allow_list_t *list)
+bool uctx_tls_unknown(const ucs_config_allow_list_t *list, char *text, size_t size)
 {
-    ucs_status_t status = UCS_OK;
+    unsigned count = 0;
 
-    for (unsigned i = 0; status == UCS_OK && i < list->array.count; i++) {
-        status = entry_check(list->array.names[i]);
+    text[0] = '\0';
+    for (unsigned i = 0; i < list->array.count; i++) {
+        if (!entry_is_known(list->array.names[i])) {
+            ucs_text_append(text, size, "%s'%s'", count++ > 0 ? ", " : "UCX_TLS: ignoring ",
+                            list->array.names[i]);
+        }
     }
-    return status;
+    if (count == 0) {
+        return false;
+    }
+
+    ucs_text_append(text, size, ", which %s; accepted are ",
+                    count > 1 ? "are no transports" : "is no transport");
+    for (const uct_component_t *const *component = uctx_components(); *component; component++) {
+        ucs_text_append(text, size, "%s, ", (*component)->tl.name);
+    }
+    ucs_text_append(text, size, "all, and UCX's names");
+    return true;
 }
 
 bool uctx_devices_have(const uct_tl_resource_desc_t *devices, unsigned count, const char *name)

@@ -293,7 +293,7 @@ static const ucs_config_field_t shm_config_fields[] = {
      .offset = offsetof(shm_config_t, cells),
      .min = 2,
      .max = SHM_MAX_CELLS,
-     .flags = UCS_CONFIG_FIELD_POWER_OF_TWO,
+     .flags = UCS_CONFIG_FIELD_LENIENT | UCS_CONFIG_FIELD_POWER_OF_TWO,
      .aliases = (const char *const[]){"MM_FIFO_SIZE", "POSIX_FIFO_SIZE", "SYSV_FIFO_SIZE", NULL}},
     {.name = "SHM_RING_DATA_SIZE",
      .default_value = "32K",
@@ -330,7 +330,8 @@ static const ucs_config_field_t shm_config_fields[] = {
      .help = "The speed of a ring, for choosing protocols.",
      .type = UCS_CONFIG_TYPE_BANDWIDTH,
      .offset = offsetof(shm_config_t, bandwidth),
-     .aliases = (const char *const[]){"SM_BW", "MM_BW", "POSIX_BW", "SYSV_BW", NULL}},
+     .aliases = (const char *const[]){"SM_BW", "MM_BW", "POSIX_BW", "SYSV_BW", NULL},
+     .flags = UCS_CONFIG_FIELD_LENIENT},
     {NULL},
 };
 

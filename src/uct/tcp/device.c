@@ -4,6 +4,7 @@
 #include <uct/tcp/tcp.h>
 
 #include <ucs/log/log.h>
+#include <ucs/sys/devices.h>
 #include <ucs/sys/machine.h>
 #include <ucs/sys/topology.h>
 
@@ -68,9 +69,10 @@ ucs_status_t tcp_query_devices(uct_tl_resource_desc_t **devices_p, unsigned *cou
          entry = entry->ifa_next) {
         if (tcp_entry_is_usable(entry) && !tcp_devices_have(devices, count, entry->ifa_name)) {
             uct_tl_resource_desc_t *device = &devices[count++];
-            *device = (uct_tl_resource_desc_t){.tl_name = "tcp",
-                                               .dev_type = UCT_DEVICE_TYPE_NET,
-                                               .sys_device = UCS_SYS_DEVICE_ID_UNKNOWN};
+            *device = (uct_tl_resource_desc_t){
+                .tl_name = "tcp",
+                .dev_type = UCT_DEVICE_TYPE_NET,
+                .sys_device = ucs_topo_device_index("/sys/class/net", entry->ifa_name)};
             snprintf(device->dev_name, sizeof(device->dev_name), "%s", entry->ifa_name);
         }
     }
@@ -84,21 +86,26 @@ ucs_status_t tcp_query_devices(uct_tl_resource_desc_t **devices_p, unsigned *cou
     return UCS_OK;
 }
 
-/* The families that UCX_TCP_AF_PRIO allows, in its order; AF_UNSPEC where there is none. */
-static ucs_status_t tcp_families(const ucs_config_allow_list_t *list, int families[2])
+/*
+ * The families that UCX_TCP_AF_PRIO allows, in its order; AF_UNSPEC where there is none. A list
+ * that names neither allows both.
+ */
+static void tcp_families(const ucs_config_allow_list_t *list, int families[2])
 {
+    const char *first = NULL;
+
     for (unsigned i = 0; i < list->array.count; i++) {
         const char *name = list->array.names[i];
         if (strcmp(name, "inet") != 0 && strcmp(name, "inet6") != 0) {
-            ucs_error("UCX_TCP_AF_PRIO names \"%s\"; it accepts inet and inet6", name);
-            return UCS_ERR_INVALID_PARAM;
+            ucs_setting_warn("UCX_TCP_AF_PRIO: ignoring '%s'; accepted are inet and inet6", name);
+        } else if (first == NULL) {
+            first = name;
         }
     }
 
-    bool v6_first = list->array.count > 0 && strcmp(list->array.names[0], "inet6") == 0;
-    families[v6_first] = ucs_config_allows(list, "inet") ? AF_INET : AF_UNSPEC;
-    families[!v6_first] = ucs_config_allows(list, "inet6") ? AF_INET6 : AF_UNSPEC;
-    return UCS_OK;
+    bool v6_first = first != NULL && strcmp(first, "inet6") == 0;
+    families[v6_first] = first == NULL || ucs_config_allows(list, "inet") ? AF_INET : AF_UNSPEC;
+    families[!v6_first] = first == NULL || ucs_config_allows(list, "inet6") ? AF_INET6 : AF_UNSPEC;
 }
 
 static uint16_t tcp_device_speed(const char *name)
@@ -183,10 +190,7 @@ ucs_status_t tcp_find_addrs(const uct_iface_spec_t *spec, tcp_local_addr_t *addr
 {
     const tcp_config_t *config = spec->config;
     int families[2];
-    ucs_status_t status = tcp_families(&config->families, families);
-    if (status != UCS_OK) {
-        return status;
-    }
+    tcp_families(&config->families, families);
 
     struct ifaddrs *entries;
     if (getifaddrs(&entries) != 0) {

@@ -70,9 +70,10 @@ static ucs_status_t tcp_report_listen_error(const tcp_iface_t *iface, const tcp_
     ucs_sockaddr_format(&address.any, text);
     *strrchr(text, ':') = '\0';
     if (error == EADDRINUSE || (error == EACCES && ports->last != 0)) {
-        ucs_error("tcp: no port is free on %s: %s (UCX_TCP_PORT_RANGE is %u-%u, and each worker "
-                  "needs a port)",
-                  text, ucs_errno_advice(error), ports->first, ports->last);
+        ucs_setting_error(
+            "tcp: no port is free on %s: %s (UCX_TCP_PORT_RANGE is %u-%u, and each worker "
+            "needs a port)",
+            text, ucs_errno_advice(error), ports->first, ports->last);
         return UCS_ERR_BUSY;
     }
     snprintf(doing, sizeof(doing), "listen on %s", text);

@@ -19,6 +19,7 @@ class LogReset : public testing::EmptyTestEventListener
 {
     void OnTestStart(const testing::TestInfo &) override
     {
+        ucs_log_summarise();
         ucs_log_init();
     }
 };

@@ -8,6 +8,8 @@
 #include <uct/api/uct.h>
 #include <uct/base/device.h>
 
+#include <ucs/memory/memtype_cache.h>
+
 #include <thread>
 
 using namespace cuda_test;
@@ -27,6 +29,25 @@ const std::vector<Transports> IN_ONE_WORKER = {with_cuda(self())};
 
 INSTANTIATE_OVER(CudaContexts, BETWEEN_WORKERS);
 INSTANTIATE_OVER(CudaMemory, IN_ONE_WORKER);
+
+TEST_P(CudaMemory, TheMemtypeCacheAsksTheDriver)
+{
+    ucs_memory_info_t info = {};
+    void *freed = nullptr;
+
+    sender();
+    for (ucs_memory_type_t type : {DEVICE, MANAGED}) {
+        Memory memory(type, 4096);
+        ASSERT_EQ(ucs_memtype_cache_lookup(memory.bytes + 10, 100, &info), UCS_OK);
+        EXPECT_EQ(info.type, type);
+        EXPECT_EQ(info.base_address, memory.bytes);
+        EXPECT_EQ(info.alloc_length, 4097U); /* Memory adds a byte */
+        freed = memory.bytes;
+    }
+    EXPECT_EQ(ucs_memtype_cache_lookup(freed, 1, &info), UCS_ERR_NO_ELEM);
+    EXPECT_EQ(ucs_memtype_cache_lookup(&info, 1, &info), UCS_ERR_NO_ELEM);
+    EXPECT_EQ(ucs_memtype_cache_lookup(nullptr, 0, nullptr), UCS_ERR_NO_ELEM);
+}
 
 /* ---- Contexts ---- */
 

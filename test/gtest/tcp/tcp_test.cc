@@ -510,7 +510,9 @@ TEST_F(Tcp, AChannelThatIsPausedBetweenTurnsOutlivesItsLinks)
 TEST_F(Tcp, ABadFamilyIsReported)
 {
     LogCapture log;
-    EXPECT_EQ(try_to_open("TCP_AF_PRIO", "inet,ipx"), UCS_ERR_INVALID_PARAM);
+    EXPECT_EQ(try_to_open("TCP_AF_PRIO", "inet,ipx"), UCS_OK);
+    EXPECT_EQ(try_to_open("TCP_AF_PRIO", "ipx"), UCS_OK);
+    EXPECT_EQ(log.lines(), 1U);
     EXPECT_THAT(log.text(), AllOf(HasSubstr("UCX_TCP_AF_PRIO"), HasSubstr("ipx")));
 }
 
@@ -536,7 +538,8 @@ TEST(TcpSettings, CountsTakeNoUnit)
             EXPECT_EQ(ucs_config_get(config, name, text, sizeof(text)), UCS_OK);
             EXPECT_STREQ(text, value);
         }
-        EXPECT_EQ(ucs_config_set(config, name, "3B"), UCS_ERR_INVALID_PARAM);
+        EXPECT_EQ(ucs_config_set(config, name, "3K"), UCS_OK);
+        EXPECT_THAT(log.text(), HasSubstr(name + std::string("='3K' is taken as '3'")));
     }
     ucs_config_release(config);
 }

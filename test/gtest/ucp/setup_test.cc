@@ -106,7 +106,7 @@ TEST(Settings, WrongValueFailsWithOneMessageThatNamesIt)
 {
     const std::pair<const char *, const char *> cases[] = {
         {"UCX_RNDV_THRESH", "lots"},  {"UCX_RNDV_SCHEME", "magic"}, {"UCX_RNDV_CHUNK", "-5"},
-        {"UCX_SHM_FIFO_SIZE", "100"}, {"UCX_PROTO_INFO", "maybe"},  {"UCX_CM_REUSEADDR", "7up"},
+        {"UCX_SHM_FIFO_SIZE", "100"}, {"UCX_RMA_ASSIST", "maybe"},  {"UCX_CM_REUSEADDR", "7up"},
         {"UCX_TLS", "pigeon"}};
 
     for (const auto &[name, value] : cases) {

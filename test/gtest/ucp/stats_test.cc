@@ -67,7 +67,7 @@ TEST_P(Insight, CountersTellTransportProtocolAndPeak)
     EXPECT_THAT(text, HasSubstr("cma, rendezvous, copied directly: 2 operations, 2097152 bytes\n"));
 }
 
-TEST_P(Insight, AWrongDestinationIsRefusedByName)
+TEST_P(Insight, AWrongDestinationIsIgnoredWithOneWarning)
 {
     ScopedEnv dest("UCX_STATS_DEST", "udp:somewhere");
     ScopedEnv tls("UCX_TLS", "self");
@@ -76,7 +76,10 @@ TEST_P(Insight, AWrongDestinationIsRefusedByName)
     ASSERT_EQ(ucp_init(&options.context, nullptr, &context), UCS_OK);
 
     LogCapture log;
-    EXPECT_EQ(ucp_worker_create(context, &options.worker, &worker), UCS_ERR_INVALID_PARAM);
+    for (int i = 0; i < 2; i++) {
+        ASSERT_EQ(ucp_worker_create(context, &options.worker, &worker), UCS_OK);
+        ucp_worker_destroy(worker);
+    }
     EXPECT_THAT(log.text(), HasSubstr("UCX_STATS_DEST='udp:somewhere'"));
     EXPECT_EQ(log.lines(), 1U);
     ucp_cleanup(context);

@@ -186,6 +186,7 @@ TEST_F(Config, AcceptsEachSpellingAndPrintsOneThatReadsBack)
         {"LIST", " ", ""},
         {"LIST", "a, b:1,", "a,b:1"},
         {"LIST", "^ a,B", "^a,B"},
+        {"LIST", "^a[9-10]:1,b[x]", "^a9:1,a10:1,b[x]"},
         {"PORTS", "7", "7"},
         {"PORTS", "7 - 65535", "7-65535"},
     };

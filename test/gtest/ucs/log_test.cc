@@ -87,7 +87,6 @@ TEST(Log, GoesToStdoutOnRequest)
 TEST(Log, AWrongSettingIsReportedOnStderr)
 {
     const std::pair<const char *, std::string> cases[] = {
-        {"UCX_LOG_LEVEL", "loud"},
         {"UCX_LOG_FILE", "/no/such/folder/log"},
         {"UCX_LOG_FILE", std::string(PATH_MAX + 10, 'x')},
     };
@@ -98,7 +97,7 @@ TEST(Log, AWrongSettingIsReportedOnStderr)
         EXPECT_EQ(ucs_log_init(), UCS_ERR_INVALID_PARAM);
         EXPECT_THAT(log.text(), HasSubstr(name + ("='" + value.substr(0, 100))));
         EXPECT_EQ(log.lines(), 1U);
-        EXPECT_TRUE(ucs_log_enabled(UCS_LOG_LEVEL_WARN));
+        EXPECT_TRUE(ucs_log_is_enabled(UCS_LOG_LEVEL_WARN));
     }
 }
 

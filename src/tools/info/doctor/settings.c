@@ -65,21 +65,32 @@ static char *describe_changes_aloud(void)
     return changes;
 }
 
-void doctor_check_settings(const char *subject)
+static const char remedy[] = "change or unset it; ucx_info -f describes every setting";
+
+/* Reports the warnings that have `text` in them. Returns the first error, or NULL. */
+static const char *report_warnings(const char *subject, const char *text)
 {
-    static const char remedy[] = "change or unset it; ucx_info -f describes every setting";
+    static const doctor_advice_t advice = {"it is not taken as written, and every rank warns",
+                                           remedy};
     const char *message;
     bool warning;
 
-    char *changes = describe_changes_aloud();
     while ((message = doctor_next_message(&warning)) != NULL && warning) {
-        doctor_report(subject, DOCTOR_WARNING,
-                      &(doctor_advice_t){"it has no effect, and every rank warns", remedy}, "%s",
-                      message);
+        if (strstr(message, text) != NULL) {
+            doctor_report(subject, DOCTOR_WARNING, &advice, "%s", message);
+        }
     }
+    return message;
+}
+
+void doctor_check_settings(const char *subject)
+{
+    char *changes = describe_changes_aloud();
+    const char *message = report_warnings(subject, "");
     if (changes != NULL) {
         free(changes);
         changes = describe_changes();
+        message = report_warnings(subject, "UCX_LOG_LEVEL");
     }
 
     if (changes != NULL) {

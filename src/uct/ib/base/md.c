@@ -220,7 +220,7 @@ ucs_status_t uct_ib_md_open(const uct_md_spec_t *spec, uct_md_h *md_p)
         return UCS_ERR_NO_MEMORY;
     }
 
-    ucs_log_init();
+    ucs_log_start();
     *md = (uct_ib_md_t){.gpu_direct = config->gpu_direct != UCT_IB_NO,
                         .lock = PTHREAD_MUTEX_INITIALIZER};
     ucs_list_init(&md->threads);

@@ -8,6 +8,7 @@
 #include <ucs/config/config.h>
 #include <ucs/log/log.h>
 #include <ucs/memory/numa.h>
+#include <ucs/sys/devices.h>
 #include <ucs/sys/machine.h>
 
 #include <errno.h>
@@ -95,14 +96,15 @@ static bool port_select(uct_ib_port_t *port, unsigned num)
 static void port_list_add(port_list_t *list, const uct_ib_port_t *port, const char *const *names)
 {
     int distance = port_numa_distance(port->context->device);
+    ucs_sys_device_t index =
+        ucs_topo_device_index("/sys/class/infiniband", ibv_get_device_name(port->context->device));
 
     for (; *names != NULL && list->count < PORT_MAX_LISTED; names++, list->count++) {
         port_entry_t *entry = &list->entries[list->count];
-        *entry = (port_entry_t){
-            .device = {.dev_type = UCT_DEVICE_TYPE_NET, .sys_device = UCS_SYS_DEVICE_ID_UNKNOWN},
-            .bandwidth = port->bandwidth,
-            .distance = distance,
-            .order = list->count};
+        *entry = (port_entry_t){.device = {.dev_type = UCT_DEVICE_TYPE_NET, .sys_device = index},
+                                .bandwidth = port->bandwidth,
+                                .distance = distance,
+                                .order = list->count};
         snprintf(entry->device.tl_name, sizeof(entry->device.tl_name), "%s", *names);
         memcpy(entry->device.dev_name, port->name, sizeof(port->name));
     }
@@ -131,7 +133,6 @@ ucs_status_t uct_ib_ports_list(const char *const *(*transports)(const uct_ib_por
     int count = 0;
     struct ibv_device **devices = ibv_get_device_list(&count);
 
-    ucs_log_init();
     list.count = 0;
     for (int i = 0; devices != NULL && i < count; i++) {
         uct_ib_port_t port;

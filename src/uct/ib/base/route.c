@@ -39,8 +39,8 @@ static bool route_parse(const char *name, const char *text, long max, long *valu
     if (end != text && *end == '\0' && *value_p >= 0 && *value_p <= max) {
         return true;
     }
-    ucs_error("invalid UCX_IB_%s: '%s'; accepted are auto and the numbers up to %ld", name, text,
-              max);
+    ucs_setting_error("invalid UCX_IB_%s: '%s'; accepted are auto and the numbers up to %ld", name,
+                      text, max);
     return false;
 }
 
@@ -131,7 +131,8 @@ static ucs_status_t route_refuse(const uct_ib_port_t *port, const char *what, co
         ucs_diag("ib: %s has no %s", port->name, what);
         return UCS_ERR_UNSUPPORTED;
     }
-    ucs_error("ib: %s has no %s %#lx, which UCX_IB_%s asks for", port->name, what, wanted, name);
+    ucs_setting_error("ib: %s has no %s %#lx, which UCX_IB_%s asks for", port->name, what, wanted,
+                      name);
     return UCS_ERR_INVALID_PARAM;
 }
 

@@ -8,8 +8,6 @@
 #include <uct/ib/rc/lane.h>
 #include <uct/ib/verbs/path.h>
 
-#include <ucs/log/log.h>
-
 #include <infiniband/mlx5dv.h>
 #include <stdlib.h>
 
@@ -34,7 +32,6 @@ static ucs_status_t ib_md_open(const uct_md_spec_t *spec, uct_md_h *md_p)
     unsigned count = 0;
     void *config = NULL;
 
-    ucs_log_init();
     if (spec->config != NULL) {
         return uct_ib_md_open(spec, md_p);
     }
