@@ -9,16 +9,20 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* UCC's own settings, which programs written for it change and expect to succeed. */
 static const char *const foreign_names[] = {
     /* Components */
-    "CLS", "TLS", "CL_*", "TL_*", "MC_*", "EC_*",
+    "CLS", "TLS", "CL_*", "TL_*", "MC_*", "EC_*", "MIN_TEAM_SIZE", "USE_TUNING",
     /* The core */
     "CHECK_ASYMMETRIC_DT", "ESTIMATED_NUM_*", "INTERNAL_OOB", "LOCK_FREE_PROGRESS_Q", "LOG_*",
     "NET_DEVICES", "NODE_LOCAL_ID", "PROFILE_*", "TEAM_IDS_POOL_SIZE", "THROTTLE_PROGRESS", NULL};
 
 static const ucs_config_family_t family = {"UCC_", "ucc.conf", foreign_names};
+static const ucs_config_family_t family_without_file = {"UCC_", NULL, foreign_names};
+
+#define WINDOW_CHUNK "256K"
 
 /* Three words for none, two for the first rank, and the rest for all. */
 static const char *const trace_words[] = {"n",    "error", "warn",  "y",
@@ -31,16 +35,31 @@ static const char *const mcast_words[] = {
     [UCC_MCAST_NO] = "n", [UCC_MCAST_YES] = "y", [UCC_MCAST_TRY] = "try", NULL};
 
 static const ucs_config_field_t lib_fields[] = {
+    {.name = "CLS",
+     .default_value = "basic",
+     .help =
+         "UCC's collective layers. What basic and hier do is always there, and other names are\n"
+         "ignored with a warning.",
+     .type = UCS_CONFIG_TYPE_STRING,
+     .offset = offsetof(ucc_lib_settings_t, collective_layers)},
+    {.name = "TLS",
+     .default_value = "all",
+     .help = "UCC's team layers. What ucp, shm and self do is always there, and other names are\n"
+             "ignored with a warning. UCX_TLS chooses the transports.",
+     .type = UCS_CONFIG_TYPE_STRING,
+     .offset = offsetof(ucc_lib_settings_t, team_layers)},
     {.name = "COLL_TRACE",
      .default_value = "n",
-     .help = "Name the algorithm of each collective: on a team's first rank (y, info), or on\n"
-             "every rank (debug, trace).",
+     .help =
+         "Name the algorithm of each collective: on a team's first rank (y, diag, info), or on\n"
+         "every rank (debug, trace and the log levels after it).",
      .type = UCS_CONFIG_TYPE_ENUM,
      .offset = offsetof(ucc_lib_settings_t, trace),
      .choices = trace_words,
-     .stand_ins = (const char *const[]){"fatal", "n", "diag", "n", "req", "trace", "data", "trace",
-                                        "async", "trace", "func", "trace", "poll", "trace",
-                                        "trace_*", "trace", NULL}},
+     .synonyms =
+         (const char *const[]){"fatal", "n", "diag", "info", "req", "trace", "data", "trace",
+                               "async", "trace", "func", "trace", "poll", "trace", NULL},
+     .stand_ins = (const char *const[]){"trace_*", "trace", "*", "n", NULL}},
     {.name = "COUNTERS",
      .default_value = "n",
      .help = "Print how often each algorithm ran, when a context is destroyed.",
@@ -55,7 +74,8 @@ static const ucs_config_field_t context_fields[] = {
      .help = "Rules that force algorithms, such as allreduce:64k-inf:@ring#bcast:[2-8]:@knomial.\n"
              "A score of 0, as in alltoall:0, declines the collective.",
      .type = UCS_CONFIG_TYPE_STRING,
-     .offset = offsetof(ucc_settings_t, tune)},
+     .offset = offsetof(ucc_settings_t, tune),
+     .aliases = (const char *const[]){"TUNE", NULL}},
     {.name = "TL_UCP_KN_RADIX",
      .default_value = "4",
      .help = "The radix of the k-nomial algorithms for small data.",
@@ -66,13 +86,15 @@ static const ucs_config_field_t context_fields[] = {
      .flags = UCS_CONFIG_FIELD_LENIENT,
      .synonyms = (const char *const[]){"0", "4", "auto", "4", NULL}},
     {.name = "TL_UCP_ALLREDUCE_SLIDING_WIN_BUF_SIZE",
-     .default_value = "256K",
+     .default_value = WINDOW_CHUNK,
      .help = "The size of the chunks that the sliding-window allreduce gets, reduces and puts.",
      .type = UCS_CONFIG_TYPE_SIZE,
      .offset = offsetof(ucc_settings_t, window_chunk),
      .min = 1,
      .max = 256 * UCS_MIB,
-     .flags = UCS_CONFIG_FIELD_LENIENT},
+     .flags = UCS_CONFIG_FIELD_LENIENT,
+     .synonyms = (const char *const[]){"auto", WINDOW_CHUNK, NULL},
+     .stand_ins = (const char *const[]){"0", WINDOW_CHUNK, NULL}},
     {.name = "TL_UCP_ALLREDUCE_SLIDING_WIN_NUM_GET_BUFS",
      .default_value = "4",
      .help = "The depth of the sliding window, in chunks. 0 means one for each rank.",
@@ -148,12 +170,35 @@ ucc_trace_t ucc_settings_trace(const ucc_lib_settings_t *settings)
     return settings->trace < 5 ? UCC_TRACE_FIRST_RANK : UCC_TRACE_ALL;
 }
 
+/* An empty UCC_CONFIG_FILE leaves out every ucc.conf. */
+static const ucs_config_family_t *config_family(void)
+{
+    const char *name = getenv("UCC_CONFIG_FILE");
+
+    return name != NULL && *name == '\0' ? &family_without_file : &family;
+}
+
+/* The file that UCC_CONFIG_FILE names, or NULL. */
+static const char *config_file(void)
+{
+    const char *name = getenv("UCC_CONFIG_FILE");
+    struct stat info;
+
+    if (name == NULL || *name == '\0' || strcmp(name, "auto") == 0) {
+        return NULL;
+    }
+    if (stat(name, &info) != 0 || S_ISDIR(info.st_mode)) {
+        ucs_setting_warn("ignoring UCC_CONFIG_FILE='%.200s', which is no file", name);
+        return NULL;
+    }
+    return name;
+}
+
 static ucc_status_t config_read(const ucs_config_table_t *table, const char *env_prefix,
                                 const char *filename, void *values_p)
 {
-    return ucc_status_from_ucs(
-        ucs_config_read_family(&family, table, env_prefix,
-                               filename != NULL ? filename : getenv("UCC_CONFIG_FILE"), values_p));
+    return ucc_status_from_ucs(ucs_config_read_family(
+        config_family(), table, env_prefix, filename != NULL ? filename : config_file(), values_p));
 }
 
 static ucc_status_t config_modify(void *values, const char *name, const char *value)
@@ -219,7 +264,7 @@ ucc_status_t ucc_lib_config_read(const char *env_prefix, const char *filename,
     }
 
     const ucs_config_table_t *const tables[] = {&lib_table, &context_table};
-    ucs_config_warn_unknown(&family, tables, ucs_static_array_size(tables));
+    ucs_config_warn_unknown(config_family(), tables, ucs_static_array_size(tables));
     *config_p = config;
     return UCC_OK;
 }

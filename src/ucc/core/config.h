@@ -27,6 +27,8 @@ typedef enum {
 typedef struct {
     unsigned trace; /* see ucc_settings_trace() */
     bool counters;
+    char *collective_layers;
+    char *team_layers;
 } ucc_lib_settings_t;
 
 typedef struct {

@@ -3,7 +3,11 @@
 /* Libraries. */
 #include <ucc/core/context.h>
 
+#include <ucs/type/text.h>
+
 #include <stdlib.h>
+#include <string.h>
+#include <strings.h>
 
 void ucc_get_version(unsigned *major_version, unsigned *minor_version, unsigned *release_number)
 {
@@ -15,6 +19,32 @@ void ucc_get_version(unsigned *major_version, unsigned *minor_version, unsigned 
 const char *ucc_get_version_string(void)
 {
     return UCC_VERSION_STRING;
+}
+
+static bool is_listed(const char *name, size_t length, const char *const *names)
+{
+    while (*names != NULL && (strlen(*names) != length || strncasecmp(*names, name, length) != 0)) {
+        names++;
+    }
+    return *names != NULL;
+}
+
+/* A list that starts with ^ asks for nothing. */
+static void warn_of_components(const char *setting, const char *list, const char *const *present)
+{
+    char absent[256] = "";
+
+    for (const char *name = *list == '^' ? "" : list; *name != '\0';) {
+        size_t length = strcspn(name, ", ");
+        if (length != 0 && !is_listed(name, length, present)) {
+            ucs_text_append(absent, sizeof(absent), "%s%.*s", *absent != '\0' ? "," : "",
+                            (int)length, name);
+        }
+        name += length + (name[length] != '\0');
+    }
+    if (*absent != '\0') {
+        ucs_setting_warn("%s: ignoring '%s', which Laneway does not have", setting, absent);
+    }
 }
 
 ucc_status_t ucc_init_version(unsigned api_major_version, unsigned api_minor_version,
@@ -49,6 +79,12 @@ ucc_status_t ucc_init_version(unsigned api_major_version, unsigned api_minor_ver
         free(lib);
         return status;
     }
+
+    const ucc_lib_settings_t *settings = lib->config->settings;
+    warn_of_components("UCC_CLS", settings->collective_layers,
+                       (const char *const[]){"all", "basic", "hier", NULL});
+    warn_of_components("UCC_TLS", settings->team_layers,
+                       (const char *const[]){"all", "self", "shm", "ucp", NULL});
     *lib_p = lib;
     return UCC_OK;
 }

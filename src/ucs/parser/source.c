@@ -109,6 +109,20 @@ static char *after_export(char *text)
     return is_one_of(*rest, UCS_CONFIG_SPACES) ? rest : text;
 }
 
+/* As in [vendor=amd team_size=8-16]: such a section tunes UCC's algorithms for one kind of job. */
+static bool is_tuning_section(const char *line)
+{
+    static const char *const keys[] = {
+        "vendor=", "model=", "team_size=", "sock=", "ppn=", "nnodes="};
+
+    for (size_t i = 0; i < ucs_static_array_size(keys); ++i) {
+        if (strstr(line, keys[i]) != NULL) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /*
  * Returns what is wrong with the line, or NULL. Sets the name and the value only if it holds a
  * setting. `*applies` is whether its section is for this machine.
@@ -121,8 +135,8 @@ static const char *split_line(char *line, bool *applies, char **name_p, char **v
     }
 
     if (*line == '[') {
-        *applies = true;
         cut_comment(line);
+        *applies = !is_tuning_section(line);
         return strrchr(line, ']') == line + strlen(ucs_config_trim(line)) - 1
                    ? NULL
                    : "a [section] line must end with ']'";
@@ -314,7 +328,7 @@ ucs_status_t ucs_config_entries_gather(ucs_config_entry_t **list, const ucs_conf
     ucs_status_t status = add_folders(list, ucs_config_ucx.file, error);
     if (status == UCS_OK && family != &ucs_config_ucx) {
         drop_without(list, family->prefix);
-        status = add_folders(list, family->file, error);
+        status = family->file != NULL ? add_folders(list, family->file, error) : UCS_OK;
     }
 
     if (status == UCS_OK && filename != NULL) {

@@ -105,7 +105,7 @@ typedef struct {
 /* Settings whose names begin alike, and the file that holds them. */
 typedef struct {
     const char *prefix; /* "UCX_" */
-    const char *file;   /* "ucx.conf" */
+    const char *file;   /* "ucx.conf"; may be NULL */
     /*
      * Glob patterns for the names that only the original library knows; ends with NULL. Job scripts
      * carry these, and a warning from every rank of every job would help nobody.

@@ -66,8 +66,7 @@ TEST(UccLib, SettingsComeFromFilesVariablesAndCalls)
 
     ASSERT_EQ(ucc_lib_config_read("OMPI", nullptr, &lib_config), UCC_OK);
     EXPECT_EQ(ucc_lib_config_modify(lib_config, "CLS", "basic"), UCC_OK);
-    EXPECT_INVALID(ucc_lib_config_modify(lib_config, "COLL_TRACE", "much"),
-                   "UCC_COLL_TRACE='much'");
+    EXPECT_INVALID(ucc_lib_config_modify(lib_config, "COUNTERS", "much"), "UCC_COUNTERS='much'");
     ASSERT_EQ(ucc_init(&params, lib_config, &lib), UCC_OK);
     ASSERT_EQ(ucc_context_config_read(lib, nullptr, &config), UCC_OK);
     for (const char *name : {"ESTIMATED_NUM_EPS", "ESTIMATED_NUM_PPN", "NODE_LOCAL_ID"}) {
@@ -88,6 +87,85 @@ TEST(UccLib, SettingsComeFromFilesVariablesAndCalls)
     ucc_context_config_release(config);
     ucc_lib_config_release(lib_config);
     EXPECT_EQ(ucc_finalize(lib), UCC_OK);
+}
+
+/* The settings of a library and of a context, as they print them. Empty if they are refused. */
+std::string settings_in_force()
+{
+    const ucc_lib_params_t params = {};
+    ucc_lib_config_h lib_config;
+    ucc_context_config_h config;
+    ucc_lib_h lib;
+    char text[4096] = "";
+
+    if (ucc_lib_config_read(nullptr, nullptr, &lib_config) != UCC_OK) {
+        return "";
+    }
+    EXPECT_EQ(ucc_init(&params, lib_config, &lib), UCC_OK);
+    if (ucc_context_config_read(lib, nullptr, &config) == UCC_OK) {
+        FILE *stream = fmemopen(text, sizeof(text), "w");
+        ucc_lib_config_print(lib_config, stream, nullptr, UCC_CONFIG_PRINT_CONFIG);
+        ucc_context_config_print(config, stream, nullptr, UCC_CONFIG_PRINT_CONFIG);
+        fclose(stream);
+        ucc_context_config_release(config);
+    }
+    ucc_lib_config_release(lib_config);
+    ucc_finalize(lib);
+    return text;
+}
+
+TEST(UccLib, SettingsThatUccToleratesGiveAtMostOneWarning)
+{
+    const struct {
+        const char *name;
+        const char *value;
+        const char *in_force;
+        const char *warning;
+    } cases[] = {
+        {"UCC_TL_UCP_KN_RADIX", "32", "RADIX=16\n", "RADIX='32'"},
+        {"UCC_TL_UCP_KN_RADIX", "inf", "RADIX=16\n", "RADIX='inf'"},
+        {"UCC_TL_UCP_KN_RADIX", "1", "RADIX=2\n", "RADIX='1'"},
+        {"UCC_TL_UCP_ALLREDUCE_SLIDING_WIN_BUF_SIZE", "auto", "BUF_SIZE=256K\n", nullptr},
+        {"UCC_TL_UCP_ALLREDUCE_SLIDING_WIN_BUF_SIZE", "0", "BUF_SIZE=256K\n", "SIZE='0'"},
+        {"UCC_TL_UCP_ALLREDUCE_SLIDING_WIN_BUF_SIZE", "1G", "BUF_SIZE=256M\n", "SIZE='1G'"},
+        {"UCC_TL_UCP_ALLREDUCE_SLIDING_WIN_NUM_GET_BUFS", "9999", "BUFS=4096\n", "BUFS='9999'"},
+        {"UCC_COLL_TRACE", "diag", "TRACE=info\n", nullptr},
+        {"UCC_COLL_TRACE", "POLL", "TRACE=trace\n", nullptr},
+        {"UCC_COLL_TRACE", "much", "TRACE=n\n", "TRACE='much'"},
+        {"UCC_TLS", "sharp,UCP,nccl", "TLS=sharp,", "'sharp,nccl'"},
+        {"UCC_TLS", "^nccl,sharp", "TLS=^nccl", nullptr},
+        {"UCC_CLS", "basic,hier", "CLS=basic,hier\n", nullptr},
+        {"UCC_CLS", "basic,doca_urom", "CLS=basic,", "'doca_urom'"},
+        {"UCC_TUNE", "bcast:0", "UCC_TL_UCP_TUNE=bcast:0\n", nullptr},
+        {"UCC_CONFIG_FILE", "auto", "RADIX=4\n", nullptr},
+        {"UCC_CONFIG_FILE", "/no/such.conf", "RADIX=4\n", "/no/such.conf"},
+        {"UCC_CONFIG_FILE", "/", "RADIX=4\n", "no file"}};
+
+    for (const auto &each : cases) {
+        const ScopedEnv setting(each.name, each.value);
+        const LogCapture log;
+
+        EXPECT_THAT(settings_in_force(), HasSubstr(each.in_force));
+        EXPECT_THAT(settings_in_force(), HasSubstr(each.in_force));
+        EXPECT_EQ(log.lines(), each.warning != nullptr ? 1U : 0U) << each.value << log.text();
+        EXPECT_THAT(log.text(), HasSubstr(each.warning != nullptr ? each.warning : ""));
+    }
+
+    const ScopedEnv refused("UCC_TL_UCP_KN_RADIX", "many");
+    EXPECT_REFUSED(settings_in_force(), "", "UCC_TL_UCP_KN_RADIX='many' is not valid");
+}
+
+TEST(UccLib, ItsFileMayHaveUccsSectionsOrBeLeftOut)
+{
+    const TempDir folder;
+    const std::string path = folder.write("ucc.conf", "UCC_TL_UCP_KN_RADIX=3\n"
+                                                      "[vendor=intel team_size=28 ppn=28]\n"
+                                                      "UCC_TL_UCP_KN_RADIX=7\n");
+    const ScopedEnv home("HOME", path.substr(0, path.rfind('/')));
+
+    EXPECT_THAT(settings_in_force(), HasSubstr("RADIX=3\n"));
+    const ScopedEnv none("UCC_CONFIG_FILE", "");
+    EXPECT_THAT(settings_in_force(), HasSubstr("RADIX=4\n"));
 }
 
 TEST(UccLib, AnotherMajorVersionIsOnlyWarnedOf)

@@ -18,7 +18,6 @@
 #include <ucs/type/text.h>
 
 #include <ctype.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -241,17 +240,6 @@ static bool parse_rules(const ucc_kind_info_t *registry, char *text, size_t most
     return true;
 }
 
-/* A process may make many contexts with the same rules. */
-static void warn_once(const char *text, const char *message)
-{
-    static _Atomic uint64_t last;
-    uint64_t hash = ucs_hash_bytes(text, strlen(text));
-
-    if (*message != '\0' && atomic_exchange(&last, hash) != hash) {
-        ucs_warn("UCC_TL_UCP_TUNE='%.200s': %s", text, message);
-    }
-}
-
 ucc_status_t ucc_tune_parse(const ucc_kind_info_t *registry, const char *text, ucc_tune_t **tune_p)
 {
     char message[TUNE_MESSAGE_SIZE] = "";
@@ -276,7 +264,9 @@ ucc_status_t ucc_tune_parse(const ucc_kind_info_t *registry, const char *text, u
         free(tune);
     }
     free(copy);
-    warn_once(text, message);
+    if (*message != '\0') {
+        ucs_setting_warn("UCC_TL_UCP_TUNE='%.200s': %s", text, message);
+    }
     return status;
 }
 
