@@ -78,7 +78,10 @@ typedef struct ucp_generic_dt_ops {
     /** The size of the whole buffer when packed. */
     size_t (*packed_size)(void *state);
 
-    /** Writes the next bytes and returns how many, which may be fewer than @a max_length. */
+    /**
+     * Writes the next bytes and returns how many, which may be fewer than @a max_length. It may
+     * itself send, but must not wait for a send: that may need room which this call holds.
+     */
     size_t (*pack)(void *state, size_t offset, void *dest, size_t max_length);
 
     /** Consumes bytes, in ascending order. An error fails the receive. */

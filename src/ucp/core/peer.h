@@ -122,6 +122,18 @@ static inline ucs_status_t ucp_peer_post(ucp_peer_t *peer, uct_msg_t *msg)
     return status;
 }
 
+/* As uct_chan_send_packed(). */
+static inline ssize_t ucp_peer_send_packed(ucp_peer_t *peer, const uct_msg_t *msg,
+                                           uct_pack_callback_t pack, void *arg)
+{
+    ssize_t length = uct_chan_send_packed(peer->chan, msg, pack, arg);
+
+    if (ucs_unlikely(!ucs_list_is_empty(&peer->chan->queue))) {
+        ucp_peer_mark_busy(peer);
+    }
+    return length;
+}
+
 /*
  * Sends a message that is only a header, which it copies. It cannot fail: if the peer is lost the
  * message is dropped, and with no memory the peer is failed.

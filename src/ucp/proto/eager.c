@@ -21,8 +21,7 @@ static UCS_F_NOINLINE ucs_status_t eager_post_packed(ucp_request_t *request,
 
     if (msg->length <= UCT_CHAN_MAX_HEADER && msg->header_length <= UCT_CHAN_MAX_PACKED_HEADER &&
         !ucp_data_is_on_device(data) &&
-        uct_chan_send_packed(request->peer->chan, msg, eager_pack, request) !=
-            UCS_ERR_NO_RESOURCE) {
+        ucp_peer_send_packed(request->peer, msg, eager_pack, request) != UCS_ERR_NO_RESOURCE) {
         msg->started = data->status == UCS_OK;
         return data->status;
     }

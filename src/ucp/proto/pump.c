@@ -34,7 +34,7 @@ static bool pump_send_in_place(ucp_request_t *request)
     msg->flags = UCT_MSG_UNSPLIT;
     while (request->data.offset < request->send.end) {
         msg->length = ucs_min(ucp_data_remaining(&request->data), UCT_CHAN_MAX_HEADER);
-        if (uct_chan_send_packed(request->peer->chan, msg, pump_pack, request) < 0) {
+        if (ucp_peer_send_packed(request->peer, msg, pump_pack, request) < 0) {
             return false;
         }
     }

@@ -241,6 +241,9 @@ static inline ucs_status_t uct_chan_send_short(uct_chan_t *chan, uint8_t id, uin
  *
  * If the transport cannot do that now, or ever, it answers UCS_ERR_NO_RESOURCE and does not call
  * `pack`. If `pack` returns SIZE_MAX, nothing is sent, and the answer is UCS_ERR_CANCELED.
+ *
+ * `pack` may send on the channel. Those messages go first, and a copy of this one may then be left
+ * in the queue.
  */
 static inline ssize_t uct_chan_send_packed(uct_chan_t *chan, const uct_msg_t *msg,
                                            uct_pack_callback_t pack, void *arg)

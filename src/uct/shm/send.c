@@ -73,27 +73,41 @@ static bool shm_tx_credit_is_valid(const shm_tx_t *tx, shm_cursor_t credit)
            credit.data - tx->credit.data <= tx->head.data - tx->credit.data;
 }
 
-bool shm_tx_refresh(shm_chan_t *chan)
+static inline shm_cursor_t shm_tx_read_credit(const shm_tx_t *tx)
 {
-    shm_tx_t *tx = &chan->tx;
-
     assert(tx->head.cells - tx->credit.cells <= tx->cells);
     assert(tx->head.data - tx->credit.data <= tx->data_size);
 
     /* Acquire; pairs with shm_rx_give_credit(). */
     uint64_t word = atomic_load_explicit(&tx->ring->credit, memory_order_acquire);
-    shm_cursor_t credit = {.cells = (uint32_t)word, .data = (uint32_t)(word >> 32)};
-    if (credit.cells == tx->credit.cells) {
-        return false;
-    }
+    return (shm_cursor_t){.cells = (uint32_t)word, .data = (uint32_t)(word >> 32)};
+}
+
+static inline bool shm_tx_take_credit(shm_chan_t *chan, shm_cursor_t credit)
+{
+    shm_tx_t *tx = &chan->tx;
+
     if (ucs_unlikely(!shm_tx_credit_is_valid(tx, credit))) {
         uctx_chan_fail(&chan->super, UCS_ERR_IO_ERROR, "its credit in the shared ring is corrupt");
         return false;
     }
 
     tx->credit = credit;
+    if (ucs_unlikely(tx->packing) && (int32_t)(credit.cells - tx->reserved.cells) > 0) {
+        /* The receiver is past messages that the callback has sent, but its space is still in use.
+         */
+        tx->credit.data = tx->reserved.data;
+        credit.cells = tx->reserved.cells;
+    }
     shm_pool_give_back(&shm_iface_of(chan)->pool, &tx->holding, credit.cells);
     return true;
+}
+
+bool shm_tx_refresh(shm_chan_t *chan)
+{
+    shm_cursor_t credit = shm_tx_read_credit(&chan->tx);
+
+    return credit.cells != chan->tx.credit.cells && shm_tx_take_credit(chan, credit);
 }
 
 static inline bool shm_tx_is_full(const shm_tx_t *tx)
@@ -199,7 +213,9 @@ static UCS_F_NOINLINE bool shm_tx_take_early(shm_chan_t *chan, size_t size, shm_
     if (size <= chan->tx.data_size / 2 && shm_tx_take_data(chan, size, space)) {
         return true;
     }
-    if (offset + size > ucs_min(sizes->early_size, (size_t)iface->pool.share * SHM_BLOCK) ||
+    /* The receiver erases all that precedes a piece here, which may be space that is reserved. */
+    if (chan->tx.packing ||
+        offset + size > ucs_min(sizes->early_size, (size_t)iface->pool.share * SHM_BLOCK) ||
         iface->early_used + size > iface->sizes.pool_size) {
         return false;
     }
@@ -418,29 +434,73 @@ _Static_assert((int)SHM_MAX_SHORT <= SHM_MIN_DATA / 2, "a short message is never
 _Static_assert(UCT_CHAN_MAX_HEADER <= SHM_MIN_DATA / 2, "a packed message is never split");
 _Static_assert((int)UCT_CHAN_MAX_PACKED_HEADER <= SHM_CELL_HEADER, "its header is in its cell");
 
+/* Gives the reserved space up, and sends a copy of what was packed there behind the other messages.
+ */
+static UCS_F_NOINLINE ssize_t shm_tx_send_overtaken(shm_chan_t *chan, const uct_msg_t *msg,
+                                                    const char *packed, size_t length,
+                                                    uint32_t data_end)
+{
+    shm_tx_t *tx = &chan->tx;
+    char body[UCT_CHAN_MAX_HEADER];
+    uct_msg_t copy = {.id = msg->id,
+                      .flags = UCT_MSG_UNSPLIT,
+                      .header = msg->header,
+                      .header_length = msg->header_length,
+                      .body = body,
+                      .length = length};
+
+    memcpy(body, packed, length != SIZE_MAX ? length : 0);
+    /* Only the credit for a later piece would return it. */
+    if (tx->head.data == data_end) {
+        tx->head.data = tx->reserved.data;
+    }
+    shm_tx_take_credit(chan, shm_tx_read_credit(tx));
+    if (length == SIZE_MAX) {
+        return UCS_ERR_CANCELED;
+    }
+    if (chan->super.ops->post(&chan->super, &copy) != UCS_OK) {
+        uct_chan_owe(&chan->super, &copy);
+        uctx_chan_detach(&chan->super, &copy);
+    }
+    return (ssize_t)length;
+}
+
+/*
+ * `pack` may itself send here. Those messages go first and as usual, since only space is reserved
+ * and no cell, and credit does not free that space while `packing` is set.
+ */
 ssize_t shm_tx_send_packed(uct_chan_t *base, const uct_msg_t *msg, uct_pack_callback_t pack,
                            void *arg)
 {
     shm_chan_t *chan = shm_chan(base);
-    shm_cell_t *cell = shm_tx_ensure_open(chan) ? shm_tx_next_cell(chan) : NULL;
+    shm_tx_t *tx = &chan->tx;
+    shm_cell_t *cell = !tx->packing && shm_tx_ensure_open(chan) ? shm_tx_next_cell(chan) : NULL;
     size_t limit = ucs_max(msg->length, 1);
-    uint32_t data_before = chan->tx.head.data;
+    shm_cursor_t before = tx->head;
     shm_space_t space;
 
     if (cell == NULL || !shm_tx_take_space(chan, 0, &limit, &space)) {
         return UCS_ERR_NO_RESOURCE;
     }
 
-    /* Return the unused space, which is all of it if the message fits in the cell. */
+    uint32_t data_end = tx->head.data;
+    tx->reserved = before;
+    tx->packing = true;
     size_t length = pack(space.address, arg);
+    tx->packing = false;
+    if (ucs_unlikely(tx->head.cells != before.cells || !ucs_list_is_empty(&base->queue))) {
+        return shm_tx_send_overtaken(chan, msg, space.address, length, data_end);
+    }
+
+    /* Return the unused space, which is all of it if the message fits in the cell. */
     bool has_piece = length != SIZE_MAX && msg->header_length + length > SHM_CELL_BYTES;
     uint32_t used = has_piece ? (uint32_t)ucs_align_up(length, UCS_CACHE_LINE) : 0;
     if (space.flags & SHM_CELL_IN_POOL) {
-        chan->tx.holding.fill = space.offset % SHM_BLOCK + used;
+        tx->holding.fill = space.offset % SHM_BLOCK + used;
     } else if (space.flags & SHM_CELL_EARLY) {
-        shm_tx_set_early_used(chan, space.offset + used);
+        shm_tx_set_early_used(chan, tx->pool_mapped ? 0 : space.offset + used);
     } else {
-        chan->tx.head.data = used != 0 ? space.offset + used : data_before;
+        tx->head.data = used != 0 ? space.offset + used : before.data;
     }
     if (length == SIZE_MAX) {
         return UCS_ERR_CANCELED;

@@ -113,6 +113,8 @@ typedef struct {
     uct_task_t *waiter;  /* scheduled when there is room; or NULL */
     uint32_t early_used; /* bytes of the early area, until the pool is mapped */
     uint32_t serial;
+    bool packing;          /* a callback is writing to reserved space; see shm_tx_send_packed() */
+    shm_cursor_t reserved; /* `head` before that space was taken */
 } shm_tx_t;
 
 typedef enum {

@@ -4,6 +4,7 @@
 #include "common/log_capture.h"
 #include "messages.h"
 
+#include <deque>
 #include <fstream>
 
 namespace ucp_test
@@ -56,7 +57,10 @@ struct Elements {
     size_t pack(size_t offset, void *dest, size_t room)
     {
         size_t length = offset < fails_at ? std::min(room, bytes.size() - offset) / size * size : 0;
-        memcpy(dest, bytes.data() + offset, length);
+        memcpy(dest, bytes.data() + offset, length / 2);
+        meanwhile();
+        memcpy(static_cast<char *>(dest) + length / 2, bytes.data() + offset + length / 2,
+               length - length / 2);
         staged += is_in_segment(dest) ? 0 : length;
         return length;
     }
@@ -73,6 +77,7 @@ struct Elements {
     size_t fails_at = SIZE_MAX;
     size_t staged = 0;
     ucp_datatype_t datatype = 0;
+    std::function<void()> meanwhile = [] {}; /* runs in the middle of each packing */
 };
 
 class Packing : public MessageTest
@@ -121,6 +126,66 @@ TEST_P(Packing, AFailureToPackFailsTheSendAndLeavesTheRingUsable)
         EXPECT_EQ(transfer(from, to), UCS_ERR_INVALID_PARAM);
         EXPECT_TRUE(works(ep(), receiver(), 5000));
     }
+}
+
+TEST_P(Packing, TheCallbackMaySendToTheSamePeer)
+{
+    for (size_t length : {size_t{24}, size_t{240}, size_t{6000}, size_t{24000}}) {
+        for (size_t inner : {size_t{8}, size_t{300}, size_t{7000}, 100 * KIB}) {
+            Elements from(pattern(length), 24), to(Bytes(length), 24);
+            std::deque<Send> sends;
+            from.meanwhile = [&] {
+                for (Layout layout : LAYOUTS) {
+                    sends.emplace_back(ep(), 2, pattern(inner, sends.size()), layout);
+                }
+            };
+
+            ASSERT_EQ(transfer(from, to), UCS_OK) << length << " " << inner;
+            EXPECT_TRUE(same(to.bytes, from.bytes)) << length << " " << inner;
+            for (unsigned i = 0; i < sends.size(); i++) {
+                ASSERT_TRUE(receives(Recv(receiver(), 2, inner), pattern(inner, i)));
+                EXPECT_EQ(wait(sends[i]), UCS_OK);
+            }
+        }
+    }
+}
+
+/* Enough to wrap the ring and the pool around to the space that is being packed into. */
+TEST_P(Packing, TheCallbacksOwnMessagesArriveMeanwhileAndSpareItsSpace)
+{
+    for (size_t length : {size_t{240}, size_t{2400}}) {
+        for (size_t inner : {size_t{8}, size_t{400}, size_t{4000}}) {
+            Elements from(pattern(length), 24), to(Bytes(length), 24);
+            const Bytes bytes = pattern(inner, 1);
+            std::deque<Send> sends;
+            from.meanwhile = [&] {
+                EXPECT_TRUE(works(ep(), receiver(), inner));
+                for (int i = 0; i < 400; i++) {
+                    sends.emplace_back(ep(), 2, bytes);
+                    progress();
+                }
+            };
+
+            ASSERT_EQ(transfer(from, to), UCS_OK) << length << " " << inner;
+            EXPECT_TRUE(same(to.bytes, from.bytes)) << length << " " << inner;
+            for (const Send &send : sends) {
+                ASSERT_TRUE(receives(Recv(receiver(), 2, inner), bytes));
+                EXPECT_EQ(wait(send), UCS_OK);
+            }
+        }
+    }
+}
+
+TEST_P(Packing, AFailureAfterTheCallbackHasSentLeavesTheRingUsable)
+{
+    LogCapture log;
+    for (int i = 0; i < 100; i++) {
+        Elements from(pattern(480), 24), to(Bytes(480), 24);
+        from.fails_at = 0;
+        from.meanwhile = [&] { EXPECT_TRUE(works(ep(), receiver(), i % 2 == 0 ? 8 : 300)); };
+        ASSERT_EQ(transfer(from, to), UCS_ERR_INVALID_PARAM);
+    }
+    EXPECT_TRUE(works(ep(), receiver(), MIB));
 }
 
 } // namespace
