@@ -13,7 +13,9 @@ AM_CXXFLAGS = -std=gnu++17 $(COMMON_FLAGS)
 # libraries on a machine whose environment points at another UCX.
 LINK_RPATH = -Wl,--disable-new-dtags -Wl,-rpath,'$$ORIGIN'
 AM_LDFLAGS = $(LINK_RPATH)/`realpath -ms --relative-to='$(bindir)' '$(libdir)'`
-LINK_LIBRARY = $(LINK_RPATH) $(LINK_NO_UNDEFINED) -Wl,-Bsymbolic-functions \
+# The loader drops the slashes. It reads 17 bytes of its copy of this text at the first dlopen(),
+# which Valgrind reports of a shorter one.
+LINK_LIBRARY = $(LINK_RPATH)////////// $(LINK_NO_UNDEFINED) -Wl,-Bsymbolic-functions \
 	-Wl,--gc-sections -Wl,--version-script=$(srcdir)
 
 # Each layer is a convenience library, so that tests can reach its internals. Every binary gets a

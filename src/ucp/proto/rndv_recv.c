@@ -6,6 +6,7 @@
 #include <ucp/proto/rndv_state.h>
 
 #include <ucs/log/log.h>
+#include <ucs/sys/memcheck.h>
 #include <ucs/sys/profile.h>
 
 #include <sched.h>
@@ -451,6 +452,7 @@ void ucp_rndv_on_fin(void *owner, const uct_arrival_t *arrival)
     if (request != NULL && ucp_rndv(request)->state != UCP_RNDV_RTR_SENT) {
         ucp_peer_reject(owner, "a FIN with no RTR");
     } else if (request != NULL) {
+        ucs_mark_written(ucp_data_run(&request->data), ucp_rndv(request)->coop.length);
         ucp_rndv_finish_recv(request);
     }
 }

@@ -5,6 +5,8 @@
 
 #include <ucp/dt/stage.h>
 
+#include <ucs/sys/memcheck.h>
+
 #include <assert.h>
 #include <stdlib.h>
 
@@ -69,6 +71,9 @@ static void zcopy_on_done(uct_access_t *access, ucs_status_t status)
     ucp_zcopy_t *zcopy = ucs_container_of(access, ucp_zcopy_t, access);
     ucp_zcopy_done_t done = zcopy->done;
 
+    if (access->kind == UCT_ACCESS_GET && status == UCS_OK) {
+        ucs_mark_written(access->buffer, access->length);
+    }
     zcopy->done = NULL;
     done(zcopy->request, status);
 }

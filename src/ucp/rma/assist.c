@@ -14,6 +14,7 @@
  */
 #include <ucp/rma/access.h>
 
+#include <ucs/sys/memcheck.h>
 #include <ucs/sys/profile.h>
 
 #include <sched.h>

@@ -8,8 +8,23 @@
 #include <ucp/rma/import.h>
 
 #include <ucs/log/log.h>
+#include <ucs/sys/memcheck.h>
 
 #include <stdlib.h>
+
+/* Valgrind marks byte by byte, and a larger region is most likely an address space and no buffer.
+ */
+static const size_t rkey_max_marked = (size_t)4096 * UCS_MIB;
+
+/* Peers that have a key write with no call here, so Valgrind is told now that they have. */
+static void rkey_mark_writable(const ucp_region_t *region, unsigned prot)
+{
+    if ((region->prot & prot) && region->local != NULL && region->import == NULL &&
+        region->allocator == UCP_NO_TL && region->anonymous_length == 0 &&
+        region->length <= rkey_max_marked) {
+        ucs_mark_written(region->local, region->length);
+    }
+}
 
 ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params, void **buffer_p,
                            size_t *buffer_size_p)
@@ -23,10 +38,12 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params,
     }
     if ((params->field_mask & UCP_MEMH_PACK_PARAM_FIELD_FLAGS) &&
         (params->flags & UCP_MEMH_PACK_FLAG_EXPORT)) {
+        rkey_mark_writable(memh, UCP_RMA_ANY_WRITE);
         return ucp_export_pack(memh, params->flags & UCPX_MEMH_PACK_FLAG_QUIET, buffer_p,
                                buffer_size_p);
     }
 
+    rkey_mark_writable(memh, UCP_RMA_WRITE);
     ucp_region_describe(memh, &key, room);
     return ucp_key_pack(&key, buffer_p, buffer_size_p);
 }

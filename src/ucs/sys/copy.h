@@ -9,10 +9,6 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifdef HAVE_VALGRIND_MEMCHECK_H
-#include <valgrind/memcheck.h>
-#endif
-
 BEGIN_C_DECLS
 
 enum {
@@ -58,14 +54,6 @@ static UCS_F_ALWAYS_INLINE void ucs_copy(void *to, const void *from, size_t leng
         dest[length / 2] = src[length / 2];
         ucs_copy_ends(dest, src, length, 1);
     }
-}
-
-/* Tells Valgrind about bytes that another process has written, which it cannot see. */
-static inline void ucs_mark_written(const void *address, size_t length)
-{
-#ifdef HAVE_VALGRIND_MEMCHECK_H
-    VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(address, length);
-#endif
 }
 
 /* Prefetches a cache line for writing. On x86 the builtin does that only with a compiler flag. */

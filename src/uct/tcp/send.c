@@ -6,6 +6,8 @@
  */
 #include <uct/tcp/batch.h>
 
+#include <ucs/sys/memcheck.h>
+
 #include <errno.h>
 #include <string.h>
 
@@ -37,9 +39,11 @@ static size_t tcp_tx_write(tcp_chan_t *chan, tcp_batch_t *batch)
     struct msghdr message = {.msg_iov = batch->iov, .msg_iovlen = batch->iov_count};
 
     assert(link != NULL && tcp_tx_uses(link) && batch->length >= tx->control_length);
+    bool muted = ucs_memcheck_begin_send(batch->iov, batch->iov_count);
     ssize_t result = batch->iov_count == 1
                          ? send(link->fd, batch->iov[0].iov_base, batch->length, MSG_NOSIGNAL)
                          : sendmsg(link->fd, &message, MSG_NOSIGNAL);
+    ucs_memcheck_end_send(muted);
     if (ucs_unlikely(result < 0)) {
         if (errno == EAGAIN || errno == EINTR) {
             tcp_tx_set_blocked(tx, link);

@@ -5,6 +5,7 @@
 
 #include <ucs/log/log.h>
 #include <ucs/sys/math.h>
+#include <ucs/sys/memcheck.h>
 
 #include <assert.h>
 #include <errno.h>
@@ -48,7 +49,9 @@ static ssize_t udp_send_pieces(udp_link_t *link, struct iovec *pieces, size_t co
                                          .msg_controllen = datagrams > 1 ? sizeof(option) : 0}};
     }
 
+    bool muted = ucs_memcheck_begin_send(pieces, 2 * count);
     int sent = sendmmsg(link->super.fd, messages, message_count, 0);
+    ucs_memcheck_end_send(muted);
     return sent < 0 ? -1 : (ssize_t)ucs_min((size_t)sent * per_message, count);
 }
 

@@ -6,6 +6,7 @@
 
 #include <ucs/sys/machine.h>
 #include <ucs/sys/math.h>
+#include <ucs/sys/memcheck.h>
 
 #include <errno.h>
 #include <stdlib.h>
@@ -26,8 +27,11 @@ bool ud_area_alloc(ud_link_t *link, ud_area_t *area, size_t length)
 
     length = ucs_align_up(length, page);
     area->base = aligned_alloc(page, length);
-    return area->base != NULL &&
-           (area->mr = ibv_reg_mr(link->pd, area->base, length, IBV_ACCESS_LOCAL_WRITE)) != NULL;
+    if (area->base == NULL) {
+        return false;
+    }
+    ucs_mark_written(area->base, length);
+    return (area->mr = ibv_reg_mr(link->pd, area->base, length, IBV_ACCESS_LOCAL_WRITE)) != NULL;
 }
 
 void ud_area_free(ud_area_t *area)
