@@ -293,8 +293,8 @@ static ucs_status_ptr_t am_recv_data(ucp_worker_t *worker, ucp_desc_t *desc, voi
         return UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE);
     }
 
-    ucp_request_t *request = ucp_request_get_with_data(worker, param, UCP_REQUEST_LENGTH_RECV,
-                                                       buffer, count, UCP_DATA_UNPACK, &status);
+    ucp_request_t *request = ucp_request_get_with_data(worker, param, UCP_REQUEST_AM_RECV, buffer,
+                                                       count, UCP_DATA_UNPACK, &status);
     if (request == NULL) {
         am_desc_give_up(desc, status);
         return UCS_STATUS_PTR(status);

@@ -57,7 +57,7 @@ enum ucp_feature {
     UCP_FEATURE_STREAM = UCS_BIT(5),
     UCP_FEATURE_AM = UCS_BIT(6),            /**< Active messages. */
     UCP_FEATURE_EXPORTED_MEMH = UCS_BIT(7), /**< Exporting and importing memory handles. */
-    UCP_FEATURE_DEVICE = UCS_BIT(8)         /**< Calls from GPU kernels; not offered. */
+    UCP_FEATURE_DEVICE = UCS_BIT(8) /**< Calls from GPU kernels; accepted, but not offered. */
 };
 
 enum ucp_params_field {

@@ -22,7 +22,7 @@ typedef void (*ucp_err_handler_cb_t)(void *arg, ucp_ep_h ep, ucs_status_t status
 
 typedef struct ucp_err_handler {
     ucp_err_handler_cb_t cb;
-    void *arg;
+    void *arg; /**< Gives way to the endpoint's user_data, if that is set with it or later. */
 } ucp_err_handler_t;
 
 enum ucp_ep_params_flags_field {
@@ -49,7 +49,7 @@ struct ucp_ep_params {
     const ucp_address_t *address; /**< A worker's, at any alignment. */
     ucp_err_handling_mode_t err_mode;
     ucp_err_handler_t err_handler;
-    void *user_data;                 /**< Returned by queries and stream polls. */
+    void *user_data;                 /**< For the error handler, queries and stream polls. */
     unsigned flags;                  /**< ucp_ep_params_flags_field bits. */
     ucs_sock_addr_t sockaddr;        /**< A listener's. */
     ucp_conn_request_h conn_request; /**< Accepts and consumes this request. */

@@ -42,9 +42,8 @@ static ucs_status_t context_check(unsigned major, unsigned minor, const ucp_para
         ucs_error("ucp_init needs UCP_PARAM_FIELD_FEATURES");
         return UCS_ERR_INVALID_PARAM;
     }
-    if (params->features >= 2 * (uint64_t)UCP_FEATURE_EXPORTED_MEMH) {
-        ucs_error("ucp_init: the features 0x%lx include one that Laneway lacks, such as "
-                  "UCP_FEATURE_DEVICE",
+    if (params->features >= 2 * (uint64_t)UCP_FEATURE_DEVICE) {
+        ucs_error("ucp_init: the features 0x%lx include one that Laneway lacks",
                   (unsigned long)params->features);
         return UCS_ERR_UNSUPPORTED;
     }

@@ -89,7 +89,7 @@ void ucp_ep_modify(ucp_ep_t *ep, const ucp_ep_params_t *params)
         ep->err_handler = params->err_handler;
     }
     if (mask & UCP_EP_PARAM_FIELD_USER_DATA) {
-        ep->user_data = params->user_data;
+        ep->user_data = ep->err_handler.arg = params->user_data;
     }
     if ((mask & UCP_EP_PARAM_FIELD_NAME) && params->name != NULL) {
         snprintf(ep->name, sizeof(ep->name), "%s", params->name);

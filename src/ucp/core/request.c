@@ -345,6 +345,7 @@ void ucp_requests_cleanup(ucp_worker_t *worker)
     size_t leaked = ucs_pool_cleanup(&worker->requests);
 
     if (leaked > 0 && !worker->ignore_leaks) {
-        ucs_diag("worker %s is destroyed with %zu requests not freed", worker->name, leaked);
+        ucs_warn("worker %s is destroyed with %zu request%s not freed", worker->name, leaked,
+                 leaked > 1 ? "s" : "");
     }
 }

@@ -22,7 +22,8 @@
 typedef enum {
     UCP_REQUEST_SEND,        /* also RMA, atomics, flush and close */
     UCP_REQUEST_TAG_RECV,    /* reports `info` */
-    UCP_REQUEST_LENGTH_RECV, /* stream and active-message data; reports info.length */
+    UCP_REQUEST_AM_RECV,     /* reports info.length */
+    UCP_REQUEST_STREAM_RECV, /* so does this */
 } ucp_request_kind_t;
 
 enum {
@@ -51,7 +52,8 @@ typedef enum {
 
 enum {
     UCP_REQUEST_HEADER_MAX = 128,
-    UCP_REQUEST_STATE_MAX = 112
+    UCP_REQUEST_STATE_MAX = 112,
+    UCP_REQUEST_TEXT_MAX = 384 /* of ucp_request_query() */
 };
 
 typedef ucs_status_t (*ucp_request_begin_t)(ucp_request_t *request);

@@ -80,11 +80,14 @@ void *ucp_request_alloc(ucp_worker_h worker)
     return request != NULL ? ucp_request_handle(request) : NULL;
 }
 
+/* UCXX looks for "length N" and the memory type, and for "no debug info" in a stream's receive. */
 static void request_describe(const ucp_request_t *request, char *text, size_t size)
 {
     static const char *const kinds[] = {[UCP_REQUEST_SEND] = "operation",
                                         [UCP_REQUEST_TAG_RECV] = "tagged receive",
-                                        [UCP_REQUEST_LENGTH_RECV] = "receive"};
+                                        [UCP_REQUEST_AM_RECV] = "receive of an active message",
+                                        [UCP_REQUEST_STREAM_RECV] =
+                                            "stream receive (no debug info on its protocol)"};
 
     bool posted = request->flags & UCP_REQUEST_POSTED;
     char awaited[256] = "";
@@ -92,8 +95,9 @@ static void request_describe(const ucp_request_t *request, char *text, size_t si
     if (posted) {
         request->posted->describe(request, awaited, sizeof(awaited));
     }
-    snprintf(text, size, "%s of %zu bytes: %s%s", kinds[request->kind],
-             ucp_data_original(&request->data)->length,
+    snprintf(text, ucs_min(size, UCP_REQUEST_TEXT_MAX), "%s, length %zu bytes, %s memory: %s%s",
+             kinds[request->kind], ucp_data_original(&request->data)->length,
+             ucs_memory_type_names[ucp_data_type(&request->data)],
              posted ? "waits for " : ucs_status_string(request->status), awaited);
 }
 

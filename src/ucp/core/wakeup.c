@@ -21,12 +21,19 @@ static bool wakeup_watch(int epoll_fd, int fd, uint32_t events, void *user_data)
     return epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
+static uint32_t wakeup_events(const ucp_worker_params_t *params)
+{
+    bool edge =
+        (params->field_mask & UCP_WORKER_PARAM_FIELD_EVENTS) && (params->events & UCP_WAKEUP_EDGE);
+
+    return EPOLLIN | (edge ? EPOLLET : 0);
+}
+
 static ucs_status_t wakeup_join_outer_set(ucp_worker_t *worker, const ucp_worker_params_t *params)
 {
     uint64_t mask = params->field_mask;
-    bool edge = (mask & UCP_WORKER_PARAM_FIELD_EVENTS) && (params->events & UCP_WAKEUP_EDGE);
 
-    if (!wakeup_watch(params->event_fd, worker->wakeup.epoll_fd, EPOLLIN | (edge ? EPOLLET : 0),
+    if (!wakeup_watch(params->event_fd, worker->wakeup.epoll_fd, wakeup_events(params),
                       mask & UCP_WORKER_PARAM_FIELD_USER_DATA ? params->user_data : NULL)) {
         ucs_error("ucp_worker_create: cannot use event_fd %d as an epoll set: %m",
                   params->event_fd);
@@ -44,8 +51,10 @@ ucs_status_t ucp_wakeup_init(ucp_worker_t *worker, const ucp_worker_params_t *pa
 
     if ((worker->wakeup.epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
         (worker->wakeup.signal_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0 ||
-        !wakeup_watch(worker->wakeup.epoll_fd, worker->wakeup.signal_fd, EPOLLIN, NULL) ||
-        !wakeup_watch(worker->wakeup.epoll_fd, worker->uct->epoll_fd, EPOLLIN, NULL)) {
+        !wakeup_watch(worker->wakeup.epoll_fd, worker->wakeup.signal_fd, wakeup_events(params),
+                      NULL) ||
+        !wakeup_watch(worker->wakeup.epoll_fd, worker->uct->epoll_fd, wakeup_events(params),
+                      NULL)) {
         ucs_error("cannot prepare a worker for sleep: %s", ucs_errno_advice(errno));
         return ucs_status_from_errno(errno);
     }

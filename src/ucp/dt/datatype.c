@@ -91,7 +91,8 @@ ucs_status_t ucp_dt_query(ucp_datatype_t datatype, ucp_datatype_attr_t *attr)
     if (!(attr->field_mask & UCP_DATATYPE_ATTR_FIELD_PACKED_SIZE)) {
         return UCS_OK;
     }
-    if (!has_buffer && ucp_dt_class(datatype) > UCP_DATATYPE_STRIDED) {
+    if ((!has_buffer && ucp_dt_class(datatype) > UCP_DATATYPE_STRIDED) ||
+        (ucp_dt_class(datatype) == UCP_DATATYPE_IOV && buffer == NULL && count != 0)) {
         ucs_error("ucp_dt_query needs a buffer for a datatype that is not contiguous");
         return UCS_ERR_INVALID_PARAM;
     }

@@ -40,6 +40,9 @@ static const char *mem_args_fault(const ucp_mem_map_params_t *params, const mem_
     if ((args->flags & UCP_MEM_MAP_FIXED) && args->type != UCS_MEMORY_TYPE_HOST) {
         return "UCP_MEM_MAP_FIXED is only for host memory";
     }
+    if ((args->flags & UCP_MEM_MAP_LOCK) && (args->flags & UCP_MEM_MAP_NONBLOCK)) {
+        return "UCP_MEM_MAP_LOCK and UCP_MEM_MAP_NONBLOCK exclude each other";
+    }
     if (!allocate && address == 0 && args->length != 0) {
         return "with no address it needs UCP_MEM_MAP_ALLOCATE";
     }
@@ -65,6 +68,10 @@ static ucs_status_t mem_read_args(ucp_context_h context, const ucp_mem_map_param
     if (fault != NULL) {
         ucs_error("cannot map %zu bytes at %p: %s", args->length, args->address, fault);
         return UCS_ERR_INVALID_PARAM;
+    }
+    if (args->length == 0) {
+        args->type = UCS_MEMORY_TYPE_HOST;
+        return UCS_OK;
     }
     if (args->flags & UCP_MEM_MAP_ALLOCATE) {
         return ucp_memtype_check(&context->memtypes, args->type);
@@ -242,7 +249,7 @@ ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
 ucs_status_t ucp_mem_query(ucp_mem_h memh, ucp_mem_attr_t *attr)
 {
     if (attr->field_mask & UCP_MEM_ATTR_FIELD_ADDRESS) {
-        attr->address = (void *)memh->address;
+        attr->address = memh->length != 0 ? (void *)memh->address : NULL;
     }
     if (attr->field_mask & UCP_MEM_ATTR_FIELD_LENGTH) {
         attr->length = memh->length;

@@ -371,7 +371,7 @@ static ucs_status_ptr_t stream_recv(ucp_ep_t *ep, void *buffer, size_t count, si
         return UCS_STATUS_PTR(status);
     }
 
-    ucp_request_t *request = ucp_request_get_with_data(ep->worker, param, UCP_REQUEST_LENGTH_RECV,
+    ucp_request_t *request = ucp_request_get_with_data(ep->worker, param, UCP_REQUEST_STREAM_RECV,
                                                        buffer, count, UCP_DATA_UNPACK, &status);
     if (request == NULL) {
         return UCS_STATUS_PTR(status);

@@ -33,7 +33,10 @@ void ucp_posted_cleanup(ucp_posted_t *posted)
         ucp_request_t *request = ucs_list_first(&posted->hashed, ucp_request_t, link);
         ucp_posted_remove(request);
         ucp_data_close(&request->data);
-        ucp_request_put(request);
+        /* The others count as never freed. */
+        if (request->flags & UCP_REQUEST_RELEASED) {
+            ucp_request_put(request);
+        }
     }
 }
 

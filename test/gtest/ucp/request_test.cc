@@ -1,11 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* What MPI libraries rely on in requests and callbacks, in both forms of the calls. */
-#include "common/env.h"
 #include "common/log_capture.h"
 #include "messages.h"
-
-#include <ucs/log/log.h>
 
 #include <gmock/gmock.h>
 
@@ -429,14 +426,12 @@ TEST_P(Request, DestroyingAWorkerEndsWhatIsUnderWayWithNoCallback)
     EXPECT_EQ(log.text(), "");
 }
 
-TEST_P(Request, LeakedRequestIsReportedAtTheDiagnosticLevel)
+TEST_P(Request, LeakedRequestIsReported)
 {
-    ScopedEnv level("UCX_LOG_LEVEL", "diag");
-    ucs_log_init();
     ucp_request_alloc(sender().worker);
     LogCapture log;
     destroy(sender());
-    EXPECT_THAT(log.text(), testing::HasSubstr("1 requests not freed"));
+    EXPECT_THAT(log.text(), testing::HasSubstr("1 request not freed"));
 }
 
 } // namespace
