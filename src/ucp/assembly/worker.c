@@ -9,14 +9,9 @@
 #include <ucp/wireup/wireup.h>
 
 #include <ucs/log/log.h>
-#include <ucs/sys/machine.h>
 
 #include <stdlib.h>
 #include <unistd.h>
-
-enum {
-    WORKER_DEBUG_STRING_MAX = 128
-};
 
 /* How long the end of a worker waits for peers to make room for its last messages. */
 static const double worker_drain_seconds = 0.2;
@@ -43,7 +38,8 @@ static void worker_init(ucp_worker_t *worker, ucp_context_t *context,
     pthread_mutexattr_t recursive;
 
     worker->context = context;
-    worker->id = ucs_machine_random();
+    worker->origin = uctx_origin_new();
+    worker->id = uct_origin_id(&worker->origin);
     worker->thread_mode =
         mask & UCP_WORKER_PARAM_FIELD_THREAD_MODE ? params->thread_mode : UCS_THREAD_MODE_SINGLE;
     worker->threaded = worker->thread_mode == UCS_THREAD_MODE_MULTI;
@@ -84,7 +80,8 @@ static ucs_status_t worker_open_iface(ucp_worker_t *worker, unsigned tl)
                              .sleeps = context->features & UCP_FEATURE_WAKEUP,
                              .consumer = &ucp_assemble()->consumer,
                              .md = resource->md,
-                             .consumer_arg = worker};
+                             .consumer_arg = worker,
+                             .origin = &worker->origin};
 
     *info = (ucp_tl_info_t){.component = resource->component, .absent = resource->absent};
     if (info->absent == NULL && resource->component->device_ops != NULL) {
@@ -125,7 +122,7 @@ static ucs_status_t worker_open(ucp_worker_t *worker, const ucp_worker_params_t 
         return status;
     }
 
-    worker->address_length = ucp_worker_pack_address(worker, false, address);
+    worker->address_length = ucp_worker_pack_greeting(worker, address);
     if ((worker->address = malloc(worker->address_length)) == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
@@ -268,7 +265,7 @@ ucs_status_t ucp_worker_query(ucp_worker_h worker, ucp_worker_attr_t *attr)
         memcpy(attr->name, worker->name, sizeof(attr->name));
     }
     if (mask & UCP_WORKER_ATTR_FIELD_MAX_INFO_STRING) {
-        attr->max_debug_string = WORKER_DEBUG_STRING_MAX;
+        attr->max_debug_string = UCP_REQUEST_TEXT_MAX;
     }
     if (mask & UCP_WORKER_ATTR_FIELD_ADDRESS) {
         bool net_only = (mask & UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS) &&
@@ -300,8 +297,11 @@ ucs_status_t ucp_worker_address_query(ucp_address_t *address, ucp_worker_address
 
 void ucp_worker_print_info(ucp_worker_h worker, FILE *stream)
 {
+    char address[UCP_ADDRESS_MAX];
+
     fprintf(stream, "#\n# UCP worker %s\n#\n# thread mode: %s\n# address: %zu bytes\n",
-            worker->name, ucs_thread_mode_names[worker->thread_mode], worker->address_length);
+            worker->name, ucs_thread_mode_names[worker->thread_mode],
+            ucp_worker_pack_address(worker, false, address));
     for (unsigned tl = 0; tl < worker->context->tl_count; tl++) {
         const ucp_tl_info_t *info = &worker->tls[tl];
         fprintf(stream, "# %s: %s\n", info->component->tl.name,

@@ -59,7 +59,8 @@ struct ucp_worker {
     ucs_list_t plans;
     ucp_counters_t counters;
 
-    uint64_t id;
+    uct_origin_t origin;
+    uint64_t id; /* the origin's */
     uint64_t client_id;
     ucs_thread_mode_t thread_mode;
     bool ignore_leaks;
@@ -67,7 +68,7 @@ struct ucp_worker {
     bool has_failures; /* some endpoint may have a `failure` */
     bool exclusive_atomics; /* some transport has them */
     char name[UCP_ENTITY_NAME_MAX];
-    void *address; /* packed */
+    void *address; /* packed, for UCP_MSG_HELLO */
     size_t address_length;
     uct_base_iface_t *ifaces[UCP_MAX_TLS]; /* by tl; NULL where it is absent */
     ucp_tl_info_t tls[UCP_MAX_TLS];

@@ -12,7 +12,7 @@ const ucp_address_entry_t *ucp_lanes_reach(const ucp_tl_info_t *tl,
                                            const ucp_unpacked_address_t *remote,
                                            const char **reason_p)
 {
-    const ucp_address_entry_t *entry = ucp_address_find(remote, tl->component->tl.name);
+    const ucp_address_entry_t *entry = ucp_address_find(remote, &tl->component->tl);
     const char *reason = tl->absent;
 
     if (reason == NULL) {

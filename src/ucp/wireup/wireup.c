@@ -168,6 +168,8 @@ static void wireup_on_hello(void *owner, const uct_arrival_t *arrival)
         ucp_peer_reject(peer, "the address of another worker");
     } else if (wireup_learn_address(peer, arrival->header, &address) != UCS_OK) {
         ucp_peer_lack_memory(peer, "its address");
+    } else {
+        memcpy(peer->name, address.worker_name, sizeof(peer->name));
     }
 }
 
@@ -223,9 +225,10 @@ ucs_status_t ucp_peer_get(ucp_worker_t *worker, const void *packed, size_t limit
     return status;
 }
 
-size_t ucp_worker_pack_address(const ucp_worker_t *worker, bool net_only, void *buffer)
+static size_t wireup_pack_address(const ucp_worker_t *worker, bool net_only, size_t room,
+                                  void *buffer)
 {
-    ucp_unpacked_address_t address = {.worker_id = worker->id};
+    ucp_unpacked_address_t address = {.origin = worker->origin};
 
     memcpy(address.worker_name, worker->name, sizeof(worker->name));
     for (unsigned tl = 0; tl < worker->context->tl_count; tl++) {
@@ -233,12 +236,22 @@ size_t ucp_worker_pack_address(const ucp_worker_t *worker, bool net_only, void *
         if (info->absent == NULL &&
             (!net_only || info->component->tl.device_type == UCT_DEVICE_TYPE_NET)) {
             ucp_address_entry_t *entry = &address.entries[address.entry_count++];
-            snprintf(entry->tl_name, sizeof(entry->tl_name), "%s", info->component->tl.name);
-            entry->address = info->address;
+            entry->tl = &info->component->tl;
             entry->length = info->attr->iface_addr_len;
+            memcpy(entry->address, info->address, entry->length);
         }
     }
-    return ucp_address_pack(&address, buffer);
+    return ucp_address_pack(&address, room, buffer);
+}
+
+size_t ucp_worker_pack_address(const ucp_worker_t *worker, bool net_only, void *buffer)
+{
+    return wireup_pack_address(worker, net_only, UCP_ADDRESS_PORT_ROOM, buffer);
+}
+
+size_t ucp_worker_pack_greeting(const ucp_worker_t *worker, void *buffer)
+{
+    return wireup_pack_address(worker, false, UCP_ADDRESS_MAX, buffer);
 }
 
 uct_lane_t *ucp_peer_lane(ucp_peer_t *peer, unsigned tl)

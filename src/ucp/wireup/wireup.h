@@ -16,6 +16,9 @@ void ucp_idle_move_on(ucp_peer_t *old);
 /* Packs the address into UCP_ADDRESS_MAX bytes, and returns its length. */
 size_t ucp_worker_pack_address(const ucp_worker_t *worker, bool net_only, void *buffer);
 
+/* The same for UCP_MSG_HELLO, which always has the whole name. */
+size_t ucp_worker_pack_greeting(const ucp_worker_t *worker, void *buffer);
+
 /* Finds or makes the peer at an address of at most `limit` bytes. Logs its errors. */
 ucs_status_t ucp_peer_get(ucp_worker_t *worker, const void *packed, size_t limit,
                           ucp_peer_t **peer_p);

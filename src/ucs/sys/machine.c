@@ -60,7 +60,7 @@ uint64_t ucs_machine_namespace_id(const char *kind)
     if (stat(path, &info) != 0) {
         info.st_ino = strcmp(kind, "net") == 0 ? net_namespace_cookie() : 0;
     }
-    return ucs_hash_mix(kernel_id() + info.st_ino);
+    return kernel_id() + info.st_ino;
 }
 
 size_t ucs_machine_page_size(void)

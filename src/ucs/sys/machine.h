@@ -14,7 +14,10 @@ BEGIN_C_DECLS
 
 #define UCS_CACHE_LINE 64
 
-/* Equal in processes that share a kernel and a "net" or "pid" namespace, as far as is known. */
+/*
+ * Equal in processes that share a kernel and a "net" or "pid" namespace, as far as is known. Those
+ * of one kernel are near each other.
+ */
 uint64_t ucs_machine_namespace_id(const char *kind);
 
 size_t ucs_machine_page_size(void);

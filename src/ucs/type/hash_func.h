@@ -18,6 +18,9 @@ static inline uint64_t ucs_hash_mix(uint64_t key)
 /* A checksum against accidental damage; it is no defence against forgery. */
 uint64_t ucs_hash_bytes(const void *data, size_t length);
 
+/* SipHash-2-4 of one word. Without the key, no result can be told from any others. */
+uint64_t ucs_hash_keyed(const uint64_t key[2], uint64_t word);
+
 END_C_DECLS
 
 #endif

@@ -7,6 +7,7 @@
 #ifndef UCT_BASE_COMPONENT_H
 #define UCT_BASE_COMPONENT_H
 
+#include <uct/base/address.h>
 #include <uct/base/worker.h>
 
 #include <ucs/config/config.h>
@@ -80,6 +81,7 @@ typedef struct {
     const uct_chan_consumer_t *consumer;
     void *consumer_arg;
     uct_md_h md; /* whose handles and keys it is to use, and which outlasts it; may be NULL */
+    const uct_origin_t *origin; /* NULL gives it one of its own; valid only during the call */
 } uct_iface_spec_t;
 
 /* One way to drive a transport's devices. A device is listed once for each, as `tl_name`. */
@@ -114,6 +116,13 @@ typedef struct {
      * at nothing but the two addresses. `remote` is unaligned, and at most `length` bytes long.
      */
     const char *(*unreachable)(const void *local, const void *remote, size_t length);
+
+    /*
+     * Writes the short form of an address, or reads that into UCT_ADDRESS_MAX bytes that hold the
+     * id and then zeros (address.h). Returns the address's length. It may stop at a version that
+     * `unreachable` will refuse. If it is NULL, all that follows the id goes as it is.
+     */
+    size_t (*code_address)(uct_coder_t *coder, const uct_origin_t *origin, void *address);
 
     const uct_chan_ops_t *chan_ops; /* NULL if it carries no messages */
     const uct_lane_ops_t *lane_ops; /* NULL if it has no put, get or atomics */

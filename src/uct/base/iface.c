@@ -3,8 +3,19 @@
 /* Opening and closing interfaces. */
 #include <uct/base/chan.h>
 
+#include <ucs/sys/machine.h>
+
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+uct_origin_t uctx_origin_new(void)
+{
+    return (uct_origin_t){.key = {ucs_machine_random(), ucs_machine_random()},
+                          .net_namespace = ucs_machine_namespace_id("net"),
+                          .pid_namespace = ucs_machine_namespace_id("pid"),
+                          .pid = getpid()};
+}
 
 ucs_status_t uctx_iface_open(const uct_component_t *component, const uct_iface_spec_t *spec,
                              uct_base_iface_t **iface_p)
@@ -18,6 +29,7 @@ ucs_status_t uctx_iface_open(const uct_component_t *component, const uct_iface_s
     iface->component = component;
     iface->worker = spec->worker;
     iface->id = spec->id;
+    iface->origin = spec->origin != NULL ? *spec->origin : uctx_origin_new();
     iface->consumer = spec->consumer;
     iface->consumer_arg = spec->consumer_arg;
     iface->attr.max_num_eps = SIZE_MAX;

@@ -24,6 +24,7 @@ struct uct_base_iface {
     void *consumer_arg;
     ucs_list_t chans;
     ucs_hash_t chans_by_peer; /* those that have not failed */
+    uct_origin_t origin;
 
     /* The transport fills these in. An interface has no separate device address. */
     uct_iface_attr_t attr;            /* iface_addr_len is the length of `address` */

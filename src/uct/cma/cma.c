@@ -17,6 +17,7 @@
 #include <ucs/log/log.h>
 #include <ucs/sys/machine.h>
 #include <ucs/sys/math.h>
+#include <ucs/sys/memcheck.h>
 #include <ucs/sys/profile.h>
 
 #include <assert.h>
@@ -66,7 +67,9 @@ static int cma_copy(cma_call_t call, pid_t pid, void *buffer, size_t length, uin
     for (size_t done = 0; done < length;) {
         struct iovec local = {UCS_PTR_BYTE_OFFSET(buffer, done), length - done};
         struct iovec remote = {UCS_PTR_BYTE_OFFSET(address, done), length - done};
+        bool muted = call == process_vm_writev && ucs_memcheck_begin_send(&local, 1);
         ssize_t copied = call(pid, &local, 1, &remote, 1, 0);
+        ucs_memcheck_end_send(muted);
         if (copied <= 0) {
             return copied < 0 ? errno : EFAULT;
         }
@@ -196,6 +199,22 @@ static void cma_allow_peers(void)
     close(fd);
 }
 
+static void cma_address_derive(cma_address_t *address, const uct_origin_t *origin)
+{
+    address->pid_namespace = origin->pid_namespace;
+    address->cookie = uct_origin_secret(origin, "cma cookie");
+    address->pid = origin->pid;
+}
+
+static size_t cma_code_address(uct_coder_t *coder, const uct_origin_t *origin, void *bytes)
+{
+    cma_address_t *address = bytes;
+
+    cma_address_derive(address, origin);
+    address->cookie_address = uct_code_number(coder, address->cookie_address);
+    return sizeof(*address);
+}
+
 static ucs_status_t cma_open(uct_base_iface_t *base, const uct_iface_spec_t *spec)
 {
     cma_iface_t *iface = ucs_derived_of(base, cma_iface_t);
@@ -205,12 +224,9 @@ static ucs_status_t cma_open(uct_base_iface_t *base, const uct_iface_spec_t *spe
         cma_allow_peers();
     }
 
-    iface->cookie = ucs_machine_random();
-    cma_address_t address = {.id = base->id,
-                             .pid_namespace = ucs_machine_namespace_id("pid"),
-                             .cookie_address = (uintptr_t)&iface->cookie,
-                             .cookie = iface->cookie,
-                             .pid = getpid()};
+    cma_address_t address = {.id = base->id, .cookie_address = (uintptr_t)&iface->cookie};
+    cma_address_derive(&address, &base->origin);
+    iface->cookie = address.cookie;
     memcpy(base->address, &address, sizeof(address));
 
     uct_iface_attr_t *attr = &base->attr;
@@ -267,5 +283,6 @@ const uct_component_t uct_cma_component = {
            .open = cma_open,
            .close = cma_close,
            .unreachable = cma_unreachable,
+           .code_address = cma_code_address,
            .lane_ops = &cma_lane_ops},
 };

@@ -151,7 +151,7 @@ bool shm_file_is_gone(const shm_file_t *file)
 }
 
 /* These are what ptrace(2) lists under "Ptrace access mode checking". */
-uint64_t shm_file_credentials(const shm_file_t *own)
+uint32_t shm_file_credentials(const shm_file_t *own)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct capabilities[_LINUX_CAPABILITY_U32S_3] = {0};
@@ -169,7 +169,7 @@ uint64_t shm_file_credentials(const shm_file_t *own)
                         getegid(),
                         capabilities[0].permitted,
                         capabilities[1].permitted};
-    return ucs_hash_bytes(facts, sizeof(facts)) | 1;
+    return (uint32_t)ucs_hash_bytes(facts, sizeof(facts)) | 1;
 }
 
 bool shm_file_is_in_container(void)

@@ -36,7 +36,7 @@ bool shm_file_is_gone(const shm_file_t *file);
  * Equal in processes that may open each other's files, and 0 in one whose files nobody can open.
  * `own` is any file of this process.
  */
-uint64_t shm_file_credentials(const shm_file_t *own);
+uint32_t shm_file_credentials(const shm_file_t *own);
 
 /* Whether this process has a pid or user namespace that its peers might not share. */
 bool shm_file_is_in_container(void);

@@ -164,19 +164,47 @@ static ucs_status_t shm_report_open_error(int error, const char *doing)
     return UCS_ERR_UNSUPPORTED;
 }
 
+static void shm_address_derive(shm_address_t *address, const uct_origin_t *origin)
+{
+    address->secret = uct_origin_secret(origin, "shm secret");
+    address->proof = uct_origin_secret(origin, "shm proof");
+    address->net_namespace = origin->net_namespace;
+    address->segment.pid_namespace = origin->pid_namespace;
+    address->segment.pid = origin->pid;
+}
+
+static size_t shm_code_address(uct_coder_t *coder, const uct_origin_t *origin, void *bytes)
+{
+    shm_address_t *address = bytes;
+
+    address->version = (SHM_VERSION & ~0xff) | (uint32_t)uct_code_fixed(coder, address->version, 1);
+    if (address->version != SHM_VERSION) {
+        return sizeof(*address);
+    }
+
+    /* The node is -1 if it is not known. */
+    uint64_t both =
+        uct_code_number(coder, (uint64_t)(address->numa_node + 1) * 2 + address->sleeps);
+    address->numa_node = (int16_t)(both / 2 - 1);
+    address->sleeps = both % 2;
+    address->credentials = uct_code_fixed(coder, address->credentials, sizeof(uint32_t));
+    address->segment.inode = uct_code_number(coder, address->segment.inode);
+    address->segment.fd = (int32_t)uct_code_number(coder, (uint32_t)address->segment.fd);
+    shm_address_derive(address, origin);
+    return sizeof(*address);
+}
+
 static void shm_iface_describe(uct_base_iface_t *base, const uct_iface_spec_t *spec, int node)
 {
     shm_iface_t *iface = ucs_derived_of(base, shm_iface_t);
     const shm_config_t *config = spec->config;
     shm_address_t address = {.id = base->id,
-                             .secret = ucs_machine_random(),
-                             .net_namespace = ucs_machine_namespace_id("net"),
                              .version = SHM_VERSION,
                              .numa_node = (int16_t)node,
                              .sleeps = spec->sleeps,
-                             .proof = ucs_machine_random(),
                              .segment = shm_file_describe(iface->segment_fd)};
 
+    shm_address_derive(&address, &base->origin);
     address.credentials = shm_file_credentials(&address.segment);
     iface->inbox->label = (shm_label_t){.owner = address, .sizes = iface->sizes};
     memcpy(base->address, &address, sizeof(address));
@@ -370,6 +398,7 @@ const uct_component_t uct_shm_component = {
            .open = shm_iface_open,
            .close = shm_iface_close,
            .unreachable = shm_unreachable,
+           .code_address = shm_code_address,
            .chan_ops = &shm_chan_ops,
            .lane_ops = &uct_direct_lane_ops},
 };

@@ -3,8 +3,6 @@
 /* The tcp component and its settings. */
 #include <uct/tcp/tcp.h>
 
-#include <ucs/sys/machine.h>
-
 #include <stdlib.h>
 
 enum {
@@ -81,11 +79,8 @@ static ucs_status_t tcp_iface_open(uct_base_iface_t *base, const uct_iface_spec_
 {
     tcp_iface_t *iface = ucs_derived_of(base, tcp_iface_t);
 
-    *tcp_iface_address(iface) = (tcp_address_t){.id = base->id,
-                                                .version = TCP_VERSION,
-                                                .hello_secret = ucs_machine_random(),
-                                                .reply_secret = ucs_machine_random(),
-                                                .net_namespace = ucs_machine_namespace_id("net")};
+    *tcp_iface_address(iface) = (tcp_address_t){.id = base->id, .version = TCP_VERSION};
+    tcp_address_derive(tcp_iface_address(iface), &base->origin);
     tcp_poller_init(iface);
     tcp_keepalive_init(iface);
     tcp_accept_init(iface);
@@ -262,5 +257,6 @@ const uct_component_t uct_tcp_component = {
            .open = tcp_iface_open,
            .close = tcp_iface_close,
            .unreachable = tcp_unreachable,
+           .code_address = tcp_code_address,
            .chan_ops = &tcp_chan_ops},
 };

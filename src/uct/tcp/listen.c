@@ -96,9 +96,14 @@ static ucs_status_t tcp_add_listener(tcp_iface_t *iface, int fd, const tcp_ifadd
 static ucs_status_t tcp_open_listener(tcp_iface_t *iface, tcp_local_addr_t local)
 {
     tcp_address_t *address = tcp_iface_address(iface);
+    int fd = -1;
 
-    int fd = tcp_listen_in_range(iface, &local.addr);
-    if (fd < 0) {
+    /* One port for all the addresses keeps the worker's address short. */
+    if (address->count > 0) {
+        local.addr.port = address->addrs[address->count - 1].port;
+        fd = tcp_listen_at(iface->config, &local.addr, 0);
+    }
+    if (fd < 0 && (fd = tcp_listen_in_range(iface, &local.addr)) < 0) {
         return tcp_report_listen_error(iface, &local.addr, errno);
     }
 

@@ -5,6 +5,7 @@
  *
  *   iface.c      the component and its settings
  *   device.c     finding the network interfaces; subnet.c judges those that share a subnet
+ *   address.c    the short form of the address
  *   route.c      ranking a peer's addresses
  *   listen.c     the listening sockets; accept.c answers an incoming hello
  *   connect.c    the race for the primary link; rails.c adds links for stripes
@@ -66,6 +67,14 @@ static inline bool tcp_link_has_next_turn(const tcp_link_t *link)
 {
     return tcp_frame_count(link->turn) == (link->chan->rx.turn & TCP_FRAME_MAX_COUNT);
 }
+
+/* ---- address.c ---- */
+
+/* Fills in the secrets and the namespace. */
+void tcp_address_derive(tcp_address_t *address, const uct_origin_t *origin);
+
+/* See uct_tl_t. */
+size_t tcp_code_address(uct_coder_t *coder, const uct_origin_t *origin, void *bytes);
 
 /* ---- device.c ---- */
 

@@ -235,6 +235,13 @@ TEST_P(Address, NetOnlyFormIsShorterAndLeadsToTheSameWorker)
     EXPECT_TRUE(works(reverse_ep(), sender(), MIB));
 }
 
+TEST_P(Address, LeavesRoomInAPortNameOfMpich)
+{
+    options.worker.field_mask |= UCP_WORKER_PARAM_FIELD_NAME;
+    options.worker.name = "n";
+    EXPECT_LE(receiver().address().size(), 85U);
+}
+
 TEST_P(Address, DamageToAnyByteGivesAStatusAndAMessage)
 {
     const Bytes good = receiver().address();

@@ -135,6 +135,7 @@ class Node
                                  sleeps,
                                  &consumer(),
                                  this,
+                                 nullptr,
                                  nullptr};
         must(uctx_iface_open(component, &spec, &iface));
         ucs_config_release(config);

@@ -117,8 +117,7 @@ class Wireup : public testing::Test
         for (const Transport &tl : transports) {
             tls.push_back({&tl.component, tl.absent, &tl.attr, &tl, tl.max_short, false});
             if (tl.at_peer) {
-                snprintf(remote.entries[remote.entry_count++].tl_name, UCT_TL_NAME_MAX, "%s",
-                         tl.component.name);
+                remote.entries[remote.entry_count++].tl = &tl.component.tl;
             }
         }
         ucp_lanes_select(tls.data(), tls.size(), &remote, &lanes, &reasons);

@@ -79,6 +79,7 @@ static const uct_component_t ib_component = {
            .open = ib_iface_open,
            .close = uct_rc_iface_close,
            .unreachable = uct_rc_unreachable,
+           .code_address = uct_rc_code_address,
            .chan_ops = &uct_rc_chan_ops,
            .lane_ops = &uct_rc_lane_ops},
 };

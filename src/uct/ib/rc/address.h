@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Checking addresses, and pairing the ports of two interfaces. */
+/* Checking and shortening addresses, and pairing the ports of two interfaces. */
 #ifndef UCT_IB_RC_ADDRESS_H
 #define UCT_IB_RC_ADDRESS_H
 
@@ -13,7 +13,10 @@ typedef struct {
 
 const char *uct_rc_unreachable(const void *local, const void *remote, size_t length);
 
-/* Copies an address that has passed that test. */
+/* See uct_tl_t. */
+size_t uct_rc_code_address(uct_coder_t *coder, const uct_origin_t *origin, void *bytes);
+
+/* Copies an address that has passed uct_rc_unreachable(). */
 uct_rc_address_t uct_rc_address_read(const void *bytes);
 
 /* Returns how many pairs there are. Both sides get the same ones, in the same order. */

@@ -10,7 +10,7 @@
  * Each file, with its header, uses only those before it:
  *
  *   wire        addresses, the handshake's datagram, and packets
- *   address     checking addresses, and pairing the ports of two interfaces
+ *   address     checking and shortening addresses, and pairing the ports of two interfaces
  *   udqp        the datagram queue pair for the handshake
  *   rail        what a worker has on one port, and the operations of a path
  *   qp          a reliable queue pair, and what is posted on it
@@ -81,7 +81,7 @@ typedef struct {
     uct_rc_address_t from;
 } UCS_S_PACKED uct_rc_hello_t;
 
-_Static_assert(sizeof(uct_rc_hello_t) <= 256, "it has to fit the smallest MTU");
+static_assert(sizeof(uct_rc_hello_t) <= 256, "it has to fit the smallest MTU");
 
 /* Below UCT_CHAN_ID_COUNT, a packet's kind is the id of a whole message. */
 enum {
