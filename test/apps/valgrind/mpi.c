@@ -6,9 +6,14 @@
 
 static int rank, partner;
 
+static uint64_t seed_of(int which)
+{
+    return which == 0 ? UINT64_C(1) : UINT64_C(2);
+}
+
 static void point_to_point(int length)
 {
-    char *data = patterned(length, rank);
+    char *data = patterned(length, seed_of(rank));
 
     for (int sender = 0; sender < 2; sender++) {
         if (rank == sender) {
@@ -16,7 +21,7 @@ static void point_to_point(int length)
         } else {
             char *got = fresh(length);
             MPI_Recv(got, length, MPI_BYTE, partner, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-            verify_and_free(got, length, partner);
+            verify_and_free(got, length, seed_of(partner));
         }
     }
     free(data);
@@ -24,7 +29,7 @@ static void point_to_point(int length)
 
 static void one_sided(int length)
 {
-    char *data = patterned(length, rank), *exposed = fresh(length), *back = fresh(length);
+    char *data = patterned(length, seed_of(rank)), *exposed = fresh(length), *back = fresh(length);
     MPI_Win window;
 
     MPI_Win_create(exposed, length, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
@@ -34,8 +39,8 @@ static void one_sided(int length)
     MPI_Get(back, length, MPI_BYTE, partner, 0, length, MPI_BYTE, window);
     MPI_Win_fence(0, window);
     MPI_Win_free(&window);
-    verify_and_free(exposed, length, partner);
-    verify_and_free(back, length, rank);
+    verify_and_free(exposed, length, seed_of(partner));
+    verify_and_free(back, length, seed_of(rank));
     free(data);
 }
 
