@@ -142,4 +142,7 @@ typedef struct {
 bool mpi_abi_open_mpi(mpi_abi_t *abi, void *library, const char *version);
 bool mpi_abi_mpich(mpi_abi_t *abi, void *library, const char *version);
 
+/* The `prepare` of Intel MPI 2021 and later, whose interface is MPICH's. */
+void mpi_intel_prepare(bool for_session);
+
 #endif

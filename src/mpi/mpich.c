@@ -98,6 +98,7 @@ bool mpi_abi_mpich(mpi_abi_t *abi, void *library, const char *version)
 {
     bool is_family = strstr(version, "MPICH") != NULL || strstr(version, "MVAPICH") != NULL ||
                      strstr(version, "Intel(R) MPI") != NULL;
+    bool has_mlx = strstr(version, "Intel(R) MPI Library 202") != NULL; /* 2021 and later */
 
     /* The same sources also build libmpi_abi, which has other handles and no MPI_DUP_FN. */
     if (!is_family || dlsym(library, "MPIR_Dup_fn") == NULL) {
@@ -126,7 +127,7 @@ bool mpi_abi_mpich(mpi_abi_t *abi, void *library, const char *version)
                        .has_partitioned =
                            strncmp(version, "MPICH Version", strlen("MPICH Version")) == 0 &&
                            pmpi.Psend_init != NULL,
-                       .prepare = prepare};
+                       .prepare = has_mlx ? mpi_intel_prepare : prepare};
     async_start = dlsym(library, "PMPIX_Async_start");
     abi->hook_progress = async_start != NULL ? hook_progress : NULL;
     for (mpi_op_t op = 0; op < MPI_OP_COUNT; op++) {

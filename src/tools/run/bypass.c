@@ -3,29 +3,37 @@
 /* The warning about a setting that keeps a job off Laneway. */
 #include <tools/run/run.h>
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 typedef struct {
     const char *name;
-    /* The list of components that the setting gives has to allow this one. NULL: none will do. */
+    /* The list that the setting gives has to allow one of these words. NULL: none will do. */
     const char *needed;
     const char *effect;
+    /* If not NULL, the setting matters only where this variable is set. */
+    const char *only_with;
 } rule_t;
 
 static const char messages_bypass[] = "keeps the MPI's messages off Laneway";
 static const char ranks_bypass[] = "keeps Laneway's libraries from ranks";
 
 static const rule_t rules[] = {
-    {"OMPI_MCA_pml", "ucx", messages_bypass},
-    {"MPIR_CVAR_CH4_NETMOD", "ucx", messages_bypass},
-    {"MPIR_PARAM_CH4_NETMOD", "ucx", messages_bypass},
-    {"MPICH_CH4_NETMOD", "ucx", messages_bypass},
-    {"MVP_CH4_NETMOD", "ucx", messages_bypass},
-    {"OMPI_MCA_orte_fork_agent", NULL, ranks_bypass},
-    {"OMPI_MCA_odls_base_exec_agent", NULL, ranks_bypass},
-    {"PRTE_MCA_odls_base_exec_agent", NULL, ranks_bypass},
+    {"OMPI_MCA_pml", "ucx", messages_bypass, NULL},
+    {"MPIR_CVAR_CH4_NETMOD", "ucx", messages_bypass, NULL},
+    {"MPIR_PARAM_CH4_NETMOD", "ucx", messages_bypass, NULL},
+    {"MPICH_CH4_NETMOD", "ucx", messages_bypass, NULL},
+    {"MVP_CH4_NETMOD", "ucx", messages_bypass, NULL},
+    {"I_MPI_FABRICS", "ofi shm:ofi", messages_bypass, NULL},
+    {"I_MPI_OFI_PROVIDER", "mlx ucx", messages_bypass, NULL},
+    {"I_MPI_OFI_LIBRARY_INTERNAL", "1 yes on enable", messages_bypass, NULL},
+    /* Intel MPI's set-up scripts set I_MPI_ROOT. The other MPIs are kept off libfabric. */
+    {"FI_PROVIDER", "mlx ucx", messages_bypass, "I_MPI_ROOT"},
+    {"OMPI_MCA_orte_fork_agent", NULL, ranks_bypass, NULL},
+    {"OMPI_MCA_odls_base_exec_agent", NULL, ranks_bypass, NULL},
+    {"PRTE_MCA_odls_base_exec_agent", NULL, ranks_bypass, NULL},
 };
 
 static const char *after_prefix(const char *text, const char *prefix)
@@ -54,16 +62,32 @@ static const char *find_in_command(char *const *command, const char *name)
     return value;
 }
 
+/* Whether a list with commas has one of the words, in either case. */
+static bool names_any(const char *list, const char *words)
+{
+    char *copy = join(list, "", "");
+    char *rest = copy;
+    bool found = false;
+
+    for (char *c = copy; *c != '\0'; c++) {
+        *c = (char)tolower((unsigned char)*c);
+    }
+    while (rest != NULL && !found) {
+        found = list_holds(words, " ", strsep(&rest, ","));
+    }
+    free(copy);
+    return found;
+}
+
 static bool value_bypasses(const rule_t *rule, const char *value)
 {
-    if (*value == '\0') {
+    if (*value == '\0' || (rule->only_with != NULL && getenv(rule->only_with) == NULL)) {
         return false;
     }
     if (rule->needed == NULL) {
         return strstr(value, "laneway-run") == NULL;
     }
-    return *value == '^' ? list_holds(value + 1, ",", rule->needed)
-                         : !list_holds(value, ",", rule->needed);
+    return *value == '^' ? names_any(value + 1, rule->needed) : !names_any(value, rule->needed);
 }
 
 /* A launcher that passes on only the variables in a list. Gives the option, or NULL. */
