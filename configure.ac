@@ -36,6 +36,7 @@ AC_SUBST([UCX_VERSION], [1.22.0])
 AC_SUBST([UCC_VERSION], [1.8.0])
 
 AC_CONFIG_FILES([Makefile
+    modulefiles/laneway/]AC_PACKAGE_VERSION[:config/modulefile.in
     ucx.pc:config/ucx.pc.in
     ucc.pc:config/ucc.pc.in
     ucx-config.cmake:config/config.cmake.in

@@ -15,6 +15,10 @@ AC_DEFUN([LANEWAY_LAYOUT], [
     LANEWAY_RELATIVE([LIB_TO_PREFIX], [$libdir], [$prefix])
     LANEWAY_RELATIVE([LIB_TO_INCLUDE], [$libdir], [$includedir])
     LANEWAY_RELATIVE([LIB_FOLDER], [$bindir/..], [$libdir])
+    LANEWAY_RELATIVE([MODULE_TO_PREFIX], [$datadir/modulefiles/laneway], [$prefix])
+    LANEWAY_RELATIVE([MODULE_TO_BIN], [$datadir/modulefiles/laneway], [$bindir])
+    LANEWAY_RELATIVE([MODULE_TO_LIB], [$datadir/modulefiles/laneway], [$libdir])
+    LANEWAY_RELATIVE([MODULE_TO_MAN], [$datadir/modulefiles/laneway], [$mandir])
     AC_DEFINE_UNQUOTED([LANEWAY_LIB_FOLDER], ["$LIB_FOLDER"],
         [The libraries' folder, seen from the one above the programs.])
 ])
