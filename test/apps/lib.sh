@@ -43,7 +43,7 @@ readonly DESCRIPTORS=1024
 unprivileged=()
 # The suites in other folders need their devices. More arguments mean a case in a cluster, whose
 # launcher has to enter the hosts; hosts/rsh then drops the capabilities.
-if [[ ${SCRIPT%/*} == "$APPS_DIR" && $# == 2 && $EUID == 0 ]]; then
+if [[ ${SCRIPT%/*} == "$APPS_DIR"?(/embedders) && $# == 2 && $EUID == 0 ]]; then
     become_nobody
     unprivileged=(setpriv --bounding-set=-all --inh-caps=-all)
 fi
@@ -151,11 +151,12 @@ compile_ucp() {
 }
 
 # In what follows, MPI is one of these. The first two are Debian's, by the suffix of their commands.
-# The others lie in LANEWAY_OPENMPI5 and LANEWAY_MPICH5, which buildlib/conda-mpi provides.
+# The others lie in LANEWAY_OPENMPI5 and LANEWAY_MPICH5, which buildlib/conda-mpi provides. The
+# embedders suite adds intelmpi, mvapich and openmpi_built, whose variables are named likewise.
 # shellcheck disable=SC2034 # The tests use it.
 readonly ALL_MPIS=(openmpi mpich openmpi5 mpich5)
 
-# mpi_prefix openmpi5|mpich5
+# mpi_prefix MPI: for any but Debian's.
 mpi_prefix() {
     local variable=LANEWAY_${1^^}
     echo "${!variable-}"
@@ -163,8 +164,8 @@ mpi_prefix() {
 
 have_mpi() {
     case $1 in
-    *5) [ -n "$(mpi_prefix "$1")" ] ;;
-    *) have "mpicc.$1" && have "mpirun.$1" ;;
+    openmpi | mpich) have "mpicc.$1" && have "mpirun.$1" ;;
+    *) [ -n "$(mpi_prefix "$1")" ] ;;
     esac
 }
 
@@ -172,8 +173,8 @@ have_mpi() {
 have_mpi_or_skip() {
     have_mpi "$1" && return
     case $1 in
-    *5) skip "$2" "LANEWAY_${1^^} is not set; buildlib/conda-mpi needs micromamba to install $1" ;;
-    *) skip "$2" "mpicc.$1 or mpirun.$1 is not installed" ;;
+    openmpi | mpich) skip "$2" "mpicc.$1 or mpirun.$1 is not installed" ;;
+    *) skip "$2" "LANEWAY_${1^^} is not set; buildlib/conda-mpi needs micromamba to install $1" ;;
     esac
     return 1
 }
@@ -190,8 +191,13 @@ mpi_cc() {
     # GCC takes MPICH's MPI_STATUSES_IGNORE for an empty array.
     local arguments=("${COMPILE_FLAGS[@]}" -Wno-stringop-overflow "${@:2}")
     case $1 in
-    *5) with_conda_mpi "$1" cc "${arguments[@]}" ;;
-    *) "mpicc.$1" "${arguments[@]}" ;;
+    openmpi | mpich) "mpicc.$1" "${arguments[@]}" ;;
+    openmpi_built) "$(mpi_prefix "$1")/bin/mpicc" "${arguments[@]}" ;;
+    # Its package has no headers, and it has MPICH's binary interface.
+    intelmpi) with_conda_mpi "$1" cc "${arguments[@]}" -I"$(pkg-config --variable=includedir mpich)" ;;
+    # It brings a UCX of its own, whose headers give warnings.
+    mvapich) with_conda_mpi "$1" cc "${arguments[@]}" -isystem "$(mpi_prefix "$1")/include" ;;
+    *) with_conda_mpi "$1" cc "${arguments[@]}" ;;
     esac
 }
 
@@ -217,9 +223,12 @@ compile_mpi() {
 # mpi_launch MPI RANKS ARGUMENT...: runs an MPI program under the time limit. The launcher's command
 # line begins with the caller's array `launch_through`.
 mpi_launch() {
-    local launcher=("mpirun.$1")
-    [[ $1 != *5 ]] || launcher=("$(mpi_prefix "$1")/bin/mpirun")
-    [ "$1" != openmpi5 ] || launcher+=(--oversubscribe --bind-to none)
+    local launcher
+    case $1 in
+    openmpi | mpich) launcher=("mpirun.$1") ;;
+    openmpi5) launcher=("$(mpi_prefix "$1")/bin/mpirun" --oversubscribe --bind-to none) ;;
+    *) launcher=("$(mpi_prefix "$1")/bin/mpirun") ;;
+    esac
     limited "${launch_through[@]}" "${launcher[@]}" -np "$2" "${@:3}"
 }
 

@@ -3,6 +3,8 @@
  * Runs families of MPI test cases, having made sure that they run on the library under PREFIX.
  *
  *   mpi_tests PREFIX FAMILY...
+ *
+ * MPI_TESTS_LEAVE_OUT names one case that the MPI itself gets wrong.
  */
 #include "harness.h"
 
@@ -93,6 +95,9 @@ static void run_family(const char *name)
         }
     }
     for (const test_case_t *test = families[index].cases; test->name != NULL; test++) {
+        if (strcmp(test->name, getenv("MPI_TESTS_LEAVE_OUT") ?: "") == 0) {
+            continue;
+        }
         double start = MPI_Wtime();
         current_case = test->name;
         if (rank == 0) {

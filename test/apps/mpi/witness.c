@@ -52,6 +52,14 @@ ucs_status_t ucp_put_nbi(ucp_ep_h ep, const void *buffer, size_t length, uint64_
     return real(ep, buffer, length, remote_addr, rkey);
 }
 
+ucs_status_ptr_t ucp_put_nb(ucp_ep_h ep, const void *buffer, size_t length, uint64_t remote_addr,
+                            ucp_rkey_h rkey, ucp_send_callback_t cb)
+{
+    static _Atomic(void *) function;
+    __typeof__(&ucp_put_nb) real = pass_on(buffer, __func__, &function);
+    return real(ep, buffer, length, remote_addr, rkey, cb);
+}
+
 static bool is_ucx_library(const char *path)
 {
     return strstr(path, "/libucp.so") != NULL || strstr(path, "/libuct.so") != NULL ||
