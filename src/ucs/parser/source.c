@@ -109,14 +109,18 @@ static char *after_export(char *text)
     return is_one_of(*rest, UCS_CONFIG_SPACES) ? rest : text;
 }
 
-/* As in [vendor=amd team_size=8-16]: such a section tunes UCC's algorithms for one kind of job. */
-static bool is_tuning_section(const char *line)
+typedef struct {
+    bool applies; /* to this machine */
+    bool tunes;   /* its UCC settings are for one kind of job, as in [vendor=amd team_size=8-16] */
+} section_t;
+
+static bool is_tuning_section(const char *title)
 {
     static const char *const keys[] = {
         "vendor=", "model=", "team_size=", "sock=", "ppn=", "nnodes="};
 
     for (size_t i = 0; i < ucs_static_array_size(keys); ++i) {
-        if (strstr(line, keys[i]) != NULL) {
+        if (strncmp(title, keys[i], strlen(keys[i])) == 0) {
             return true;
         }
     }
@@ -125,9 +129,9 @@ static bool is_tuning_section(const char *line)
 
 /*
  * Returns what is wrong with the line, or NULL. Sets the name and the value only if it holds a
- * setting. `*applies` is whether its section is for this machine.
+ * setting.
  */
-static const char *split_line(char *line, bool *applies, char **name_p, char **value_p)
+static const char *split_line(char *line, section_t *section, char **name_p, char **value_p)
 {
     line = ucs_config_trim(after(line, BYTE_ORDER_MARK));
     if (*line == '\0' || is_one_of(*line, COMMENT_MARKS)) {
@@ -136,7 +140,8 @@ static const char *split_line(char *line, bool *applies, char **name_p, char **v
 
     if (*line == '[') {
         cut_comment(line);
-        *applies = !is_tuning_section(line);
+        const char *title = line + 1 + strspn(line + 1, UCS_CONFIG_SPACES);
+        *section = (section_t){.applies = true, .tunes = is_tuning_section(title)};
         return strrchr(line, ']') == line + strlen(ucs_config_trim(line)) - 1
                    ? NULL
                    : "a [section] line must end with ']'";
@@ -155,7 +160,7 @@ static const char *split_line(char *line, bool *applies, char **name_p, char **v
         return "a quoted value must end with its closing quote";
     }
     if (ucs_config_condition(name, value, &holds)) {
-        *applies &= holds;
+        section->applies &= holds;
         return NULL;
     }
 
@@ -176,7 +181,7 @@ static ucs_status_t parse_lines(ucs_config_entry_t **list, const char *path, cha
 {
     unsigned precedence = next_precedence(*list);
     ucs_status_t status = UCS_OK;
-    bool applies = true;
+    section_t section = {.applies = true};
 
     for (unsigned number = 1; *text != '\0' && status == UCS_OK; ++number) {
         char *line = text;
@@ -186,11 +191,11 @@ static ucs_status_t parse_lines(ucs_config_entry_t **list, const char *path, cha
 
         char *name = NULL;
         char *value = NULL;
-        const char *fault = split_line(line, &applies, &name, &value);
+        const char *fault = split_line(line, &section, &name, &value);
         if (fault != NULL) {
             snprintf(error, UCS_CONFIG_ERROR_SIZE, "%.800s:%u: %s", path, number, fault);
             status = UCS_ERR_INVALID_PARAM;
-        } else if (name != NULL && applies) {
+        } else if (name != NULL && section.applies && !(section.tunes && strstr(name, "UCC_"))) {
             char origin[UCS_CONFIG_ERROR_SIZE / 2];
             snprintf(origin, sizeof(origin), "%.480s:%u", path, number);
             status = add_entry(list, precedence, origin, name, strlen(name), value);

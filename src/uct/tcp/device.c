@@ -88,7 +88,7 @@ ucs_status_t tcp_query_devices(uct_tl_resource_desc_t **devices_p, unsigned *cou
 
 /*
  * The families that UCX_TCP_AF_PRIO allows, in its order; AF_UNSPEC where there is none. A list
- * that names neither allows both.
+ * that has only wrong names is ignored.
  */
 static void tcp_families(const ucs_config_allow_list_t *list, int families[2])
 {
@@ -104,8 +104,9 @@ static void tcp_families(const ucs_config_allow_list_t *list, int families[2])
     }
 
     bool v6_first = first != NULL && strcmp(first, "inet6") == 0;
-    families[v6_first] = first == NULL || ucs_config_allows(list, "inet") ? AF_INET : AF_UNSPEC;
-    families[!v6_first] = first == NULL || ucs_config_allows(list, "inet6") ? AF_INET6 : AF_UNSPEC;
+    bool ignored = first == NULL && list->array.count > 0;
+    families[v6_first] = ignored || ucs_config_allows(list, "inet") ? AF_INET : AF_UNSPEC;
+    families[!v6_first] = ignored || ucs_config_allows(list, "inet6") ? AF_INET6 : AF_UNSPEC;
 }
 
 static uint16_t tcp_device_speed(const char *name)

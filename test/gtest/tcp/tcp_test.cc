@@ -516,6 +516,11 @@ TEST_F(Tcp, ABadFamilyIsReported)
     EXPECT_THAT(log.text(), AllOf(HasSubstr("UCX_TCP_AF_PRIO"), HasSubstr("ipx")));
 }
 
+TEST_F(Tcp, AnEmptyListOfFamiliesAllowsNone)
+{
+    EXPECT_EQ(try_to_open("TCP_AF_PRIO", ""), UCS_ERR_UNSUPPORTED);
+}
+
 TEST_F(Tcp, ACongestionControlThatTheKernelLacksGetsAWarning)
 {
     LogCapture log;

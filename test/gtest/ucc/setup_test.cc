@@ -158,7 +158,8 @@ TEST(UccLib, SettingsThatUccToleratesGiveAtMostOneWarning)
 TEST(UccLib, ItsFileMayHaveUccsSectionsOrBeLeftOut)
 {
     const TempDir folder;
-    const std::string path = folder.write("ucc.conf", "UCC_TL_UCP_KN_RADIX=3\n"
+    const std::string path = folder.write("ucc.conf", "[Our nodes, ppn=64]\n"
+                                                      "UCC_TL_UCP_KN_RADIX=3\n"
                                                       "[vendor=intel team_size=28 ppn=28]\n"
                                                       "UCC_TL_UCP_KN_RADIX=7\n");
     const ScopedEnv home("HOME", path.substr(0, path.rfind('/')));

@@ -353,6 +353,13 @@ TEST_F(Config, AConditionLimitsTheRestOfItsSection)
     EXPECT_STREQ(settings().text, "here");
 }
 
+TEST_F(Config, TheNameOfASectionHidesNoSettingOfUcx)
+{
+    ASSERT_EQ(parse("[ppn=64]\nUCX_COUNT=2\n[Milan model=7763]\nUCX_TEXT=here"), UCS_OK);
+    EXPECT_EQ(settings().count, 2U);
+    EXPECT_STREQ(settings().text, "here");
+}
+
 TEST_F(Config, AFileInTwoPlacesIsReadOnce)
 {
     ScopedEnv site("UCX_CONFIG_DIR", home.path() + "/.");
