@@ -296,14 +296,29 @@ void ucp_config_release(ucp_config_t *config)
     free(config);
 }
 
+/* Some names, such as MAX_RNDV_RAILS, belong to several transports. */
+static ucs_status_t config_set_in_transports(ucp_config_t *config, const char *name,
+                                             const char *value)
+{
+    bool found = false;
+
+    for (unsigned tl = 0; tl < UCP_MAX_TLS; tl++) {
+        ucs_status_t status =
+            config->tl[tl] != NULL ? ucs_config_set(config->tl[tl], name, value) : UCS_ERR_NO_ELEM;
+        if (status != UCS_OK && status != UCS_ERR_NO_ELEM) {
+            return status;
+        }
+        found |= status == UCS_OK;
+    }
+    return found ? UCS_OK : UCS_ERR_NO_ELEM;
+}
+
 ucs_status_t ucp_config_modify(ucp_config_t *config, const char *name, const char *value)
 {
     ucs_status_t status = ucs_config_set(config->settings, name, value);
 
-    for (unsigned tl = 0; status == UCS_ERR_NO_ELEM && tl < UCP_MAX_TLS; tl++) {
-        if (config->tl[tl] != NULL) {
-            status = ucs_config_set(config->tl[tl], name, value);
-        }
+    if (status == UCS_ERR_NO_ELEM) {
+        status = config_set_in_transports(config, name, value);
     }
     if (status == UCS_ERR_NO_ELEM) {
         status = ucs_log_modify(name, value);

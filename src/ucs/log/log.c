@@ -213,7 +213,10 @@ int ucs_log_is_enabled(ucs_log_level_t level)
     return level == UCS_LOG_LEVEL_PRINT || (int)level <= atomic_load(&current_level);
 }
 
-/* The hash of a message's text. If the log has yet to start, it does so with that text pending. */
+/*
+ * The hash of a message's text, less what is expected, in which two tables with one setting differ.
+ * If the log has yet to start, it does so with that text pending.
+ */
 static uint64_t look_at(const char *format, va_list arguments)
 {
     char message[UCS_LOG_MAX_LINE];
@@ -225,7 +228,9 @@ static uint64_t look_at(const char *format, va_list arguments)
     if (!is_configured()) {
         configure(message);
     }
-    return ucs_hash_bytes(message, strlen(message)) | 1;
+
+    const char *end = strstr(message, "; expected ");
+    return ucs_hash_bytes(message, end != NULL ? (size_t)(end - message) : strlen(message)) | 1;
 }
 
 void ucsx_log(const char *file, unsigned line, const char *function, ucs_log_level_t level,

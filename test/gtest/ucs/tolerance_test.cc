@@ -100,6 +100,34 @@ TEST(Tolerance, WhatUcxRefusesStaysAnError)
     }
 }
 
+TEST(Tolerance, ASettingOfTwoTransportsChangesInBothWithOneWarning)
+{
+    static const ucs_config_field_t fields[] = {
+        {"MAX_RNDV_RAILS", "2", "As rc's.", UCS_CONFIG_TYPE_UINT, 0, 1, 0, UCS_CONFIG_FIELD_LENIENT,
+         nullptr, nullptr, nullptr, nullptr},
+        {}};
+    static const ucs_config_table_t table = {"rc", fields, sizeof(unsigned)};
+    ucp_config_t *config;
+    ASSERT_EQ(ucp_config_read(nullptr, nullptr, &config), UCS_OK);
+    void **other = &config->tl[UCP_MAX_TLS - 1];
+    ASSERT_EQ(*other, nullptr);
+    ASSERT_EQ(ucs_config_read_text(&table, "", 0, other), UCS_OK);
+
+    LogCapture log;
+    EXPECT_EQ(ucp_config_modify(config, "MAX_RNDV_RAILS", "3x"), UCS_OK);
+    unsigned changed = 0;
+    for (const void *values : config->tl) {
+        char text[8] = "";
+        if (values != nullptr && ucs_config_get(values, "MAX_RNDV_RAILS", text, 8) == UCS_OK) {
+            EXPECT_STREQ(text, "3");
+            changed++;
+        }
+    }
+    EXPECT_GE(changed, 2U);
+    EXPECT_EQ(log.lines(), 1U) << log.text();
+    ucp_config_release(config);
+}
+
 TEST(Tolerance, OnlyAnErrorLeavesTheLogFile)
 {
     TempDir folder;
