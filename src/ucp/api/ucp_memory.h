@@ -20,7 +20,7 @@ enum {
     UCP_MEM_MAP_ALLOCATE = UCS_BIT(1), /**< Allocate; the fastest kind within a host. */
     UCP_MEM_MAP_FIXED = UCS_BIT(2),    /**< Allocate at this aligned address, over what is there. */
     UCP_MEM_MAP_SYMMETRIC_RKEY = UCS_BIT(3), /**< Hint: peers map alike, and compare keys. */
-    UCP_MEM_MAP_LOCK = UCS_BIT(4) /**< Have devices pin the pages now. Excludes NONBLOCK. */
+    UCP_MEM_MAP_LOCK = UCS_BIT(4)            /**< Have devices pin the pages now. */
 };
 
 enum {

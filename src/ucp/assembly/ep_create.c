@@ -69,25 +69,13 @@ static ucs_status_t ep_create_by_address(ucp_worker_t *worker, const ucp_ep_para
     return UCS_OK;
 }
 
-/* With both kinds of address, the flag decides. */
-static bool ep_goes_by_socket(const ucp_ep_params_t *params)
-{
-    uint64_t mask = params->field_mask;
-    bool flagged =
-        (mask & UCP_EP_PARAM_FIELD_FLAGS) && (params->flags & UCP_EP_PARAMS_FLAGS_CLIENT_SERVER);
-
-    return (mask & UCP_EP_PARAM_FIELD_CONN_REQUEST) ||
-           ((mask & UCP_EP_PARAM_FIELD_SOCK_ADDR) &&
-            (flagged || !(mask & UCP_EP_PARAM_FIELD_REMOTE_ADDRESS)));
-}
-
 ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p)
 {
     uint64_t mask = params->field_mask;
     ucs_status_t status = UCS_ERR_INVALID_PARAM;
 
     ucp_worker_lock(worker);
-    if (ep_goes_by_socket(params)) {
+    if (mask & (UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_CONN_REQUEST)) {
         status = ucp_cm_ep_create(worker, params, ep_p);
     } else if (mask & UCP_EP_PARAM_FIELD_REMOTE_ADDRESS) {
         status = ep_create_by_address(worker, params, ep_p);

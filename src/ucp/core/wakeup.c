@@ -15,25 +15,30 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-static bool wakeup_watch(int epoll_fd, int fd, uint32_t events, void *user_data)
+static struct epoll_event wakeup_event(const ucp_worker_t *worker, void *user_data)
 {
-    struct epoll_event event = {.events = events, .data.ptr = user_data};
+    return (struct epoll_event){.events = EPOLLIN | (worker->wakeup.edge ? EPOLLET : 0),
+                                .data.ptr = user_data};
+}
+
+static bool wakeup_watch(const ucp_worker_t *worker, int epoll_fd, int fd, void *user_data)
+{
+    struct epoll_event event = wakeup_event(worker, user_data);
     return epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
-static uint32_t wakeup_events(const ucp_worker_params_t *params)
+/* Progress may leave input in a socket. Setting the watch again makes a new edge of that. */
+static void wakeup_renew_edge(const ucp_worker_t *worker)
 {
-    bool edge =
-        (params->field_mask & UCP_WORKER_PARAM_FIELD_EVENTS) && (params->events & UCP_WAKEUP_EDGE);
-
-    return EPOLLIN | (edge ? EPOLLET : 0);
+    struct epoll_event event = wakeup_event(worker, NULL);
+    epoll_ctl(worker->wakeup.epoll_fd, EPOLL_CTL_MOD, worker->uct->epoll_fd, &event);
 }
 
 static ucs_status_t wakeup_join_outer_set(ucp_worker_t *worker, const ucp_worker_params_t *params)
 {
     uint64_t mask = params->field_mask;
 
-    if (!wakeup_watch(params->event_fd, worker->wakeup.epoll_fd, wakeup_events(params),
+    if (!wakeup_watch(worker, params->event_fd, worker->wakeup.epoll_fd,
                       mask & UCP_WORKER_PARAM_FIELD_USER_DATA ? params->user_data : NULL)) {
         ucs_error("ucp_worker_create: cannot use event_fd %d as an epoll set: %m",
                   params->event_fd);
@@ -49,12 +54,12 @@ ucs_status_t ucp_wakeup_init(ucp_worker_t *worker, const ucp_worker_params_t *pa
         return UCS_OK;
     }
 
+    worker->wakeup.edge =
+        (params->field_mask & UCP_WORKER_PARAM_FIELD_EVENTS) && (params->events & UCP_WAKEUP_EDGE);
     if ((worker->wakeup.epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
         (worker->wakeup.signal_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0 ||
-        !wakeup_watch(worker->wakeup.epoll_fd, worker->wakeup.signal_fd, wakeup_events(params),
-                      NULL) ||
-        !wakeup_watch(worker->wakeup.epoll_fd, worker->uct->epoll_fd, wakeup_events(params),
-                      NULL)) {
+        !wakeup_watch(worker, worker->wakeup.epoll_fd, worker->wakeup.signal_fd, NULL) ||
+        !wakeup_watch(worker, worker->wakeup.epoll_fd, worker->uct->epoll_fd, NULL)) {
         ucs_error("cannot prepare a worker for sleep: %s", ucs_errno_advice(errno));
         return ucs_status_from_errno(errno);
     }
@@ -105,6 +110,9 @@ ucs_status_t ucp_worker_arm(ucp_worker_h worker)
     status = uctx_worker_arm(worker->uct);
     worker->wakeup.armed |= status == UCS_OK;
     ucp_worker_unlock(worker);
+    if (status == UCS_OK && worker->wakeup.edge) {
+        wakeup_renew_edge(worker);
+    }
     return status;
 }
 

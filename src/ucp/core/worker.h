@@ -77,6 +77,7 @@ struct ucp_worker {
         int epoll_fd; /* -1 without UCP_FEATURE_WAKEUP */
         int signal_fd;
         int outer_fd; /* the application's epoll set, or -1 */
+        bool edge;    /* UCP_WAKEUP_EDGE */
         bool armed;   /* a thread may be asleep while others call in */
     } wakeup;
     pthread_mutex_t lock; /* recursive, since callbacks call back in */

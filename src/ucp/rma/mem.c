@@ -40,9 +40,6 @@ static const char *mem_args_fault(const ucp_mem_map_params_t *params, const mem_
     if ((args->flags & UCP_MEM_MAP_FIXED) && args->type != UCS_MEMORY_TYPE_HOST) {
         return "UCP_MEM_MAP_FIXED is only for host memory";
     }
-    if ((args->flags & UCP_MEM_MAP_LOCK) && (args->flags & UCP_MEM_MAP_NONBLOCK)) {
-        return "UCP_MEM_MAP_LOCK and UCP_MEM_MAP_NONBLOCK exclude each other";
-    }
     if (!allocate && address == 0 && args->length != 0) {
         return "with no address it needs UCP_MEM_MAP_ALLOCATE";
     }

@@ -95,7 +95,7 @@ TEST_P(Documented, UserDataTakesThePlaceOfTheErrorHandlersArgument)
     EXPECT_THAT((std::vector{arg, data, later_data, later_arg}), testing::Each(1));
 }
 
-TEST_P(Documented, WithBothAddressesTheFlagChoosesTheSocket)
+TEST_P(Documented, WithBothAddressesTheSocketIsUsed)
 {
     sockaddr_in nobody = {AF_INET, htons(9), {htonl(INADDR_LOOPBACK)}, {}};
     Failures failures;
@@ -105,12 +105,10 @@ TEST_P(Documented, WithBothAddressesTheFlagChoosesTheSocket)
     ucp_ep_attr_t attr = {};
     attr.field_mask = UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR;
 
-    ucp_ep_h by_worker = sender().connect(receiver(), params);
-    ASSERT_EQ(ucp_ep_query(by_worker, &attr), UCS_ERR_NOT_CONNECTED);
-    EXPECT_TRUE(works(by_worker, receiver()));
-
-    params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
-    EXPECT_EQ(ucp_ep_query(sender().connect(receiver(), params), &attr), UCS_OK);
+    for (unsigned flags : {0U, unsigned{UCP_EP_PARAMS_FLAGS_CLIENT_SERVER}}) {
+        params.flags = flags;
+        EXPECT_EQ(ucp_ep_query(sender().connect(receiver(), params), &attr), UCS_OK);
+    }
     destroy(sender());
 }
 
@@ -128,16 +126,14 @@ TEST_P(Documented, MappingOfNoBytesIsHostMemoryWithNoAddress)
     }
 }
 
-TEST_P(Documented, LockExcludesNonblock)
+TEST_P(Documented, LockGoesWithNonblock)
 {
+    const unsigned flags = UCP_MEM_MAP_LOCK | UCP_MEM_MAP_NONBLOCK;
     char byte;
     ucp_mem_attr_t attr;
-    EXPECT_EQ(map(&byte, 1, UCP_MEM_MAP_LOCK, UCS_MEMORY_TYPE_HOST, &attr), UCS_OK);
 
-    LogCapture log;
-    EXPECT_EQ(map(&byte, 1, UCP_MEM_MAP_LOCK | UCP_MEM_MAP_NONBLOCK, UCS_MEMORY_TYPE_HOST, &attr),
-              UCS_ERR_INVALID_PARAM);
-    EXPECT_THAT(log.text(), HasSubstr("exclude each other"));
+    EXPECT_EQ(map(&byte, 1, flags, UCS_MEMORY_TYPE_HOST, &attr), UCS_OK);
+    EXPECT_EQ(map(nullptr, 1, flags | UCP_MEM_MAP_ALLOCATE, UCS_MEMORY_TYPE_HOST, &attr), UCS_OK);
 }
 
 TEST_P(Documented, QueryOfAnIovNeedsItsList)
@@ -230,6 +226,30 @@ TEST_P(Documented, RequestsThatWereNeverFreedGiveOneLine)
     destroy(sender());
     EXPECT_THAT(log.text(), HasSubstr("1002 requests not freed"));
     EXPECT_EQ(log.lines(), 1U);
+}
+
+class EdgeTriggered : public MessageTest
+{
+};
+INSTANTIATE_OVER(EdgeTriggered, std::vector{tcp()});
+
+TEST_P(EdgeTriggered, InputThatIsUnreadAtArmingStillWakes)
+{
+    options.context.features |= UCP_FEATURE_WAKEUP;
+    options.worker.field_mask |= UCP_WORKER_PARAM_FIELD_EVENTS;
+    options.worker.events = UCP_WAKEUP_RX | UCP_WAKEUP_EDGE;
+    ASSERT_TRUE(works(ep(), receiver()));
+
+    ucp_worker_h worker = receiver().worker;
+    epoll_event event;
+    int fd;
+    ASSERT_EQ(ucp_worker_get_efd(worker, &fd), UCS_OK);
+    ASSERT_TRUE(progress_until([&] { return ucp_worker_arm(worker) == UCS_OK; }));
+
+    ASSERT_EQ(ucp_tag_send_nbx(ep(), "x", 1, 1, &NO_PARAM), nullptr);
+    ASSERT_EQ(epoll_wait(fd, &event, 1, 30000), 1);
+    ASSERT_EQ(ucp_worker_arm(worker), UCS_OK);
+    EXPECT_EQ(epoll_wait(fd, &event, 1, 0), 1);
 }
 
 } // namespace
