@@ -332,8 +332,7 @@ static ucc_status_t read_data(ucc_task_t *task, ucc_call_t *call, const form_t *
     return task->error;
 }
 
-/* In a synchronous team, no data moves until all ranks have come, and none leaves before all may.
- */
+/* In a synchronous team, no data moves until all ranks have come, and all leave together. */
 static void plan_synchronising(ucc_task_t *task, const ucc_coll_t *coll)
 {
     if (ucs_unlikely(task->team->synchronous) && coll->kind != UCC_COLL_BARRIER) {

@@ -12,8 +12,7 @@
 
 #include <stdlib.h>
 
-/* Valgrind marks byte by byte, and a larger region is most likely an address space and no buffer.
- */
+/* Valgrind marks byte by byte, and a larger region is most likely a whole address space. */
 static const size_t rkey_max_marked = (size_t)4096 * UCS_MIB;
 
 /* Peers that have a key write with no call here, so Valgrind is told now that they have. */

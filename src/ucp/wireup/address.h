@@ -19,8 +19,7 @@
 #include <uct/base/component.h>
 
 enum {
-    /* MPICH reads this many bytes of an address whatever its length, so every buffer has that size.
-     */
+    /* MPICH reads this many bytes of any address, so every buffer has that size. */
     UCP_ADDRESS_MAX = 4096,
     /* What MPICH can write, in hexadecimal and behind a tag, into a port name of 256 bytes. */
     UCP_ADDRESS_PORT_ROOM = 118

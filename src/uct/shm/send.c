@@ -94,8 +94,7 @@ static inline bool shm_tx_take_credit(shm_chan_t *chan, shm_cursor_t credit)
 
     tx->credit = credit;
     if (ucs_unlikely(tx->packing) && (int32_t)(credit.cells - tx->reserved.cells) > 0) {
-        /* The receiver is past messages that the callback has sent, but its space is still in use.
-         */
+        /* The receiver is past the callback's messages, but the reserved space is in use. */
         tx->credit.data = tx->reserved.data;
         credit.cells = tx->reserved.cells;
     }
@@ -434,8 +433,7 @@ _Static_assert((int)SHM_MAX_SHORT <= SHM_MIN_DATA / 2, "a short message is never
 _Static_assert(UCT_CHAN_MAX_HEADER <= SHM_MIN_DATA / 2, "a packed message is never split");
 _Static_assert((int)UCT_CHAN_MAX_PACKED_HEADER <= SHM_CELL_HEADER, "its header is in its cell");
 
-/* Gives the reserved space up, and sends a copy of what was packed there behind the other messages.
- */
+/* Gives the reserved space up, and sends a copy of its contents behind the other messages. */
 static UCS_F_NOINLINE ssize_t shm_tx_send_overtaken(shm_chan_t *chan, const uct_msg_t *msg,
                                                     const char *packed, size_t length,
                                                     uint32_t data_end)
