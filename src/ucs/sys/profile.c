@@ -63,8 +63,9 @@ static const microarch_t zen3 = {"Zen 3", &zen3_costs, 512 * UCS_KIB,
                                  NEEDS_VECTOR_COPY | NEEDS_STREAMING | NEEDS_REUSE_DELAY};
 /* glibc's bug 30994 reports the slow string instructions on Zen 4 as well. */
 static const microarch_t zen4 = {"Zen 4", NULL, UCS_MIB, NEEDS_VECTOR_COPY};
+/* A reuse delay would speed up a bare ping-pong, but evicts an application's data from L2. */
 static const microarch_t zen5 = {"Zen 5", &zen5_costs, UCS_MIB,
-                                 NEEDS_COPY_PIECES | NEEDS_STREAMING | NEEDS_REUSE_DELAY};
+                                 NEEDS_COPY_PIECES | NEEDS_STREAMING};
 
 static const struct {
     ucs_cpu_vendor_t vendor;

@@ -122,11 +122,11 @@ TEST_F(Profile, SizesFollowTheCachesOfTheGivenCpu)
 
     EXPECT_EQ(read(ZEN5, 0).cache_size, 16 * UCS_MIB);
     EXPECT_EQ(read(ZEN5, 0).copy_piece, 256 * UCS_KIB);
-    EXPECT_EQ(read(ZEN5, 0).reuse_after, 2 * UCS_MIB);
+    EXPECT_EQ(read(ZEN3, 0).reuse_after, 2 * UCS_MIB);
     EXPECT_EQ(read(ZEN5, 1).cache_size, 8 * UCS_MIB);
     EXPECT_EQ(read(ZEN5, 1).copy_piece, 128 * UCS_KIB);
-    EXPECT_EQ(read(ZEN5, 1).reuse_after, UCS_MIB);
-    EXPECT_EQ(read(ZEN5, 2).reuse_after, 4 * UCS_MIB);
+    EXPECT_EQ(read(ZEN3, 1).reuse_after, UCS_MIB);
+    EXPECT_EQ(read(ZEN3, 2).reuse_after, 4 * UCS_MIB);
 }
 
 TEST_F(Profile, ArmNodes)
@@ -164,7 +164,7 @@ TEST_F(Profile, WithoutSysfsTheSizesAreTypicalOnes)
     EXPECT_EQ(read(ZEN3, 0).topology.numa_nodes, 0U);
     EXPECT_EQ(read(ZEN3, 0).cache_size, 32 * UCS_MIB);
     EXPECT_EQ(read(ZEN3, 0).reuse_after, UCS_MIB);
-    EXPECT_EQ(read(ZEN5, 0).reuse_after, 2 * UCS_MIB);
+    EXPECT_EQ(read(ZEN5, 0).reuse_after, 128 * UCS_KIB);
     EXPECT_EQ(read(ZEN5, 0).copy_piece, 256 * UCS_KIB);
 }
 
@@ -200,7 +200,7 @@ TEST_F(Profile, WorkaroundsApplyOnlyToTheModelsThatNeedThem)
         {UCS_CPU_VENDOR_AMD, 0xa20f10, "Zen 3", "VSR", true},   /* 19h, model 21h */
         {UCS_CPU_VENDOR_AMD, 0xa10f11, "Zen 4", "V", false},    /* 19h, model 11h */
         {UCS_CPU_VENDOR_AMD, 0xaa0f02, "Zen 4", "V", false},    /* 19h, model a0h */
-        {UCS_CPU_VENDOR_AMD, 0xb00f21, "Zen 5", "PSR", true},   /* 1ah, model 02h */
+        {UCS_CPU_VENDOR_AMD, 0xb00f21, "Zen 5", "PS", true},   /* 1ah, model 02h */
         {UCS_CPU_VENDOR_AMD, 0xb50f00, "generic", "", false},   /* 1ah, model 50h: Zen 6 */
         {UCS_CPU_VENDOR_AMD, 0xc00f00, "generic", "", false},   /* a later family */
         {UCS_CPU_VENDOR_OTHER, 0xa00f11, "generic", "", false}, /* Zen 3's numbers */
