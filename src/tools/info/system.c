@@ -127,6 +127,7 @@ static void print_profile(const ucs_profile_t *profile)
     info_row("Vector copies", "%s", profile->copies_by_vectors ? "yes" : "no");
     print_size("Longest memcpy", profile->copy_piece != 0 ? profile->copy_piece : SIZE_MAX);
     print_size("Streaming to far cores from", profile->stream_from);
+    info_row("Plain writes", "%s", profile->writes_plainly ? "yes" : "no");
     print_size("Reuse delay", profile->reuse_after);
 }
 

@@ -32,7 +32,9 @@ enum {
     /* A line comes from under another L3 cache more slowly than from memory. */
     NEEDS_STREAMING = UCS_BIT(2),
     /* A line takes longer to write while it is in its reader's L2 cache. */
-    NEEDS_REUSE_DELAY = UCS_BIT(3)
+    NEEDS_REUSE_DELAY = UCS_BIT(3),
+    /* String instructions overwrite a reader's lines fastest when they are left to themselves. */
+    NEEDS_PLAIN_WRITES = UCS_BIT(4)
 };
 
 /* As in ucs_profile_t. */
@@ -63,9 +65,8 @@ static const microarch_t zen3 = {"Zen 3", &zen3_costs, 512 * UCS_KIB,
                                  NEEDS_VECTOR_COPY | NEEDS_STREAMING | NEEDS_REUSE_DELAY};
 /* glibc's bug 30994 reports the slow string instructions on Zen 4 as well. */
 static const microarch_t zen4 = {"Zen 4", NULL, UCS_MIB, NEEDS_VECTOR_COPY};
-/* A reuse delay would speed up a bare ping-pong, but evicts an application's data from L2. */
 static const microarch_t zen5 = {"Zen 5", &zen5_costs, UCS_MIB,
-                                 NEEDS_COPY_PIECES | NEEDS_STREAMING};
+                                 NEEDS_COPY_PIECES | NEEDS_STREAMING | NEEDS_PLAIN_WRITES};
 
 static const struct {
     ucs_cpu_vendor_t vendor;
@@ -105,6 +106,15 @@ static size_t bounded(size_t reported, size_t min, size_t max, size_t if_unknown
     return reported != 0 ? ucs_min(ucs_max(reported, min), max) : if_unknown;
 }
 
+/* A delay is not free: the blocks that take turns evict the application's own data. */
+static size_t reuse_after(const microarch_t *arch, size_t l2_size)
+{
+    if (arch->needs & NEEDS_PLAIN_WRITES) {
+        return 0;
+    }
+    return (arch->needs & NEEDS_REUSE_DELAY) ? 2 * l2_size : PROFILE_PAST_L1;
+}
+
 ucs_profile_t ucs_profile_make(ucs_cpu_id_t cpu, const ucs_topology_t *topology)
 {
     const microarch_t *arch = microarch_of(cpu);
@@ -125,7 +135,8 @@ ucs_profile_t ucs_profile_make(ucs_cpu_id_t cpu, const ucs_topology_t *topology)
         .copies_by_vectors = (arch->needs & NEEDS_VECTOR_COPY) != 0,
         .copy_piece = (arch->needs & NEEDS_COPY_PIECES) ? l2_size / 4 : 0,
         .stream_from = (arch->needs & NEEDS_STREAMING) ? PROFILE_STREAM_FROM : SIZE_MAX,
-        .reuse_after = (arch->needs & NEEDS_REUSE_DELAY) ? 2 * l2_size : PROFILE_PAST_L1};
+        .writes_plainly = (arch->needs & NEEDS_PLAIN_WRITES) != 0,
+        .reuse_after = reuse_after(arch, l2_size)};
 }
 
 ucs_cpu_id_t ucs_cpu_id_decode(ucs_cpu_vendor_t vendor, unsigned signature)

@@ -56,6 +56,8 @@ typedef struct {
     size_t copy_piece;      /* memcpy() is slower for anything longer; 0 if it never is */
     /* From this length on, a far core reads sooner from memory than from this core's cache. */
     size_t stream_from; /* SIZE_MAX if it never does */
+    /* Past 2 KiB, memcpy() into a peer's cached lines is only slowed down by prefetching them. */
+    bool writes_plainly;
     /* The reuse delay: after this many bytes, a line that a peer has read has left its cache. */
     size_t reuse_after;
 } ucs_profile_t;

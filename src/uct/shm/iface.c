@@ -341,7 +341,7 @@ static const ucs_config_field_t shm_config_fields[] = {
      .default_value = "auto",
      .help =
          "How much of the pool is sent before a block is reused, so that the block has left its\n"
-         "reader's cache. auto: twice the second-level cache on Zen 3, and else 128K.",
+         "reader's cache. auto: twice the second-level cache on Zen 3, 0 on Zen 5, and else 128K.",
      .type = UCS_CONFIG_TYPE_SIZE,
      .offset = offsetof(shm_config_t, reuse_delay),
      .flags = UCS_CONFIG_FIELD_AUTO,

@@ -11,6 +11,7 @@
 #include <uct/shm/shm.h>
 
 #include <ucs/sys/copy.h>
+#include <ucs/sys/profile.h>
 
 #include <assert.h>
 
@@ -292,7 +293,7 @@ static UCS_F_ALWAYS_INLINE void shm_tx_fill(shm_chan_t *chan, char *to, const vo
     }
 
     /* The stores of a short copy would take their lines from the reader only a few at a time. */
-    if (length <= SHM_MIN_PIECE) {
+    if (length <= (chan->tx.writes_plainly ? SHM_MAX_SHORT : SHM_MIN_PIECE)) {
         for (size_t offset = UCS_CACHE_LINE; offset < length; offset += UCS_CACHE_LINE) {
             ucs_prefetch_for_write(to + offset);
         }
@@ -349,9 +350,12 @@ static bool shm_tx_write(shm_chan_t *chan, uct_msg_t *msg)
                                  msg->length);
     }
 
+    /* A string instruction is slow to start, and a near reader gains less from the overlap. */
+    size_t least =
+        chan->tx.writes_plainly && !chan->tx.distance.far ? 2 * SHM_MIN_PIECE : SHM_MIN_PIECE;
     size_t piece = ucs_align_up(msg->length / SHM_PIECES, UCS_CACHE_LINE);
     piece = msg->flags & UCT_MSG_UNSPLIT ? SHM_MAX_PIECE
-                                         : ucs_min(ucs_max(piece, SHM_MIN_PIECE), SHM_MAX_PIECE);
+                                         : ucs_min(ucs_max(piece, least), SHM_MAX_PIECE);
     do {
         if (!shm_tx_write_piece(chan, msg, ucs_min(piece, msg->length - msg->sent))) {
             return false;
@@ -401,6 +405,7 @@ void shm_tx_open(shm_chan_t *chan)
     tx->cells = sizes->cells;
     tx->data = UCS_PTR_BYTE_OFFSET(tx->ring, shm_ring_data_offset(sizes));
     tx->data_size = sizes->data_size;
+    tx->writes_plainly = ucs_profile()->writes_plainly;
     tx->open = true;
     chan->super.local_words = tx->ring->words;
     chan->super.send_short = shm_tx_send_short;

@@ -105,6 +105,7 @@ typedef struct {
     bool peer_sleeps;          /* so every message needs a fence */
     bool open;                 /* the ring is announced, so what is written will arrive */
     bool pool_mapped;          /* by the peer, as last read */
+    bool writes_plainly;       /* as in ucs_profile_t */
     uint32_t data_size;
     char *data;
     shm_holding_t holding;

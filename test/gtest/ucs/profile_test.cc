@@ -17,12 +17,12 @@ constexpr ucs_cpu_id_t ZEN5 = {UCS_CPU_VENDOR_AMD, 0x1a, 0x02};
 constexpr ucs_cpu_id_t GRANITE_RAPIDS = {UCS_CPU_VENDOR_INTEL, 6, 0xad};
 constexpr ucs_cpu_id_t ARM = {UCS_CPU_VENDOR_OTHER, 0, 0};
 
-/* The letters of the workarounds: Vector copies, copy Pieces, Streaming, Reuse past L2. */
+/* The letters of the workarounds: Vectors, copy Pieces, Streaming, Reuse past L2, plain Writes. */
 std::string workarounds(const ucs_profile_t &profile)
 {
     return std::string(profile.copies_by_vectors ? "V" : "") +
            (profile.copy_piece != 0 ? "P" : "") + (profile.stream_from != SIZE_MAX ? "S" : "") +
-           (profile.reuse_after > profile.l2_size ? "R" : "");
+           (profile.reuse_after > profile.l2_size ? "R" : "") + (profile.writes_plainly ? "W" : "");
 }
 
 class Profile : public testing::Test
@@ -164,7 +164,7 @@ TEST_F(Profile, WithoutSysfsTheSizesAreTypicalOnes)
     EXPECT_EQ(read(ZEN3, 0).topology.numa_nodes, 0U);
     EXPECT_EQ(read(ZEN3, 0).cache_size, 32 * UCS_MIB);
     EXPECT_EQ(read(ZEN3, 0).reuse_after, UCS_MIB);
-    EXPECT_EQ(read(ZEN5, 0).reuse_after, 128 * UCS_KIB);
+    EXPECT_EQ(read(ZEN5, 0).reuse_after, 0U);
     EXPECT_EQ(read(ZEN5, 0).copy_piece, 256 * UCS_KIB);
 }
 
@@ -200,7 +200,7 @@ TEST_F(Profile, WorkaroundsApplyOnlyToTheModelsThatNeedThem)
         {UCS_CPU_VENDOR_AMD, 0xa20f10, "Zen 3", "VSR", true},   /* 19h, model 21h */
         {UCS_CPU_VENDOR_AMD, 0xa10f11, "Zen 4", "V", false},    /* 19h, model 11h */
         {UCS_CPU_VENDOR_AMD, 0xaa0f02, "Zen 4", "V", false},    /* 19h, model a0h */
-        {UCS_CPU_VENDOR_AMD, 0xb00f21, "Zen 5", "PS", true},   /* 1ah, model 02h */
+        {UCS_CPU_VENDOR_AMD, 0xb00f21, "Zen 5", "PSW", true},   /* 1ah, model 02h */
         {UCS_CPU_VENDOR_AMD, 0xb50f00, "generic", "", false},   /* 1ah, model 50h: Zen 6 */
         {UCS_CPU_VENDOR_AMD, 0xc00f00, "generic", "", false},   /* a later family */
         {UCS_CPU_VENDOR_OTHER, 0xa00f11, "generic", "", false}, /* Zen 3's numbers */
