@@ -127,6 +127,8 @@ typedef struct {
     _Atomic mpi_function_t next; /* the MPI's; NULL until the link is resolved */
     _Atomic mpi_function_t tool; /* where MPI_X goes instead, or NULL */
     void *_Atomic shortcut;      /* see mpi_link_shortcut(); or NULL */
+    unsigned period;             /* if not 0, one call in this many goes past the shortcut */
+    unsigned calls;              /* since the last that did */
 } mpi_link_t;
 
 /* Stands for a call that nothing but the layer defines. It fails. */
@@ -155,9 +157,15 @@ int mpi_link_forward(mpi_link_t *link, const mpi_word_t *args);
 
 /*
  * Lets later calls jump straight to the MPI, unless a tool or a second MPI might want them. It is
- * for calls that take a few nanoseconds, and that the layer turns out not to need.
+ * for calls that take a few nanoseconds, and that the layer needs seldom or never. Threads must
+ * not make a call at once if it has a period.
  */
 void mpi_link_shortcut(mpi_link_t *link);
+
+static inline bool mpi_link_is_due(mpi_link_t *link)
+{
+    return link->period != 0 && ++link->calls >= link->period;
+}
 
 /* Finds the MPI, and tells whether it is one that the layer knows. */
 bool mpi_library_open(void);
@@ -223,18 +231,19 @@ static UCS_F_ALWAYS_INLINE int mpi_enter(mpi_link_t *link, bool by_pmpi, const m
     MPI_ENTRY(PMPI_##call, true, link_##call, arity, handler) \
     MPI_ENTRY(MPI_##call, false, link_##call, arity, handler)
 
-#define MPI_SHORTCUT_ENTRY(symbol, by_pmpi, link, arity, handler)                               \
-    static UCS_F_NOINLINE int enter_##symbol(MPI_WORDS_##arity(mpi_word_t), const void *code)   \
-    {                                                                                           \
-        const mpi_word_t args[MPI_MAX_ARGS] = {MPI_WORDS_##arity()};                            \
-        return mpi_enter(&link, by_pmpi, args, code, handler);                                  \
-    }                                                                                           \
-    int symbol(MPI_WORDS_##arity(mpi_word_t))                                                   \
-    {                                                                                           \
-        int (*next)(MPI_WORDS_##arity(mpi_word_t)) =                                            \
-            atomic_load_explicit(&link.shortcut, memory_order_relaxed);                         \
-        return next != NULL ? next(MPI_WORDS_##arity())                                         \
-                            : enter_##symbol(MPI_WORDS_##arity(), __builtin_return_address(0)); \
+#define MPI_SHORTCUT_ENTRY(symbol, by_pmpi, link, arity, handler)                             \
+    static UCS_F_NOINLINE int enter_##symbol(MPI_WORDS_##arity(mpi_word_t), const void *code) \
+    {                                                                                         \
+        const mpi_word_t args[MPI_MAX_ARGS] = {MPI_WORDS_##arity()};                          \
+        return mpi_enter(&link, by_pmpi, args, code, handler);                                \
+    }                                                                                         \
+    int symbol(MPI_WORDS_##arity(mpi_word_t))                                                 \
+    {                                                                                         \
+        int (*next)(MPI_WORDS_##arity(mpi_word_t)) =                                          \
+            atomic_load_explicit(&link.shortcut, memory_order_relaxed);                       \
+        return next != NULL && !mpi_link_is_due(&link)                                        \
+                   ? next(MPI_WORDS_##arity())                                                \
+                   : enter_##symbol(MPI_WORDS_##arity(), __builtin_return_address(0));        \
     }
 
 /* The same as MPI_DEFINE, for a call whose handler may use mpi_link_shortcut(). */

@@ -22,7 +22,6 @@ enum {
     WINDOWS_MAX_RANKS = 32
 };
 
-static unsigned calls;
 static bool has_keyval;
 static int keyval; /* of an attribute of the windows for which osc/sm was preferred */
 
@@ -98,9 +97,14 @@ static int take_epoch(mpi_link_t *link, const mpi_word_t *args)
 
 static int take_polling(mpi_link_t *link, const mpi_word_t *args)
 {
-    if (mpi_layer.shares_windows && ++calls % WINDOWS_CALLS_A_PROGRESS == 0) {
-        mpi_library.abi.progress();
-    } else if (mpi_layer.active && !mpi_layer.shares_windows) {
+    if (mpi_layer.shares_windows) {
+        link->period = WINDOWS_CALLS_A_PROGRESS;
+        if (++link->calls >= link->period) {
+            link->calls = 0;
+            mpi_library.abi.progress();
+        }
+    }
+    if (mpi_layer.active) {
         mpi_link_shortcut(link);
     }
     return mpi_link_forward(link, args);
