@@ -7,6 +7,8 @@
 #ifndef UCT_IB_MLX5_BARRIER_H
 #define UCT_IB_MLX5_BARRIER_H
 
+#include <stdint.h>
+
 #if defined(__x86_64__)
 #define UCT_MLX5_STORES    ""
 #define UCT_MLX5_LOADS     ""
@@ -37,6 +39,28 @@ static inline void uct_mlx5_entries_before_record(void)
 static inline void uct_mlx5_record_before_doorbell(void)
 {
     __asm__ volatile(UCT_MLX5_COMBINING ::: "memory");
+}
+
+/*
+ * Copies a block of 64 bytes to a BlueFlame register. Arm's cores may close their write-combining
+ * buffer between two stores, so there it has to be one.
+ */
+static inline __attribute__((always_inline)) void uct_mlx5_write_block(void *doorbell,
+                                                                       const void *block)
+{
+#if defined(__aarch64__)
+    __asm__ volatile("ld4 {v0.2d-v3.2d}, [%1]\n\tst4 {v0.2d-v3.2d}, [%0]"
+                     :
+                     : "r"(doorbell), "r"(block)
+                     : "v0", "v1", "v2", "v3", "memory");
+#else
+#pragma GCC unroll 8
+    for (unsigned i = 0; i < 8; i++) {
+        uint64_t word;
+        __builtin_memcpy(&word, (const char *)block + i * sizeof(word), sizeof(word));
+        __atomic_store_n((uint64_t *)doorbell + i, word, __ATOMIC_RELAXED);
+    }
+#endif
 }
 
 /* The doorbell leaves the core's write-combining buffer now, and before the next one. */

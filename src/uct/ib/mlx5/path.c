@@ -17,6 +17,7 @@
 #include <uct/ib/mlx5/path.h>
 
 #include <uct/ib/mlx5/barrier.h>
+#include <uct/ib/mlx5/order.h>
 #include <uct/ib/rc/send.h>
 
 #include <ucs/log/log.h>
@@ -40,7 +41,9 @@ typedef struct {
     uct_rc_ring_t srq;
     uint16_t last; /* entry of its list */
     uint16_t posted;
+    uct_mlx5_order_t order;
     struct ibv_td *thread_domain;
+    bool is_spent[];
 } direct_rail_t;
 
 typedef struct {
@@ -111,11 +114,7 @@ static UCS_F_ALWAYS_INLINE void direct_ring(uct_rc_qp_t *qp, const char *first, 
         direct_write_doorbell(doorbell, first);
     }
     for (size_t i = 0; whole && i < blocks; i++, doorbell += MLX5_SEND_WQE_BB) {
-        const char *block = i == 0 ? first : direct_block(qp, start + i);
-#pragma GCC unroll 8
-        for (size_t at = 0; at < MLX5_SEND_WQE_BB; at += sizeof(uint64_t)) {
-            direct_write_doorbell(doorbell + at, block + at);
-        }
+        uct_mlx5_write_block(doorbell, i == 0 ? first : direct_block(qp, start + i));
     }
     uct_mlx5_flush_doorbell();
 }
@@ -294,7 +293,10 @@ static int direct_recycle(uct_rc_rail_t *rail, const uct_rc_event_t *events, uns
     direct_rail_t *state = rail->path_state;
 
     for (unsigned i = 0; i < count; i++) {
-        direct_append(state, (uint16_t)events[i].slot);
+        uct_mlx5_order_spend(&state->order, events[i].slot);
+    }
+    for (uint32_t slot; uct_mlx5_order_take(&state->order, &slot);) {
+        direct_append(state, (uint16_t)slot);
     }
     /* The completion queue has its room back before the receives that could fill it. */
     direct_release(&rail->recv_cq);
@@ -398,12 +400,13 @@ static bool direct_measure_doorbell(uct_rc_rail_t *rail)
 
 static const char *direct_open(uct_rc_rail_t *rail)
 {
-    direct_rail_t *state = calloc(1, sizeof(*state));
+    direct_rail_t *state = calloc(1, sizeof(*state) + rail->slot_count * sizeof(bool));
     if (state == NULL) {
         return "there is no memory";
     }
 
     rail->path_state = state;
+    state->order = (uct_mlx5_order_t){.is_spent = state->is_spent, .count = rail->slot_count};
     direct_claim_doorbell(rail, state);
     return direct_open_cq(&rail->send_cq) && direct_open_cq(&rail->recv_cq) &&
                    direct_open_srq(rail, state) && direct_measure_doorbell(rail)
