@@ -152,7 +152,7 @@ ucs_cpu_id_t ucs_cpu_id_decode(ucs_cpu_vendor_t vendor, unsigned signature)
     return cpu;
 }
 
-static ucs_cpu_id_t cpu_identify(void)
+ucs_cpu_id_t ucs_cpu_identify(void)
 {
 #ifdef __x86_64__
     unsigned signature;
@@ -174,7 +174,7 @@ static void profile_read(void)
     int cpu = sched_getcpu();
     ucs_topology_t topology = ucs_topology_read("", cpu >= 0 ? (unsigned)cpu : 0);
 
-    profile = ucs_profile_make(cpu_identify(), &topology);
+    profile = ucs_profile_make(ucs_cpu_identify(), &topology);
     /* Release; pairs with the acquire in ucs_profile(). */
     __atomic_store_n(&profile_is_read, true, __ATOMIC_RELEASE);
     errno = saved_errno;

@@ -68,6 +68,8 @@ const ucs_profile_t *ucs_profile(void);
 /* See ucs_topology_cpu_quota(). It is read on each call, since that scans the mount table. */
 double ucs_profile_cpu_quota(void);
 
+ucs_cpu_id_t ucs_cpu_identify(void);
+
 /* Pure functions. `signature` is EAX of CPUID leaf 1. */
 ucs_cpu_id_t ucs_cpu_id_decode(ucs_cpu_vendor_t vendor, unsigned signature);
 ucs_profile_t ucs_profile_make(ucs_cpu_id_t cpu, const ucs_topology_t *topology);

@@ -4,11 +4,22 @@
 #include <uct/base/device.h>
 #include <uct/base/module.h>
 
-bool uct_device_export(const void *address, size_t length, int *fd_p, uint64_t *offset_p)
+static const uct_device_ops_t *device_ops_in_use(void)
 {
     const uct_module_t *cuda =
         uct_library_is_loaded(UCT_CUDA_LIBRARY) ? uct_module_load("cuda") : NULL;
 
-    return cuda != NULL &&
-           cuda->components[0]->device_ops->export_dmabuf(address, length, fd_p, offset_p);
+    return cuda != NULL ? cuda->components[0]->device_ops : NULL;
+}
+
+bool uct_device_export(const void *address, size_t length, int *fd_p, uint64_t *offset_p)
+{
+    const uct_device_ops_t *ops = device_ops_in_use();
+    return ops != NULL && ops->export_dmabuf(address, length, fd_p, offset_p);
+}
+
+bool uct_device_locate(const void *address, char *bus_id)
+{
+    const uct_device_ops_t *ops = device_ops_in_use();
+    return ops != NULL && ops->locate(address, bus_id);
 }

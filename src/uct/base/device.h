@@ -14,6 +14,10 @@
 
 BEGIN_C_DECLS
 
+enum {
+    UCT_BUS_ID_MAX = 32
+};
+
 /* `count` blocks of `length` bytes, and neither is 0. The layout is that of ucpx_copy_t. */
 typedef struct {
     void *dest;
@@ -76,6 +80,8 @@ struct uct_device_ops {
     void (*free)(ucs_memory_type_t type, void *address);
     /* See uct_device_export(). */
     bool (*export_dmabuf)(const void *address, size_t length, int *fd_p, uint64_t *offset_p);
+    /* See uct_device_locate(). */
+    bool (*locate)(const void *address, char *bus_id);
 
     /* The seconds that one copy to or from the host takes, by length. */
     ucs_linear_func_t (*cost)(const void *config);
@@ -102,6 +108,12 @@ static inline bool uct_device_may_exist(const void *const *const *watch)
  * and where `address` lies in it. False, with no message, for host memory or if the driver refuses.
  */
 bool uct_device_export(const void *address, size_t length, int *fd_p, uint64_t *offset_p);
+
+/*
+ * Writes the PCI bus id of the GPU that holds `address`, or for NULL that of the thread's context,
+ * in UCT_BUS_ID_MAX bytes; it is empty if the driver does not tell. False if there is no such GPU.
+ */
+bool uct_device_locate(const void *address, char *bus_id);
 
 /* Allocates through a domain that has the type in alloc_mem_types. md_ops.mem_free() frees. */
 static inline ucs_status_t uct_md_alloc(uct_md_h md, ucs_memory_type_t type, size_t *length_p,

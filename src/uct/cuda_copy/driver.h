@@ -11,11 +11,13 @@
 /* clang-format off */
 #define CUDA_REQUIRED_CALLS(_call)    \
     _call(cuCtxGetCurrent)            \
+    _call(cuCtxGetDevice)             \
     _call(cuCtxPopCurrent)            \
     _call(cuCtxPushCurrent)           \
     _call(cuCtxSetCurrent)            \
     _call(cuDeviceGet)                \
     _call(cuDeviceGetCount)           \
+    _call(cuDeviceGetPCIBusId)        \
     _call(cuDevicePrimaryCtxGetState) \
     _call(cuDevicePrimaryCtxRelease)  \
     _call(cuDevicePrimaryCtxRetain)   \

@@ -349,6 +349,22 @@ void cuda_mem_dereg(uct_md_h md, uct_mem_h memh)
     }
 }
 
+bool cuda_locate(const void *address, char *bus_id)
+{
+    cuda_mem_info_t info;
+    CUdevice device;
+
+    bool found =
+        address == NULL
+            ? cuda_driver_attach(false) && cuda_driver.cuCtxGetDevice(&device) == CUDA_SUCCESS
+            : cuda_mem_query(address, &info) == UCS_OK && info.type == UCS_MEMORY_TYPE_CUDA &&
+                  cuda_driver.cuDeviceGet(&device, info.ordinal) == CUDA_SUCCESS;
+    if (found && cuda_driver.cuDeviceGetPCIBusId(bus_id, UCT_BUS_ID_MAX, device) != CUDA_SUCCESS) {
+        *bus_id = '\0';
+    }
+    return found;
+}
+
 bool cuda_export_dmabuf(const void *address, size_t length, int *fd_p, uint64_t *offset_p)
 {
     size_t page = ucs_machine_page_size();

@@ -59,6 +59,7 @@ ucs_status_t cuda_start(unsigned ordinal);
 ucs_status_t cuda_alloc(ucs_memory_type_t type, size_t length, const void *near, void **address_p);
 void cuda_free(ucs_memory_type_t type, void *address);
 bool cuda_export_dmabuf(const void *address, size_t length, int *fd_p, uint64_t *offset_p);
+bool cuda_locate(const void *address, char *bus_id);
 ucs_status_t cuda_mem_reg(uct_md_h md, void *address, size_t length, unsigned flags,
                           uct_mem_h *memh_p);
 void cuda_mem_dereg(uct_md_h md, uct_mem_h memh);

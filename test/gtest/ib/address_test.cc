@@ -19,10 +19,21 @@ using Bytes = std::vector<uint8_t>;
 uct_rc_port_address_t port(const char *gid, uint16_t lid, uint16_t pkey, uint8_t network,
                            uint8_t slot)
 {
-    uct_rc_port_address_t made = {{{}, lid, pkey, network, IBV_MTU_4096},
+    uct_rc_port_address_t made = {{{},
+                                   lid,
+                                   pkey,
+                                   network,
+                                   IBV_MTU_4096,
+                                   slot == 1,
+                                   slot != 1,
+                                   63,
+                                   slot,
+                                   15,
+                                   127,
+                                   uint8_t(slot == 3 ? 48 : 127)},
                                   0xfedcba,
                                   slot,
-                                  255,
+                                  31,
                                   slot == 0,
                                   0xf1234567,
                                   0x7ffff7dd1000};
@@ -66,8 +77,8 @@ TEST(RcAddress, ShortFormKeepsEveryField)
 
     ASSERT_TRUE(read(shorten(four_ports, 4), &got));
     EXPECT_EQ(memcmp(&got, &four_ports, sizeof(got)), 0);
-    EXPECT_EQ(shorten(four_ports, 1).size(), 2U + 21);
-    EXPECT_EQ(shorten(four_ports, 2).size(), 2U + 21 + 27);
+    EXPECT_EQ(shorten(four_ports, 1).size(), 2U + 23);
+    EXPECT_EQ(shorten(four_ports, 2).size(), 2U + 23 + 29);
 }
 
 TEST(RcAddress, HalfAPortOrOneTooManyIsRefused)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* What is particular to InfiniBand and RoCE. All but the choice of routes needs an adapter. */
+#include "guest.h"
 #include "remap.h"
 
 #include <common/env.h>
@@ -33,6 +34,7 @@ std::vector<uint16_t> pkey_table;
 int _ibv_query_gid_ex(ibv_context *, uint32_t, uint32_t index, ibv_gid_entry *entry, uint32_t,
                       size_t)
 {
+    entry->ndev_ifindex = 0;
     entry->gid_type = gid_table[index].second;
     return inet_pton(AF_INET6, gid_table[index].first, &entry->gid) == 1 ? 0 : ENODATA;
 }
@@ -84,7 +86,7 @@ TEST(IbRoute, RoceTakesTheBestAddress)
 TEST(IbRoute, InfinibandGoesByLidAndFullMembership)
 {
     char pkey[] = "0x7fff", sl[] = "3", nonsense[] = "many";
-    uct_ib_route_config_t config = {nullptr, pkey, sl, nullptr, 1, 0, false};
+    uct_ib_route_config_t config = {nullptr, pkey, sl, nullptr, 1, 0, false, 0};
     uct_ib_route_t full, limited;
     gid_table = {{"fe80::1", IBV_GID_TYPE_IB}, {"fe80::2", IBV_GID_TYPE_IB}};
     pkey_table = {0x7fff, 0x8000, 0x8002};
@@ -108,11 +110,28 @@ TEST(IbRoute, InfinibandGoesByLidAndFullMembership)
     EXPECT_THAT(log.text(), testing::AllOf(HasSubstr("IB_GID_INDEX"), HasSubstr("IB_SL")));
 }
 
+TEST(IbRoute, OnlyRoceV2HasATrafficClassByDefault)
+{
+    char zero[] = "0";
+    const uct_ib_route_config_t config = {nullptr, nullptr, nullptr, zero, 1, 0, false, 0};
+    uct_ib_route_t route;
+    pkey_table = {0xffff};
+
+    for (ibv_gid_type type : {IBV_GID_TYPE_IB, IBV_GID_TYPE_ROCE_V1, IBV_GID_TYPE_ROCE_V2}) {
+        gid_table = {{"fe80::1", type}};
+        ASSERT_EQ(choose(IBV_LINK_LAYER_ETHERNET, nullptr, &route), UCS_OK);
+        EXPECT_EQ(uct_ib_route_to(&route, &route.address).grh.traffic_class,
+                  type == IBV_GID_TYPE_ROCE_V2 ? 106 : 0);
+    }
+    ASSERT_EQ(choose(IBV_LINK_LAYER_ETHERNET, &config, &route), UCS_OK);
+    EXPECT_EQ(route.traffic_class, 0);
+}
+
 TEST(IbSettings, TakeAnyCaseAndEveryWordForYesAndNo)
 {
     const std::string text = "UCX_IB_GID_INDEX=AUTO\nUCX_IB_PKEY=Auto\nUCX_IB_SL=AUTO\n"
                              "UCX_IB_TRAFFIC_CLASS=AUTO\nUCX_RCACHE_ENABLE=on\n"
-                             "UCX_IB_GPU_DIRECT_RDMA=False";
+                             "UCX_IB_GPU_DIRECT_RDMA=False\nUCX_IB_PCI_RELAXED_ORDERING=off";
     void *values = nullptr;
     uct_ib_route_t route;
     gid_table = {{"fe80::1", IBV_GID_TYPE_IB}};
@@ -124,6 +143,7 @@ TEST(IbSettings, TakeAnyCaseAndEveryWordForYesAndNo)
     EXPECT_EQ(choose(IBV_LINK_LAYER_INFINIBAND, &config->route, &route), UCS_OK);
     EXPECT_NE(config->rcache_enable, UCT_IB_NO);
     EXPECT_EQ(config->gpu_direct, UCT_IB_NO);
+    EXPECT_EQ(config->relaxed_ordering, UCT_IB_NO);
     ucs_config_release(values);
 }
 
@@ -241,17 +261,6 @@ TEST_P(Rc, AnOfferThatIsTakenBackFailsItsReceiveAndNothingElse)
         EXPECT_EQ(wait(Recv(far, 1, 100000)), UCS_ERR_CONNECTION_RESET);
         EXPECT_TRUE(works(other, far, 100000));
     }
-}
-
-/* The kernel refreshes its counters at most every 10 ms. */
-long packets_at(int device)
-{
-    long count = 0;
-    usleep(20000);
-    std::ifstream("/sys/class/infiniband/rxe" + std::to_string(device) +
-                  "/ports/1/hw_counters/rcvd_pkts") >>
-        count;
-    return count;
 }
 
 TEST_P(Rc, ReadsAndWritesAreStriped)
@@ -400,6 +409,38 @@ TEST_P(RcAccess, NeitherConnectingNorAccessNeedsTheTarget)
               UCS_OK);
     EXPECT_EQ(add(1, counter.at(), counter.rkey), UCS_OK);
     EXPECT_EQ(counter.word(), (100U ^ 5) + 1);
+}
+
+/* With packets dropped, each part of it has more losses than a queue pair has retries. */
+TEST_P(RcAccess, ALongWriteOutlastsItsRetries)
+{
+    const Bytes data = pattern(MIB + MIB / 2);
+    Window target = window(Kind::PLAIN, Bytes(data.size()));
+
+    EXPECT_EQ(put(data, target.at(), target.rkey), UCS_OK);
+    EXPECT_TRUE(same(target.content(), data));
+}
+
+TEST_P(RcAccess, AtomicsFindTheTargetsFirstAdapterOnAnyPairOfPorts)
+{
+    for (const char *rank : {"0", "1"}) {
+        ScopedEnv turn("LOCAL_RANK", rank);
+        (*rank == '0' ? sender() : receiver()).stalled = false;
+    }
+    for (auto [from, to] : {std::pair(&sender(), &receiver()), std::pair(&receiver(), &sender())}) {
+        ucp_ep_h there = from->connect(*to);
+        Window counter(to->context, there, Kind::PLAIN, Bytes(8));
+        to->stalled = true;
+        for (uint64_t value = 10; value < 50; value += 10) {
+            EXPECT_EQ(wait(ucp_put_nbx(there, &value, 8, counter.at(), counter.rkey, &NO_PARAM)),
+                      UCS_OK);
+            EXPECT_EQ(ucp_worker_fence(from->worker), UCS_OK);
+            EXPECT_EQ(ucp_atomic_add64(there, 1, counter.at(), counter.rkey), UCS_OK);
+            ASSERT_EQ(wait(ucp_ep_flush_nbx(there, &NO_PARAM)), UCS_OK);
+            EXPECT_EQ(counter.word(), value + 1);
+        }
+        to->stalled = false;
+    }
 }
 
 TEST_P(RcAccess, AFenceHoldsBackEveryRoute)

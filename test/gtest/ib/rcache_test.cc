@@ -11,6 +11,7 @@
 #include <ucs/log/log.h>
 #include <uct/ib/rcache/rcache.h>
 
+#include <sys/shm.h>
 #include <sys/syscall.h>
 #include <thread>
 
@@ -24,7 +25,8 @@ class Rcache : public testing::Test
 
     Rcache()
     {
-        uct_rcache_params_t params = {sizeof(uct_rcache_region_t), reg, dereg, this, 4, 6 * SLICE};
+        uct_rcache_params_t params = {
+            sizeof(uct_rcache_region_t), reg, dereg, this, 4, 6 * SLICE, false, false};
         uct_rcache_init(&cache, &params);
     }
 
@@ -168,6 +170,74 @@ TEST_F(Rcache, RegionsGrowInRangeAndAccessWithinTheLimits)
 
     limit = 1;
     EXPECT_TRUE(misses(0) && misses(SLICE)) << "an unused region gives way";
+}
+
+TEST_F(Rcache, BuffersBeyondTheLimitStayIfThatMayGrow)
+{
+    ucm_set_external_event(UCM_EVENT_VM_UNMAPPED);
+    cache.params.max_size = SLICE;
+    cache.params.grows = true;
+    for (bool is_first : {true, false}) {
+        EXPECT_EQ(misses(0, 3 * SLICE), is_first);
+        EXPECT_EQ(misses(3 * SLICE, 3 * SLICE), is_first);
+        EXPECT_EQ(misses(6 * SLICE), is_first);
+    }
+
+    ucm_vm_munmap(pages, 6 * SLICE);
+    for (size_t i = 0; i < 3; i++) {
+        EXPECT_TRUE(misses(i * SLICE));
+    }
+    EXPECT_EQ(live, 3) << "the limit has shrunk again";
+}
+
+TEST_F(Rcache, AMappingIsLookedUpOnce)
+{
+    if (!has_userfaultfd()) {
+        GTEST_SKIP() << "userfaultfd is not available";
+    }
+    if (!with_calls_refused({SYS_openat}, ENOTDIR, [&] {
+            errno = 0;
+            EXPECT_TRUE(misses(3 * SLICE));
+            EXPECT_NE(errno, ENOTDIR) << "it has tried to open a file";
+        })) {
+        GTEST_SKIP() << "seccomp is not available";
+    }
+    EXPECT_FALSE(misses(3 * SLICE));
+    map_pages(SLICE, pages + 3 * SLICE);
+    EXPECT_TRUE(misses(3 * SLICE));
+    madvise(pages + 3 * SLICE, SLICE, MADV_DONTNEED);
+    EXPECT_TRUE(misses(3 * SLICE));
+}
+
+TEST_F(Rcache, ASystemVSegmentInAKnownMappingsPlaceIsNotCached)
+{
+    if (!has_userfaultfd()) {
+        GTEST_SKIP() << "userfaultfd is not available";
+    }
+    int id = shmget(IPC_PRIVATE, SLICE, 0600);
+    munmap(pages, SLICE);
+    void *place = shmat(id, pages, SHM_RND);
+    shmctl(id, IPC_RMID, nullptr);
+    ASSERT_EQ(place, pages);
+    EXPECT_TRUE(misses(0) && misses(0));
+}
+
+/* EAGAIN is the kernel's answer amid an unmap. */
+TEST_F(Rcache, AHitAsksTheKernelOnlyIfThreadsMayUnmap)
+{
+    if (!has_userfaultfd()) {
+        GTEST_SKIP() << "userfaultfd is not available";
+    }
+    for (bool serial : {false, true}) {
+        cache.params.unmaps_are_serial = serial;
+        if (!with_calls_refused({SYS_ioctl}, EAGAIN, [&] { EXPECT_EQ(misses(0), !serial); })) {
+            GTEST_SKIP() << "seccomp is not available";
+        }
+    }
+    for (const auto &remap : remappings()) {
+        remap(pages, SLICE);
+        EXPECT_TRUE(misses(0));
+    }
 }
 
 TEST_F(Rcache, WithNoEventsItIsOffAndSaysSo)

@@ -9,6 +9,8 @@ static const char *const mtus[] = {"default", "256", "512", "1024", "2048", "409
 static const char *const atomic_modes[] = {
     [UCT_IB_ATOMIC_MODE_CPU] = "cpu", "device", "guess", NULL};
 static const char *const ternary[] = {[UCT_IB_NO] = "n", "y", "try", NULL};
+static const char *const ternary_or_auto[] = {
+    [UCT_IB_NO] = "n", "y", "try", [UCT_IB_AUTO] = "auto", NULL};
 
 static const ucs_config_field_t fields[] = {
     {.name = "IB_GID_INDEX",
@@ -33,7 +35,8 @@ static const ucs_config_field_t fields[] = {
      .flags = UCS_CONFIG_FIELD_LOWER_CASE},
     {.name = "IB_TRAFFIC_CLASS",
      .default_value = "auto",
-     .help = "The traffic class: on RoCE v2, four times the DSCP plus the ECN bits. auto is 0.",
+     .help = "The traffic class: on RoCE v2, four times the DSCP plus the ECN bits. auto: there,\n"
+             "the port's global class or else 106, and elsewhere 0.",
      .type = UCS_CONFIG_TYPE_STRING,
      .offset = offsetof(uct_ib_config_t, route.traffic_class),
      .flags = UCS_CONFIG_FIELD_LOWER_CASE},
@@ -55,6 +58,25 @@ static const ucs_config_field_t fields[] = {
      .help = "Send a global route header on InfiniBand even where the port does not demand one.",
      .type = UCS_CONFIG_TYPE_BOOL,
      .offset = offsetof(uct_ib_config_t, route.is_global)},
+    {.name = "IB_NUM_PATHS",
+     .default_value = "auto",
+     .help =
+         "The queue pairs on each port that large transfers are striped over, with at most 4 on\n"
+         "all ports together. auto: one for each active link of a bond, or else 1.",
+     .type = UCS_CONFIG_TYPE_UINT,
+     .offset = offsetof(uct_ib_config_t, route.paths),
+     .min = 1,
+     .flags = UCS_CONFIG_FIELD_LENIENT | UCS_CONFIG_FIELD_AUTO,
+     .aliases = ALIASES("RC_NUM_PATHS")},
+    {.name = "IB_PCI_RELAXED_ORDERING",
+     .default_value = "auto",
+     .help =
+         "Let the adapter's writes reach memory in any order. A peer's fence then takes a round\n"
+         "trip. auto: on AMD's Zen, and on Intel's Sapphire Rapids to Granite Rapids.",
+     .type = UCS_CONFIG_TYPE_ENUM,
+     .offset = offsetof(uct_ib_config_t, relaxed_ordering),
+     .choices = ternary_or_auto,
+     .stand_ins = (const char *const[]){"maybe", "try", NULL}},
     {.name = "IB_GPU_DIRECT_RDMA",
      .default_value = "try",
      .help = "Whether adapters may access GPU memory. Where they cannot, it is staged.",
@@ -93,13 +115,19 @@ static const ucs_config_field_t fields[] = {
      .flags = UCS_CONFIG_FIELD_LENIENT,
      .stand_ins = (const char *const[]){"auto", "1024", NULL}},
     {.name = "RCACHE_MAX_SIZE",
-     .default_value = "4G",
-     .help = "The most memory that they may pin.",
+     .default_value = "auto",
+     .help = "The most memory that they may pin. auto: 4 GiB, plus twice the largest of them.",
      .type = UCS_CONFIG_TYPE_SIZE,
      .offset = offsetof(uct_ib_config_t, rcache_max_size),
      .aliases = ALIASES("IB_RCACHE_MAX_SIZE"),
-     .flags = UCS_CONFIG_FIELD_LENIENT,
-     .stand_ins = (const char *const[]){"auto", "4G", NULL}},
+     .flags = UCS_CONFIG_FIELD_LENIENT | UCS_CONFIG_FIELD_AUTO},
+    {.name = "RCACHE_THREADS_UNMAP",
+     .default_value = "y",
+     .help =
+         "Whether one thread may free a buffer that has been communicated while another starts\n"
+         "a transfer. If not, userfaultfd need not be asked at each use of the cache.",
+     .type = UCS_CONFIG_TYPE_BOOL,
+     .offset = offsetof(uct_ib_config_t, rcache_threads_unmap)},
     {.name = "RC_RX_QUEUE_LEN",
      .default_value = "1024",
      .help = "Receive buffers of 8 KiB on each port, which all of a worker's peers share.",

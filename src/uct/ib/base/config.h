@@ -7,10 +7,10 @@
 #include <uct/ib/base/route.h>
 
 enum {
-    UCT_IB_MAX_RAILS = 4,
     UCT_IB_MAX_INLINE = 256,
     UCT_IB_ATOMIC_MODE_CPU = 0,
-    UCT_IB_NO = 0 /* of a setting that may also be "y" or "try", which act alike */
+    UCT_IB_NO = 0, /* of a setting that may also be "y" or "try", which act alike */
+    UCT_IB_AUTO = 3
 };
 
 typedef struct {
@@ -18,7 +18,9 @@ typedef struct {
     unsigned max_rails;
     unsigned atomic_mode;
     unsigned gpu_direct;
+    unsigned relaxed_ordering;
     unsigned rcache_enable;
+    bool rcache_threads_unmap;
     unsigned rcache_max_regions;
     size_t rcache_max_size;
     unsigned rx_queue_len;

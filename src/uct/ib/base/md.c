@@ -3,14 +3,20 @@
 /* Choosing a domain's ports, and registering memory with them. */
 #include <uct/ib/base/md.h>
 
+#include <uct/ib/base/choice.h>
+#include <uct/ib/base/node.h>
 #include <uct/ib/base/pin.h>
 
 #include <ucs/log/log.h>
+#include <ucs/memory/numa.h>
 #include <ucs/sys/math.h>
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+
+static const size_t md_cache_size = (size_t)4096 * UCS_MIB;
 
 static uct_ib_md_t *md_of(uct_md_h md)
 {
@@ -57,6 +63,9 @@ static ucs_status_t md_register(void *arg, uct_rcache_region_t *region, void *ad
     for (unsigned slot = 0; slot < md->port_count && length > 0; slot++) {
         struct ibv_pd *pd = md->ports[slot].pd;
         unsigned access = md_verbs_access(region->access, slot == 0 && md->super.device_atomics);
+        /* The read by which a peer flushes its writes goes to host memory, and so flushes no GPU's.
+         */
+        access |= mem->is_gpus ? 0 : md->ports[slot].ordering;
         mem->mrs[slot] = md->gpu_direct ? uct_ib_register_any(pd, address, length, access)
                                         : ibv_reg_mr(pd, address, length, access);
         if (mem->mrs[slot] == NULL) {
@@ -69,6 +78,21 @@ static ucs_status_t md_register(void *arg, uct_rcache_region_t *region, void *ad
     return UCS_OK;
 }
 
+static uint8_t md_find_far_slots(const uct_ib_md_t *md, const char *gpu)
+{
+    unsigned nearest = UINT_MAX;
+    unsigned near = 0;
+
+    for (unsigned slot = 0; slot < md->port_count; slot++) {
+        unsigned distance = uct_ib_node_distance("", md->ports[slot].name, gpu, UCS_NUMA_NO_NODE);
+        if (distance <= nearest) {
+            near = (distance == nearest ? near : 0) | UCS_BIT(slot);
+            nearest = distance;
+        }
+    }
+    return (uint8_t)~near;
+}
+
 ucs_status_t uct_ib_mem_reg(uct_md_h base, void *address, size_t length, unsigned flags,
                             uct_mem_h *memh_p)
 {
@@ -78,6 +102,9 @@ ucs_status_t uct_ib_mem_reg(uct_md_h base, void *address, size_t length, unsigne
         return UCS_ERR_NO_MEMORY;
     }
 
+    char gpu[UCT_BUS_ID_MAX];
+    mem->is_gpus = md->gpu_direct && address != NULL && uct_device_locate(address, gpu);
+    mem->far_slots = mem->is_gpus && md->port_count > 1 ? md_find_far_slots(md, gpu) : 0;
     mem->region.access = flags;
     ucs_status_t status = md_register(md, &mem->region, address, length);
     if (status == UCS_ERR_NO_MEMORY && uct_rcache_trim(&md->cache)) {
@@ -181,40 +208,86 @@ void uct_ib_rkey_release(const uct_rkey_bundle_t *bundle)
     free(bundle->handle);
 }
 
-/* Takes, in the order given, the ports that are on the first one's kind of network. */
-static ucs_status_t md_open_ports(uct_ib_md_t *md, const uct_md_spec_t *spec, bool only_routable)
+/* All ports that have opened. Those with a route are candidates, whose id is an index here. */
+typedef struct {
+    uct_ib_port_t *ports;
+    unsigned port_count;
+    uct_ib_candidate_t *candidates;
+    unsigned candidate_count;
+} md_survey_t;
+
+static ucs_status_t md_survey_ports(md_survey_t *survey, const uct_md_spec_t *spec)
 {
     const uct_ib_config_t *config = spec->config;
-    unsigned limit = ucs_min(config->max_rails, UCT_IB_MAX_RAILS);
-    unsigned network = 0;
+    char gpu[UCT_BUS_ID_MAX];
+    bool has_gpu = config->gpu_direct != UCT_IB_NO && uct_device_locate(NULL, gpu);
+    int numa_node = ucs_numa_current_node();
+    uct_ib_route_t route;
 
-    for (unsigned i = 0; i < spec->device_count && md->port_count < limit; i++) {
+    for (unsigned i = 0; i < spec->device_count; i++) {
         const char *name = spec->devices[i].dev_name;
-        uct_ib_port_t *port = &md->ports[md->port_count];
-        uct_ib_route_t route;
+        uct_ib_port_t *port = &survey->ports[survey->port_count];
         if ((i > 0 && strcmp(name, spec->devices[i - 1].dev_name) == 0) ||
             !uct_ib_port_open(port, name)) {
             continue;
         }
 
-        ucs_status_t status = uct_ib_route_choose(port, &config->route, &route);
-        if (status == UCS_OK && (network == 0 || network == route.address.network) &&
-            (!only_routable || uct_ib_address_is_routable(&route.address))) {
-            network = route.address.network;
-            md->port_count++;
-            continue;
-        }
-        uct_ib_port_close(port);
-        if (status == UCS_ERR_INVALID_PARAM) {
+        unsigned id = survey->port_count++;
+        ucs_status_t status = uct_ib_route_try(port, &config->route, &route);
+        if (status == UCS_OK) {
+            survey->candidates[survey->candidate_count++] = (uct_ib_candidate_t){
+                route.address, port->ordinal,
+                uct_ib_node_distance("", name, has_gpu ? gpu : NULL, numa_node), id};
+        } else if (status == UCS_ERR_INVALID_PARAM) {
             return status;
         }
     }
-    return md->port_count > 0 ? UCS_OK : UCS_ERR_UNSUPPORTED;
+    if (survey->candidate_count > 0 || survey->port_count == 0) {
+        return survey->port_count > 0 ? UCS_OK : UCS_ERR_UNSUPPORTED;
+    }
+
+    if (uct_ib_route_choose(survey->ports, &config->route, &route) == UCS_ERR_INVALID_PARAM) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+    uct_ib_port_warn(survey->ports, "%s is unusable: it has no GID, or is in no partition",
+                     survey->ports->name);
+    return UCS_ERR_UNSUPPORTED;
+}
+
+static ucs_status_t md_open_ports(uct_ib_md_t *md, const uct_md_spec_t *spec)
+{
+    const uct_ib_config_t *config = spec->config;
+    bool relaxed = config->relaxed_ordering == UCT_IB_AUTO
+                       ? uct_ib_node_wants_relaxed_ordering(ucs_cpu_identify())
+                       : config->relaxed_ordering != UCT_IB_NO;
+    md_survey_t survey = {.ports = calloc(spec->device_count + 1, sizeof(*survey.ports)),
+                          .candidates = calloc(spec->device_count + 1, sizeof(*survey.candidates))};
+
+    ucs_status_t status = survey.ports != NULL && survey.candidates != NULL
+                              ? md_survey_ports(&survey, spec)
+                              : UCS_ERR_NO_MEMORY;
+    if (status == UCS_OK) {
+        md->port_count = uct_ib_choose_ports(survey.candidates, survey.candidate_count,
+                                             config->max_rails, uct_ib_node_turn());
+    }
+    for (unsigned slot = 0; status == UCS_OK && slot < md->port_count; slot++) {
+        uct_ib_port_t *port = &survey.ports[survey.candidates[slot].id];
+        md->ports[slot] = *port;
+        md->ports[slot].ordering = relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0;
+        *port = (uct_ib_port_t){0};
+    }
+    for (unsigned i = 0; i < survey.port_count; i++) {
+        uct_ib_port_close(&survey.ports[i]);
+    }
+    free(survey.ports);
+    free(survey.candidates);
+    return status == UCS_OK && md->port_count == 0 ? UCS_ERR_UNSUPPORTED : status;
 }
 
 ucs_status_t uct_ib_md_open(const uct_md_spec_t *spec, uct_md_h *md_p)
 {
     const uct_ib_config_t *config = spec->config;
+    bool grows = config->rcache_max_size == UCS_CONFIG_SIZE_AUTO;
     uct_ib_md_t *md = malloc(sizeof(*md));
     if (md == NULL) {
         return UCS_ERR_NO_MEMORY;
@@ -224,21 +297,19 @@ ucs_status_t uct_ib_md_open(const uct_md_spec_t *spec, uct_md_h *md_p)
     *md = (uct_ib_md_t){.gpu_direct = config->gpu_direct != UCT_IB_NO,
                         .lock = PTHREAD_MUTEX_INITIALIZER};
     ucs_list_init(&md->threads);
-    uct_rcache_init(&md->cache,
-                    &(uct_rcache_params_t){.region_size = sizeof(uct_ib_mem_t),
-                                           .reg = md_register,
-                                           .dereg = md_deregister,
-                                           .arg = md,
-                                           .max_regions = config->rcache_enable != UCT_IB_NO
-                                                              ? config->rcache_max_regions
-                                                              : 0,
-                                           .max_size = config->rcache_max_size});
+    uct_rcache_init(
+        &md->cache,
+        &(uct_rcache_params_t){
+            .region_size = sizeof(uct_ib_mem_t),
+            .reg = md_register,
+            .dereg = md_deregister,
+            .arg = md,
+            .max_regions = config->rcache_enable != UCT_IB_NO ? config->rcache_max_regions : 0,
+            .max_size = grows ? md_cache_size : config->rcache_max_size,
+            .grows = grows,
+            .unmaps_are_serial = !config->rcache_threads_unmap});
 
-    /* Ports with only a link-local address are the last resort. */
-    ucs_status_t status = md_open_ports(md, spec, true);
-    if (status == UCS_ERR_UNSUPPORTED) {
-        status = md_open_ports(md, spec, false);
-    }
+    ucs_status_t status = md_open_ports(md, spec);
     if (status != UCS_OK) {
         uct_ib_md_close(&md->super);
         return status;

@@ -27,7 +27,9 @@ typedef struct {
     struct ibv_mr *mrs[UCT_IB_MAX_RAILS];
     void *address;
     size_t length;
-    bool on_device; /* borrowed, but not from the cache */
+    bool is_gpus;
+    uint8_t far_slots; /* bits for the ports that are further from that GPU than another */
+    bool on_device;    /* borrowed, but not from the cache */
 } uct_ib_mem_t;
 
 typedef struct {

@@ -3,6 +3,7 @@
 /* Finding, ranking and opening ports. */
 #include <uct/ib/base/port.h>
 
+#include <uct/ib/base/node.h>
 #include <uct/ib/base/pin.h>
 
 #include <ucs/config/config.h>
@@ -10,10 +11,12 @@
 #include <ucs/memory/numa.h>
 #include <ucs/sys/devices.h>
 #include <ucs/sys/machine.h>
+#include <ucs/type/hash_func.h>
 
 #include <errno.h>
 #include <fcntl.h>
-#include <numa.h>
+#include <pthread.h>
+#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +24,9 @@
 #include <sys/resource.h>
 
 enum {
-    PORT_MAX_LISTED = 256
+    PORT_MAX_LISTED = 256,
+    PORT_MAX_COMPLAINTS = 32,
+    PORT_COMPLAINT_MAX = 256
 };
 
 typedef struct {
@@ -34,7 +39,54 @@ typedef struct {
 typedef struct {
     port_entry_t entries[PORT_MAX_LISTED];
     unsigned count;
+    struct {
+        char text[PORT_COMPLAINT_MAX];
+        double bandwidth;
+    } complaints[PORT_MAX_COMPLAINTS + 1]; /* the one after the last is being written */
+    unsigned complaint_count;
+    double faultless_bandwidth; /* of the fastest port with no complaint */
 } port_list_t;
+
+static void port_warn_once(const char *text)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static uint64_t given[PORT_MAX_COMPLAINTS];
+    static unsigned count;
+    uint64_t hash = 0;
+    unsigned index = 0;
+
+    for (const char *letter = text; *letter != '\0'; letter++) {
+        hash = ucs_hash_mix(hash + (unsigned char)*letter);
+    }
+    pthread_mutex_lock(&lock);
+    while (index < count && given[index] != hash) {
+        index++;
+    }
+    bool is_new = index == count && count < PORT_MAX_COMPLAINTS;
+    if (is_new) {
+        given[count++] = hash;
+    }
+    pthread_mutex_unlock(&lock);
+
+    if (is_new) {
+        ucs_warn("ib: %s", text);
+    } else {
+        ucs_diag("ib: %s", text);
+    }
+}
+
+void uct_ib_port_warn(const uct_ib_port_t *port, const char *format, ...)
+{
+    char text[PORT_COMPLAINT_MAX];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(port->complaint != NULL ? port->complaint : text, sizeof(text), format, args);
+    va_end(args);
+    if (port->complaint == NULL) {
+        port_warn_once(text);
+    }
+}
 
 /* Both attributes are single bits. A lane's rate is in Gb/s, after its line encoding. */
 static double port_bandwidth(const struct ibv_port_attr *attr)
@@ -46,35 +98,22 @@ static double port_bandwidth(const struct ibv_port_attr *attr)
            rates[__builtin_ctz(attr->active_speed | 0x80)] * 1e9 / 8;
 }
 
-static int port_numa_distance(const struct ibv_device *device)
-{
-    char path[sizeof(device->ibdev_path) + 32];
-    char text[16] = "-1";
-    int here = ucs_numa_current_node();
-
-    snprintf(path, sizeof(path), "%s/device/numa_node", device->ibdev_path);
-    FILE *file = here != UCS_NUMA_NO_NODE ? fopen(path, "re") : NULL;
-    if (file == NULL) {
-        return 0;
-    }
-
-    int node = fgets(text, sizeof(text), file) != NULL ? (int)strtol(text, NULL, 10) : -1;
-    fclose(file);
-    return node >= 0 ? numa_distance(here, node) : 0;
-}
-
+/* EFA names no transport, but has InfiniBand's datagrams. */
 static bool port_open_device(uct_ib_port_t *port, struct ibv_device *device)
 {
-    *port = (uct_ib_port_t){0};
     snprintf(port->name, sizeof(port->name), "%s", ibv_get_device_name(device));
-    if (device->transport_type != IBV_TRANSPORT_IB) {
+    if (device->transport_type != IBV_TRANSPORT_IB &&
+        device->transport_type != IBV_TRANSPORT_UNSPECIFIED) {
+        uct_ib_port_warn(
+            port, "%s is unusable: it speaks %s, and not InfiniBand or RoCE", port->name,
+            device->transport_type == IBV_TRANSPORT_IWARP ? "iWARP" : "its own protocol");
         return false;
     }
 
     port->context = ibv_open_device(device);
     int error = port->context != NULL ? ibv_query_device(port->context, &port->device_attr) : errno;
     if (port->context == NULL || error != 0) {
-        uct_ib_port_log_refusal(port, "a context", error);
+        uct_ib_port_warn_refusal(port, "RDMA", "a context", error);
         uct_ib_port_close(port);
     }
     return port->context != NULL;
@@ -95,7 +134,7 @@ static bool port_select(uct_ib_port_t *port, unsigned num)
 
 static void port_list_add(port_list_t *list, const uct_ib_port_t *port, const char *const *names)
 {
-    int distance = port_numa_distance(port->context->device);
+    int distance = (int)uct_ib_node_distance("", port->name, NULL, ucs_numa_current_node());
     ucs_sys_device_t index =
         ucs_topo_device_index("/sys/class/infiniband", ibv_get_device_name(port->context->device));
 
@@ -126,30 +165,66 @@ static int port_compare(const void *first, const void *second)
     return order != 0 ? order : (int)a->order - (int)b->order;
 }
 
+/* Keeps the port's complaint, if it has one, and gives it room for the next. */
+static void port_list_judge(port_list_t *list, uct_ib_port_t *port)
+{
+    if (*port->complaint == '\0' && port->bandwidth > list->faultless_bandwidth) {
+        list->faultless_bandwidth = port->bandwidth;
+    }
+    list->complaints[list->complaint_count].bandwidth = port->bandwidth;
+    list->complaint_count +=
+        *port->complaint != '\0' && list->complaint_count < PORT_MAX_COMPLAINTS;
+    port->complaint = list->complaints[list->complaint_count].text;
+    *port->complaint = '\0';
+}
+
+static void port_list_add_device(port_list_t *list, struct ibv_device *device,
+                                 const char *const *(*transports)(const uct_ib_port_t *port))
+{
+    uct_ib_port_t port = {.complaint = list->complaints[list->complaint_count].text};
+
+    if (!port_open_device(&port, device)) {
+        port_list_judge(list, &port);
+        return;
+    }
+    for (unsigned num = 1; num <= port.device_attr.phys_port_cnt; num++) {
+        if (port_select(&port, num)) {
+            port_list_add(list, &port, transports(&port));
+            port_list_judge(list, &port);
+        }
+    }
+    uct_ib_port_close(&port);
+}
+
+/* Many nodes have a lesser adapter for management, which no job would have used. */
+static void port_list_complain(const port_list_t *list)
+{
+    for (unsigned i = 0; i < list->complaint_count; i++) {
+        if (list->faultless_bandwidth == 0 ||
+            list->complaints[i].bandwidth > list->faultless_bandwidth) {
+            port_warn_once(list->complaints[i].text);
+        } else {
+            ucs_diag("ib: %s", list->complaints[i].text);
+        }
+    }
+}
+
 ucs_status_t uct_ib_ports_list(const char *const *(*transports)(const uct_ib_port_t *port),
                                uct_tl_resource_desc_t **devices_p, unsigned *count_p)
 {
-    port_list_t list;
+    port_list_t list = {0};
     int count = 0;
     struct ibv_device **devices = ibv_get_device_list(&count);
 
-    list.count = 0;
+    ucs_log_start();
     for (int i = 0; devices != NULL && i < count; i++) {
-        uct_ib_port_t port;
-        if (!port_open_device(&port, devices[i])) {
-            continue;
-        }
-        for (unsigned num = 1; num <= port.device_attr.phys_port_cnt; num++) {
-            if (port_select(&port, num)) {
-                port_list_add(&list, &port, transports(&port));
-            }
-        }
-        uct_ib_port_close(&port);
+        port_list_add_device(&list, devices[i], transports);
     }
     if (devices != NULL) {
         ibv_free_device_list(devices);
     }
 
+    port_list_complain(&list);
     qsort(list.entries, list.count, sizeof(*list.entries), port_compare);
     *devices_p = calloc(list.count + 1, sizeof(**devices_p));
     if (*devices_p == NULL) {
@@ -160,6 +235,16 @@ ucs_status_t uct_ib_ports_list(const char *const *(*transports)(const uct_ib_por
     }
     *count_p = list.count;
     return UCS_OK;
+}
+
+static unsigned port_count_earlier(struct ibv_device **devices, const char *name)
+{
+    unsigned count = 0;
+
+    for (; *devices != NULL; devices++) {
+        count += strverscmp(ibv_get_device_name(*devices), name) < 0;
+    }
+    return count;
 }
 
 bool uct_ib_port_open(uct_ib_port_t *port, const char *name)
@@ -174,6 +259,7 @@ bool uct_ib_port_open(uct_ib_port_t *port, const char *name)
         const char *found = ibv_get_device_name(*device);
         if (strlen(found) == length && strncmp(found, name, length) == 0) {
             port_open_device(port, *device);
+            port->ordinal = port_count_earlier(devices, found);
             break;
         }
     }
@@ -185,8 +271,9 @@ bool uct_ib_port_open(uct_ib_port_t *port, const char *name)
         ucs_diag("ib: %s is not an active port", name);
     } else if (fcntl(port->context->async_fd, F_SETFL, O_NONBLOCK) != 0 ||
                (port->pd = ibv_alloc_pd(port->context)) == NULL) {
-        uct_ib_port_log_refusal(port, "a protection domain", errno);
+        uct_ib_port_warn_refusal(port, "RDMA", "a protection domain", errno);
     }
+    port->ordinal = port->ordinal * port->device_attr.phys_port_cnt + port->num - 1;
     if (port->pd == NULL) {
         uct_ib_port_close(port);
     }
@@ -205,15 +292,33 @@ void uct_ib_port_close(uct_ib_port_t *port)
     port->context = NULL;
 }
 
+/* The kernel answers EPERM where the limit is zero. */
+static bool port_lacks_locked_memory(int error, struct rlimit *limit)
+{
+    return (error == ENOMEM || error == EPERM) && getrlimit(RLIMIT_MEMLOCK, limit) == 0 &&
+           limit->rlim_cur != RLIM_INFINITY;
+}
+
+void uct_ib_port_warn_refusal(const uct_ib_port_t *port, const char *name, const char *what,
+                              int error)
+{
+    struct rlimit limit;
+
+    if (port_lacks_locked_memory(error, &limit)) {
+        uct_ib_port_log_refusal(port, what, error);
+    } else {
+        uct_ib_port_warn(port, "%s is unusable on %s: it refuses %s: %s", name, port->name, what,
+                         error != 0 ? ucs_errno_advice(error) : "its driver gives no reason");
+    }
+}
+
 void uct_ib_port_log_refusal(const uct_ib_port_t *port, const char *what, int error)
 {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     struct rlimit limit;
     char text[32];
 
-    /* The kernel answers EPERM where the limit is zero. */
-    if ((error != ENOMEM && error != EPERM) || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ||
-        limit.rlim_cur == RLIM_INFINITY) {
+    if (!port_lacks_locked_memory(error, &limit)) {
         ucs_diag("ib: %s refuses %s: %s", port->name, what, ucs_errno_advice(error));
     } else if (!atomic_flag_test_and_set(&warned)) {
         ucs_warn("ib: %s cannot pin %s, since locked memory (ulimit -l) is limited to %s; going on "
@@ -232,10 +337,14 @@ struct ibv_mr *uct_ib_port_allocate(const uct_ib_port_t *port, size_t length, un
 
     /* A fork would otherwise copy every pinned page. */
     madvise(memory, length, MADV_DONTFORK);
-    struct ibv_mr *mr = ibv_reg_mr(port->pd, memory, length, access);
+    /* A completion is ordered behind the data, but nothing tells of a peer's write. */
+    struct ibv_mr *mr = ibv_reg_mr(
+        port->pd, memory, length, access | (access & IBV_ACCESS_REMOTE_WRITE ? 0 : port->ordering));
     if (mr == NULL) {
-        uct_ib_port_log_refusal(port, "its buffers", errno);
+        int error = errno;
+        uct_ib_port_log_refusal(port, "its buffers", error);
         munmap(memory, length);
+        errno = error;
     }
     return mr;
 }

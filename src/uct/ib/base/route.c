@@ -3,7 +3,11 @@
 /* Choosing a port's GID and partition, and addressing a peer. */
 #include <uct/ib/base/route.h>
 
+#include <uct/ib/base/node.h>
+#include <uct/ib/base/reach.h>
+
 #include <ucs/log/log.h>
+#include <ucs/sys/math.h>
 
 #include <netinet/in.h>
 #include <stdlib.h>
@@ -13,8 +17,10 @@ enum {
     ROUTE_AUTO = -1,
     ROUTE_FULL_MEMBER = 0x8000, /* of a P_Key; the other bits name the partition */
     ROUTE_PARTITION = 0x7fff,
-    ROUTE_IPV4_NET_BYTES = 15,
-    ROUTE_PREFIX_BYTES = 8
+    ROUTE_PREFIX_BYTES = 8,
+    ROUTE_MAX_SPEED = 63,
+    ROUTE_MAX_ORDINAL = 15,
+    ROUTE_MAX_SUBNET = 127
 };
 
 /* From the worst to the best. The first three do not pass routers. */
@@ -80,7 +86,8 @@ static unsigned route_gid_rank(const struct ibv_gid_entry *entry)
     }
 }
 
-static bool route_choose_gid(const uct_ib_port_t *port, long wanted, uct_ib_route_t *route)
+static bool route_choose_gid(const uct_ib_port_t *port, long wanted, uct_ib_route_t *route,
+                             unsigned *ifindex_p)
 {
     unsigned best = 0;
 
@@ -97,6 +104,7 @@ static bool route_choose_gid(const uct_ib_port_t *port, long wanted, uct_ib_rout
             memcpy(route->address.gid, entry.gid.raw, sizeof(route->address.gid));
             route->address.network = route_network(&entry);
             route->gid_index = (uint8_t)index;
+            *ifindex_p = entry.ndev_ifindex;
         }
         /* The rest of the table cannot do better, and each entry costs a system call. */
         if (best == GID_IPV4) {
@@ -128,7 +136,7 @@ static ucs_status_t route_refuse(const uct_ib_port_t *port, const char *what, co
                                  long wanted)
 {
     if (wanted == ROUTE_AUTO) {
-        ucs_diag("ib: %s has no %s", port->name, what);
+        ucs_diag("ib: %s has no suitable %s", port->name, what);
         return UCS_ERR_UNSUPPORTED;
     }
     ucs_setting_error("ib: %s has no %s %#lx, which UCX_IB_%s asks for", port->name, what, wanted,
@@ -136,11 +144,47 @@ static ucs_status_t route_refuse(const uct_ib_port_t *port, const char *what, co
     return UCS_ERR_INVALID_PARAM;
 }
 
-ucs_status_t uct_ib_route_choose(const uct_ib_port_t *port, const uct_ib_route_config_t *config,
-                                 uct_ib_route_t *route)
+double uct_ib_address_gbps(const uct_ib_address_t *address)
+{
+    static const double steps[UCT_IB_SPEED_DOUBLING] = {1, 1.149, 1.32, 1.516, 1.741};
+
+    return steps[address->speed % UCT_IB_SPEED_DOUBLING] *
+           (double)UCS_BIT(address->speed / UCT_IB_SPEED_DOUBLING);
+}
+
+/* Fills in what peers pair their ports by, and what a connection to this one has to heed. */
+static void route_describe(const uct_ib_port_t *port, unsigned paths, unsigned ifindex,
+                           uct_ib_address_t *address)
+{
+    static const double half_step = 1.072;
+
+    while (address->speed < ROUTE_MAX_SPEED &&
+           uct_ib_address_gbps(address) * half_step < port->bandwidth * 8e-9) {
+        address->speed++;
+    }
+    if (paths == 0 || paths == UCS_CONFIG_UINT_AUTO) {
+        paths = uct_ib_node_links("", port->name);
+    }
+    address->extra_paths = ucs_min(paths, UCT_IB_MAX_RAILS) - 1;
+    address->ordinal = port->ordinal & ROUTE_MAX_ORDINAL;
+    address->is_relaxed = port->ordering != 0;
+    if (address->network == UCT_IB_NETWORK_IB) {
+        address->subnet = address->plane = port->attr.sm_lid % ROUTE_MAX_SUBNET;
+        return;
+    }
+
+    uct_ib_reach_t reach = uct_ib_reach_read(address->gid, ifindex);
+    address->subnet = ucs_min(reach.subnet_bits, ROUTE_MAX_SUBNET);
+    address->plane = ucs_min(reach.plane_bits, ROUTE_MAX_SUBNET);
+    address->is_default = reach.is_default;
+}
+
+static ucs_status_t route_choose(const uct_ib_port_t *port, const uct_ib_route_config_t *config,
+                                 bool insists, uct_ib_route_t *route)
 {
     static const uct_ib_route_config_t defaults = {.hop_limit = UINT8_MAX};
     long gid_index, pkey, sl, traffic_class;
+    unsigned ifindex = 0;
 
     config = config != NULL ? config : &defaults;
     if (!route_parse("GID_INDEX", config->gid_index, UINT8_MAX, &gid_index) ||
@@ -159,18 +203,46 @@ ucs_status_t uct_ib_route_choose(const uct_ib_port_t *port, const uct_ib_route_c
         .hop_limit = config->hop_limit,
         .is_global = config->is_global || port->attr.link_layer == IBV_LINK_LAYER_ETHERNET ||
                      (port->attr.flags & IBV_QPF_GRH_REQUIRED)};
-    if (!route_choose_gid(port, gid_index, route)) {
-        return route_refuse(port, "GID", "GID_INDEX", gid_index);
+    if (!route_choose_gid(port, gid_index, route, &ifindex)) {
+        return route_refuse(port, "GID", "GID_INDEX", insists ? gid_index : ROUTE_AUTO);
     }
-    return route_choose_pkey(port, pkey, route) ? UCS_OK
-                                                : route_refuse(port, "partition", "PKEY", pkey);
+    if (!route_choose_pkey(port, pkey, route)) {
+        return route_refuse(port, "partition", "PKEY", insists ? pkey : ROUTE_AUTO);
+    }
+    if (traffic_class == ROUTE_AUTO && route->address.network >= UCT_IB_NETWORK_ROCE_IPV4) {
+        route->traffic_class = uct_ib_node_traffic_class("", port->name);
+    }
+    route_describe(port, config->paths, ifindex, &route->address);
+    return UCS_OK;
 }
 
-bool uct_ib_address_is_near(const uct_ib_address_t *a, const uct_ib_address_t *b)
+ucs_status_t uct_ib_route_choose(const uct_ib_port_t *port, const uct_ib_route_config_t *config,
+                                 uct_ib_route_t *route)
 {
-    return memcmp(a->gid, b->gid,
-                  a->network == UCT_IB_NETWORK_ROCE_IPV4 ? ROUTE_IPV4_NET_BYTES
-                                                         : ROUTE_PREFIX_BYTES) == 0;
+    return route_choose(port, config, true, route);
+}
+
+ucs_status_t uct_ib_route_try(const uct_ib_port_t *port, const uct_ib_route_config_t *config,
+                              uct_ib_route_t *route)
+{
+    return route_choose(port, config, false, route);
+}
+
+/* Separate InfiniBand fabrics often keep the default prefix, and differ only in their managers. */
+uct_ib_closeness_t uct_ib_address_closeness(const uct_ib_address_t *a, const uct_ib_address_t *b)
+{
+    if (uct_ib_address_unreachable(a, b) != NULL) {
+        return UCT_IB_UNREACHABLE;
+    }
+    if (a->network == UCT_IB_NETWORK_IB) {
+        return a->subnet == b->subnet ? UCT_IB_SAME_SUBNET : UCT_IB_APART;
+    }
+
+    unsigned shared = uct_ib_common_bits(a->gid, b->gid);
+    if (shared >= ucs_max(a->subnet, b->subnet)) {
+        return UCT_IB_SAME_SUBNET;
+    }
+    return shared >= ucs_max(a->plane, b->plane) ? UCT_IB_ROUTED : UCT_IB_APART;
 }
 
 bool uct_ib_address_is_routable(const uct_ib_address_t *address)
@@ -191,7 +263,7 @@ const char *uct_ib_address_unreachable(const uct_ib_address_t *a, const uct_ib_a
         !((a->pkey | b->pkey) & ROUTE_FULL_MEMBER)) {
         return "the ports share no partition (see UCX_IB_PKEY)";
     }
-    return a->network == UCT_IB_NETWORK_IB && !uct_ib_address_is_near(a, b)
+    return a->network == UCT_IB_NETWORK_IB && memcmp(a->gid, b->gid, ROUTE_PREFIX_BYTES) != 0
                ? "the ports are in different InfiniBand subnets"
                : NULL;
 }

@@ -4,6 +4,7 @@
 #include <uct/base/module.h>
 #include <uct/ib/mlx5/path.h>
 #include <uct/ib/rc/address.h>
+#include <uct/ib/rc/check.h>
 #include <uct/ib/rc/iface.h>
 #include <uct/ib/rc/lane.h>
 #include <uct/ib/verbs/path.h>

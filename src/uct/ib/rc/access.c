@@ -4,6 +4,11 @@
  * An access is cut into pieces, each a signalled entry on the least loaded access queue pair. A
  * channel's accesses form one list: at its front are those that wait to be completed, then those
  * with pieces in progress, and from the cursor on those not yet posted in full.
+ *
+ * A write may be acknowledged before it is in memory. What follows on its queue pair stays behind
+ * it, unless the peer's writes are relaxed; what comes through another adapter does not. A read
+ * flushes it, since on PCI no read passes a write. So a write on any queue pair but the first is
+ * followed by a read at once. On the first, a read is posted when a fence or a flush calls for it.
  */
 #include <uct/ib/rc/access.h>
 
@@ -53,10 +58,20 @@ static void access_on_completion(uct_rc_qp_t *qp, const uct_rc_send_op_t *op, bo
     uct_rc_access(access)->pending--;
     if (!succeeded) {
         uct_rc_access(access)->all_posted = false;
-    } else if (access->kind == UCT_ACCESS_ATOMIC) {
+    } else if (access->kind == UCT_ACCESS_ATOMIC && op->buffer != NULL) {
         access_end_atomic(access, op->buffer->bytes);
     } else if (access->kind == UCT_ACCESS_GET && op->buffer != NULL) {
         ucs_copy((char *)access->buffer + op->offset, op->buffer->bytes, op->length);
+    }
+}
+
+static void access_on_flushed(uct_rc_qp_t *qp, const uct_rc_send_op_t *op, bool succeeded)
+{
+    if (succeeded) {
+        qp->flushed = op->head;
+    }
+    if (op->access != NULL) {
+        access_on_completion(qp, op, succeeded);
     }
 }
 
@@ -64,16 +79,39 @@ static void access_post(uct_rc_qp_t *qp, uct_access_t *access, uct_rc_work_t *wo
 {
     uct_rc_conn_t *conn = qp->conn;
 
-    conn->unconfirmed &= qp != &conn->qps[UCT_RC_ACCESS_QP];
+    conn->unconfirmed &= qp != &conn->qps[UCT_RC_ACCESS_QP] ||
+                         (qp->is_relaxed && work->op.done != access_on_flushed);
     work->signaled = true;
     if (access != NULL) {
-        work->op.done = access_on_completion;
+        work->op.done = work->op.done != NULL ? work->op.done : access_on_completion;
         work->op.access = access;
         uct_rc_access(access)->pending++;
         conn->chan->pending++;
         qp->load += work->op.length;
     }
     uct_rc_conn_post(qp, work);
+}
+
+static void access_post_flushing_read(uct_rc_qp_t *qp, uct_access_t *access, uint64_t address,
+                                      uint32_t rkey)
+{
+    const struct ibv_mr *flags = qp->rail->flags;
+    uct_rc_work_t work = {.opcode = IBV_WR_RDMA_READ,
+                          .data = (char *)flags->addr + UCT_RC_FLAG_COUNT,
+                          .length = 1,
+                          .lkey = flags->lkey,
+                          .address = address,
+                          .rkey = rkey,
+                          .op.done = access_on_flushed};
+
+    access_post(qp, access, &work);
+}
+
+/* It reads the peer's flags, since the keys of the writes may allow no read, or be gone. */
+static void access_flush(uct_rc_qp_t *qp, uct_access_t *access)
+{
+    access_post_flushing_read(qp, access, uct_rc_remote_port(qp)->flags_address,
+                              uct_rc_remote_port(qp)->flags_rkey);
 }
 
 bool uct_rc_access_probe(uct_rc_conn_t *conn, uct_access_t *access)
@@ -86,8 +124,23 @@ bool uct_rc_access_probe(uct_rc_conn_t *conn, uct_access_t *access)
     if (!uct_rc_has_room(qp)) {
         return false;
     }
-    access_post(qp, access, &work);
+    if (qp->is_relaxed) {
+        access_flush(qp, access);
+    } else {
+        access_post(qp, access, &work);
+    }
     return true;
+}
+
+/* The first of those that end at the peer's one adapter for atomics. */
+static uct_rc_qp_t *access_atomic_qp(uct_rc_conn_t *conn)
+{
+    for (unsigned i = UCT_RC_ACCESS_QP; i < conn->qp_count; i++) {
+        if (uct_rc_remote_port(&conn->qps[i])->has_atomics) {
+            return &conn->qps[i];
+        }
+    }
+    return &conn->qps[UCT_RC_ACCESS_QP];
 }
 
 /*
@@ -96,7 +149,7 @@ bool uct_rc_access_probe(uct_rc_conn_t *conn, uct_access_t *access)
  */
 static bool access_post_atomic(uct_rc_conn_t *conn, uct_access_t *access)
 {
-    uct_rc_qp_t *qp = &conn->qps[UCT_RC_ACCESS_QP];
+    uct_rc_qp_t *qp = access_atomic_qp(conn);
     uct_rc_work_t work = {.opcode = IBV_WR_ATOMIC_CMP_AND_SWP,
                           .address = access->address,
                           .rkey = uct_rc_access(access)->key.words[uct_rc_remote_port(qp)->slot],
@@ -120,35 +173,65 @@ static bool access_post_atomic(uct_rc_conn_t *conn, uct_access_t *access)
     return true;
 }
 
-/* How many of the access queue pairs it may use. */
-static unsigned access_stripe_count(const uct_rc_chan_t *chan, const uct_access_t *access)
+/* A bit for each access queue pair that a put or get may use. A GPU's nearest ports serve it. */
+static unsigned access_stripes(const uct_rc_conn_t *conn, const uct_access_t *access)
 {
-    const uct_rc_conn_t *conn = chan->conn;
+    const uct_ib_mem_t *mem = access->memh;
+    unsigned count = conn->qp_count - UCT_RC_ACCESS_QP;
+    unsigned near = 0;
 
-    return access->memh != NULL && access->length >= 2 * (size_t)ACCESS_MIN_STRIPE &&
-                   (access->kind == UCT_ACCESS_GET || access->readable) &&
-                   conn->qps[UCT_RC_ACCESS_QP].tail >= chan->fence_head
-               ? conn->qp_count - UCT_RC_ACCESS_QP
-               : 1;
+    if (mem == NULL || (access->kind == UCT_ACCESS_PUT && !access->readable)) {
+        return 1;
+    }
+    for (unsigned i = 0; i < count; i++) {
+        near |=
+            mem->far_slots & UCS_BIT(conn->qps[UCT_RC_ACCESS_QP + i].rail->slot) ? 0 : UCS_BIT(i);
+    }
+
+    unsigned stripes = near != 0 ? near : UCS_MASK(count);
+    return access->length >= 2 * (size_t)ACCESS_MIN_STRIPE ? stripes : stripes & -stripes;
 }
 
-/*
- * A write may be acknowledged before it is in memory. Whatever comes later through the same adapter
- * stays behind it, but not what comes through another, unless a read has flushed the write to
- * memory.
- */
-static void access_flush_write(uct_rc_qp_t *qp, uct_access_t *access, const uct_rc_work_t *write)
+/* Picks the one that will be idle first, and gives it a share in proportion to its bandwidth. */
+static uct_rc_qp_t *access_pick_stripe(uct_rc_conn_t *conn, const uct_access_t *access,
+                                       size_t *share_p)
 {
-    const struct ibv_mr *flags = qp->rail->flags;
-    uct_rc_work_t work = {.opcode = IBV_WR_RDMA_READ,
-                          .data = (char *)flags->addr + UCT_RC_FLAG_COUNT,
-                          .length = 1,
-                          .lkey = flags->lkey,
-                          .address = write->address + write->length - 1,
-                          .rkey = write->rkey};
+    unsigned stripes = access_stripes(conn, access);
+    uct_rc_qp_t *picked = &conn->qps[UCT_RC_ACCESS_QP + __builtin_ctz(stripes)];
+    double total = 0;
+    double fastest = 0;
 
-    if (!qp->halted) {
-        access_post(qp, access, &work);
+    if ((stripes & (stripes - 1)) == 0) {
+        *share_p = access->memh != NULL ? UCT_RC_PIECE_MAX : UCT_CHAN_MAX_HEADER;
+        return picked;
+    }
+    for (; stripes != 0; stripes &= stripes - 1) {
+        uct_rc_qp_t *qp = &conn->qps[UCT_RC_ACCESS_QP + __builtin_ctz(stripes)];
+        picked = (double)qp->load * picked->gbps < (double)picked->load * qp->gbps ? qp : picked;
+        fastest = qp->gbps > fastest ? qp->gbps : fastest;
+        total += qp->gbps;
+    }
+
+    size_t of_fastest =
+        ucs_min(ucs_max((size_t)((double)access->length * fastest / total), ACCESS_MIN_STRIPE),
+                UCT_RC_PIECE_MAX);
+    *share_p = ucs_min(ucs_align_up((size_t)((double)of_fastest * picked->gbps / fastest) + 1,
+                                    ACCESS_STRIPE_ALIGNMENT),
+                       UCT_RC_PIECE_MAX);
+    return picked;
+}
+
+/* Pieces that are copied all go on the first queue pair, where one read after the last will do. */
+static void access_end_write(uct_rc_qp_t *qp, uct_access_t *access, const uct_rc_work_t *write)
+{
+    qp->written = qp->head;
+    if (qp->halted) {
+        return;
+    }
+    if (qp != &qp->conn->qps[UCT_RC_ACCESS_QP]) {
+        access_post_flushing_read(qp, access, write->address + write->length - 1, write->rkey);
+    } else if (qp->is_relaxed && (access->memh != NULL || uct_rc_access(access)->all_posted)) {
+        access_flush(qp, access);
     }
 }
 
@@ -161,23 +244,17 @@ static bool access_has_room(uct_rc_qp_t *qp)
 
 static bool access_post_piece(uct_rc_chan_t *chan, uct_access_t *access)
 {
-    uct_rc_qp_t *first = &chan->conn->qps[UCT_RC_ACCESS_QP];
-    uct_rc_qp_t *qp = first;
-    unsigned width = access_stripe_count(chan, access);
+    size_t share;
+    uct_rc_qp_t *qp = access_pick_stripe(chan->conn, access, &share);
     bool writes = access->kind == UCT_ACCESS_PUT;
     char small[UCT_IB_MAX_INLINE];
 
-    for (unsigned i = 1; i < width; i++) {
-        qp = first[i].load < qp->load ? &first[i] : qp;
-    }
     if (!access_has_room(qp)) {
         return false;
     }
 
-    size_t share = ucs_align_up(ucs_div_round_up(access->length, width), ACCESS_STRIPE_ALIGNMENT);
-    size_t length = ucs_min(
-        ucs_min(access->length - uct_rc_access(access)->posted, ucs_max(share, ACCESS_MIN_STRIPE)),
-        access->memh != NULL ? UCT_RC_PIECE_MAX : UCT_CHAN_MAX_HEADER);
+    size_t length = ucs_min(access->length - uct_rc_access(access)->posted,
+                            writes ? ucs_min(share, qp->max_write) : share);
     char *local = (char *)access->buffer + uct_rc_access(access)->posted;
     uct_rc_work_t work = {
         .opcode = writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
@@ -197,20 +274,42 @@ static bool access_post_piece(uct_rc_chan_t *chan, uct_access_t *access)
     uct_rc_access(access)->posted += length;
     uct_rc_access(access)->all_posted = uct_rc_access(access)->posted == access->length;
     access_post(qp, access, &work);
-    if (writes && qp != first) {
-        access_flush_write(qp, access, &work);
+    if (writes) {
+        access_end_write(qp, access, &work);
     }
     return true;
+}
+
+/* Whether it could take effect before a write that is on the first queue pair. */
+static bool access_may_overtake(uct_rc_conn_t *conn, const uct_access_t *access)
+{
+    const uct_rc_qp_t *first = &conn->qps[UCT_RC_ACCESS_QP];
+
+    return access->kind != UCT_ACCESS_FLUSH &&
+           (first->is_relaxed ||
+            (access->kind == UCT_ACCESS_ATOMIC ? access_atomic_qp(conn) != first
+                                               : access_stripes(conn, access) != 1));
 }
 
 /* Posts the next entry of an access. False if that has to wait. */
 static bool access_advance(uct_rc_chan_t *chan, uct_access_t *access)
 {
-    if (uct_rc_access(access)->fenced && chan->pending > 0) {
+    uct_rc_qp_t *first = &chan->conn->qps[UCT_RC_ACCESS_QP];
+
+    if (uct_rc_access(access)->fenced) {
+        if (chan->pending > 0) {
+            return false;
+        }
+        uct_rc_access(access)->fenced = false;
+        first->fenced = first->written;
+    }
+    if (first->fenced > first->flushed && access_may_overtake(chan->conn, access)) {
+        if (uct_rc_access(access)->pending == 0 && uct_rc_has_room(first)) {
+            access_flush(first, access);
+        }
         return false;
     }
 
-    uct_rc_access(access)->fenced = false;
     if (access->kind == UCT_ACCESS_ATOMIC) {
         return access_post_atomic(chan->conn, access);
     }
@@ -305,7 +404,11 @@ bool uct_rc_access_put_inline(uct_rc_chan_t *chan, const void *buffer, size_t le
     uct_rc_work_t work = {.opcode = IBV_WR_RDMA_WRITE,
                           .address = address,
                           .rkey = key->words[uct_rc_remote_port(qp)->slot]};
-    if (!uct_rc_has_room(qp) || !uct_rc_stage(qp, &work, length, (void *)buffer)) {
+    if (ucs_unlikely(chan->fence_next)) {
+        qp->fenced = qp->written;
+    }
+    if (ucs_unlikely(qp->fenced > qp->flushed && qp->is_relaxed) || !uct_rc_has_room(qp) ||
+        !uct_rc_stage(qp, &work, length, (void *)buffer)) {
         return false;
     }
 
@@ -315,14 +418,15 @@ bool uct_rc_access_put_inline(uct_rc_chan_t *chan, const void *buffer, size_t le
     chan->fence_next = false;
     conn->unconfirmed = true;
     uct_rc_conn_post(qp, &work);
+    qp->written = qp->head;
     return true;
 }
 
-/* Earlier inline puts are on the first queue pair, where no later access can overtake a write. */
 void uct_rc_access_fence(uct_rc_chan_t *chan)
 {
     chan->fence_next = chan->pending > 0 || chan->cursor != &chan->accesses;
-    if (chan->conn != NULL) {
-        chan->fence_head = chan->conn->qps[UCT_RC_ACCESS_QP].head;
+    if (chan->conn != NULL && !chan->fence_next) {
+        uct_rc_qp_t *first = &chan->conn->qps[UCT_RC_ACCESS_QP];
+        first->fenced = first->written;
     }
 }

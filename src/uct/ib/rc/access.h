@@ -6,10 +6,6 @@
 
 #include <uct/ib/rc/chan.h>
 
-enum {
-    UCT_RC_PIECE_MAX = 512 * UCS_KIB
-};
-
 /* In an access's `scratch`. Its `context` is the channel. */
 typedef struct {
     uct_ib_key_t key; /* a copy, since a program may release its key once the call has returned */
@@ -59,7 +55,10 @@ unsigned uct_rc_access_serve(uct_rc_chan_t *chan);
 /* Takes an access out of the list, and hands its fence on to the next. */
 void uct_rc_access_remove(uct_rc_chan_t *chan, uct_access_t *access);
 
-/* Posts a write of no bytes, whose completion shows that the peer's adapter has all before it. */
+/*
+ * Posts an entry whose completion shows that all before it have taken effect: a write of no bytes,
+ * or a read where the peer's writes are relaxed.
+ */
 bool uct_rc_access_probe(uct_rc_conn_t *conn, uct_access_t *access);
 
 #endif

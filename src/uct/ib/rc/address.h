@@ -6,6 +6,10 @@
 
 #include <uct/ib/rc/wire.h>
 
+enum {
+    UCT_RC_MAX_PAIRS = UCT_IB_MAX_RAILS * UCT_IB_MAX_RAILS
+};
+
 typedef struct {
     uint8_t local;
     uint8_t remote;
@@ -19,7 +23,20 @@ size_t uct_rc_code_address(uct_coder_t *coder, const uct_origin_t *origin, void 
 /* Copies an address that has passed uct_rc_unreachable(). */
 uct_rc_address_t uct_rc_address_read(const void *bytes);
 
-/* Returns how many pairs there are. Both sides get the same ones, in the same order. */
+/* The rest return how many pairs they have written. Both sides get the same, in the same order. */
+
+/* All pairs that may be connected, at most UCT_RC_MAX_PAIRS, the most promising first. */
+unsigned uct_rc_list_pairs(const uct_rc_address_t *local, const uct_rc_address_t *remote,
+                           uct_rc_pair_t *pairs);
+
+/*
+ * One pair for each access queue pair of a connection, at most UCT_IB_MAX_RAILS: `first`, which is
+ * from that list, and those worth striping over beside it. A pair with several paths comes again.
+ */
+unsigned uct_rc_stripe_pairs(const uct_rc_address_t *local, const uct_rc_address_t *remote,
+                             uct_rc_pair_t first, uct_rc_pair_t *pairs);
+
+/* The same for the most promising pair, if there is any. */
 unsigned uct_rc_pair_ports(const uct_rc_address_t *local, const uct_rc_address_t *remote,
                            uct_rc_pair_t *pairs);
 

@@ -14,10 +14,9 @@ struct uct_rc_chan {
     uct_rc_address_t peer;
 
     ucs_list_t accesses;
-    ucs_list_t *cursor;  /* the first that is not posted in full, or the list itself */
-    unsigned pending;    /* their entries in progress */
-    bool fence_next;     /* the next access has to wait for those before it */
-    uint64_t fence_head; /* no striping until the first access queue has completed this much */
+    ucs_list_t *cursor; /* the first that is not posted in full, or the list itself */
+    unsigned pending;   /* their entries in progress */
+    bool fence_next;    /* the next access has to wait for those before it */
     bool invalidated;
     ucs_list_t lanes;
     bool closing; /* it has unbound its lanes */

@@ -15,6 +15,32 @@ enum {
 
 static const double check_timeout = 5;
 
+static const char *check_find_lack(const uct_ib_port_t *port)
+{
+    const struct ibv_device_attr *limits = &port->device_attr;
+
+    if (port->context->device->transport_type != IBV_TRANSPORT_IB) {
+        return "reliable connections";
+    }
+    if (limits->max_srq == 0 || limits->max_srq_wr < 4) {
+        return "shared receive queues";
+    }
+    if (limits->max_qp_rd_atom == 0 || limits->max_qp_init_rd_atom == 0) {
+        return "RDMA reads";
+    }
+    return port->attr.max_msg_sz < UCT_RC_PIECE_MAX ? "large messages" : NULL;
+}
+
+bool uct_rc_port_is_usable(const uct_ib_port_t *port)
+{
+    const char *lack = check_find_lack(port);
+
+    if (lack != NULL) {
+        uct_ib_port_warn(port, "rc is unusable on %s: the adapter has no %s", port->name, lack);
+    }
+    return lack == NULL;
+}
+
 static bool check_await(uct_rc_rail_t *rail, uct_rc_cq_t *cq, const uct_rc_qp_t *qp,
                         uct_rc_event_t *events)
 {

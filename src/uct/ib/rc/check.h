@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The loopback test by which a path shows that it drives the adapter correctly. */
+/* Whether an adapter can carry the transport, and the loopback test that a path drives it right. */
 #ifndef UCT_IB_RC_CHECK_H
 #define UCT_IB_RC_CHECK_H
 
 #include <uct/ib/rc/rail.h>
+
+/* Whether a port has what the transport needs. It warns of what is missing. */
+bool uct_rc_port_is_usable(const uct_ib_port_t *port);
 
 /* Returns NULL, or what has gone wrong. */
 const char *uct_rc_rail_check(uct_rc_rail_t *rail);

@@ -116,7 +116,7 @@ static bool iface_lists(const uct_iface_spec_t *spec, const char *port, const uc
 
 /* On failure, `*fault_p` is NULL if another path would fail too, or else what went wrong. */
 static bool iface_try_rail(uct_rc_iface_t *iface, const uct_rc_rail_t *blank,
-                           const uct_rc_path_t *path, bool sleeps, bool check, const char **fault_p)
+                           const uct_rc_path_t *path, bool sleeps, const char **fault_p)
 {
     uct_rc_rail_t *rail = &iface->rails[iface->rail_count];
 
@@ -138,7 +138,7 @@ static bool iface_try_rail(uct_rc_iface_t *iface, const uct_rc_rail_t *blank,
     rail->send_short =
         rail->max_inline >= UCT_RC_FAST_INLINE ? path->send_short : uct_rc_send_short;
     *fault_p = path->open(rail);
-    if (*fault_p == NULL && check) {
+    if (*fault_p == NULL) {
         *fault_p = uct_rc_rail_check(rail);
     }
     if (*fault_p != NULL) {
@@ -167,17 +167,18 @@ static ucs_status_t iface_add_rail(uct_rc_iface_t *iface, const uct_iface_spec_t
     }
 
     bool listed = iface_lists(spec, name, direct);
-    bool opened = listed && iface_try_rail(iface, &blank, direct, spec->sleeps, true, &fault);
+    bool opened = listed && iface_try_rail(iface, &blank, direct, spec->sleeps, &fault);
     if (listed && fault != NULL) {
         ucs_warn("ib: using %s on %s, since %s has failed its check: %s", fallback->name, name,
                  direct->name, fault);
     }
     if (!listed || fault != NULL) {
-        opened = iface_try_rail(iface, &blank, fallback, spec->sleeps, false, &fault);
+        opened = iface_try_rail(iface, &blank, fallback, spec->sleeps, &fault);
+    }
+    if (!opened && fault != NULL) {
+        uct_ib_port_warn(blank.port, "rc is unusable on %s: %s", name, fault);
     }
     if (!opened) {
-        ucs_diag("ib: %s is not used%s%s", name, fault != NULL ? ": " : "",
-                 fault != NULL ? fault : "");
         return UCS_ERR_UNSUPPORTED;
     }
 
@@ -308,16 +309,4 @@ ucs_status_t uct_rc_iface_open(uct_base_iface_t *base, const uct_iface_spec_t *s
         uct_rc_iface_close(base);
     }
     return status;
-}
-
-bool uct_rc_port_is_usable(const uct_ib_port_t *port)
-{
-    const struct ibv_device_attr *limits = &port->device_attr;
-
-    if (limits->max_srq == 0 || limits->max_srq_wr < 4 || limits->max_qp_rd_atom == 0 ||
-        limits->max_qp_init_rd_atom == 0 || port->attr.max_msg_sz < UCT_RC_PIECE_MAX) {
-        ucs_diag("ib: %s lacks shared receive queues, RDMA reads or large messages", port->name);
-        return false;
-    }
-    return true;
 }

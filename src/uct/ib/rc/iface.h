@@ -16,7 +16,4 @@ ucs_status_t uct_rc_iface_open(uct_base_iface_t *base, const uct_iface_spec_t *s
                                const uct_rc_path_t *direct, const uct_rc_path_t *fallback);
 void uct_rc_iface_close(uct_base_iface_t *base);
 
-/* Whether a port has what the transport needs. */
-bool uct_rc_port_is_usable(const uct_ib_port_t *port);
-
 #endif

@@ -164,13 +164,17 @@ static ucs_status_t lane_init(uct_lane_t *base, const void *address)
     uct_rc_pair_t pairs[UCT_IB_MAX_RAILS];
 
     lane->peer = uct_rc_address_read(address);
-    if (uct_rc_pair_ports(&iface->address, &lane->peer, pairs) == 0) {
+    unsigned count = uct_rc_pair_ports(&iface->address, &lane->peer, pairs);
+    if (count == 0) {
         return UCS_ERR_UNREACHABLE;
     }
 
     lane->rail = &iface->rails[pairs->local];
-    lane->has_atomics = lane->peer.ports[pairs->remote].has_atomics &&
-                        lane->rail->port->device_attr.atomic_cap != IBV_ATOMIC_NONE;
+    for (const uct_rc_pair_t *pair = pairs; pair < pairs + count; pair++) {
+        lane->has_atomics |=
+            lane->peer.ports[pair->remote].has_atomics &&
+            iface->rails[pair->local].port->device_attr.atomic_cap != IBV_ATOMIC_NONE;
+    }
     uct_chan_t *chan = uct_chan_find(base->iface, lane->peer.id);
     if (chan != NULL) {
         lane_bind(lane, chan);

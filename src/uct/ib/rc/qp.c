@@ -12,7 +12,14 @@
 enum {
     QP_RNR_TIMER = 13, /* the code for 0.96 ms */
     QP_RNR_FOREVER = 7,
-    QP_MAX_TIMEOUT = 31
+    QP_MAX_TIMEOUT = 31,
+    /*
+     * Soft-RoCE spends a retry on each packet that is lost, and earns them back only with an
+     * acknowledgement, which it asks for at an entry's end or after 64 packets. So seven losses in
+     * one long write would end the connection, however well that had been advancing.
+     */
+    QP_SOFT_ROCE_VENDOR = 0xffffff,
+    QP_SOFT_ROCE_PACKETS = 8
 };
 
 int uct_rc_qp_open(uct_rc_qp_t *qp, uct_rc_rail_t *rail, uct_rc_conn_t *conn)
@@ -61,6 +68,12 @@ int uct_rc_qp_connect(uct_rc_qp_t *qp, const uct_rc_port_address_t *peer, uint32
                                .max_dest_rd_atomic = rail->address->max_reads,
                                .min_rnr_timer = QP_RNR_TIMER};
 
+    qp->gbps = (float)uct_ib_address_gbps(
+        peer->address.speed < rail->route.address.speed ? &peer->address : &rail->route.address);
+    qp->max_write = rail->port->device_attr.vendor_id == QP_SOFT_ROCE_VENDOR
+                        ? QP_SOFT_ROCE_PACKETS * (128U << attr.path_mtu)
+                        : UCT_RC_PIECE_MAX;
+    qp->is_relaxed = peer->address.is_relaxed;
     int error = ibv_modify_qp(qp->verbs, &attr,
                               IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
                                   IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);

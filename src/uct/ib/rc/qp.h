@@ -14,6 +14,10 @@
 #include <uct/base/lane.h>
 #include <uct/ib/rc/rail.h>
 
+enum {
+    UCT_RC_PIECE_MAX = 512 * UCS_KIB
+};
+
 typedef struct uct_rc_conn uct_rc_conn_t; /* opaque here */
 
 /* What is left to do when a signalled entry completes. */
@@ -60,6 +64,15 @@ struct uct_rc_qp {
     uct_rc_send_op_t *ops; /* oldest first */
     uct_rc_send_op_t **last_op;
     size_t load; /* bytes of accesses in progress */
+    /* Values of `head`: after the last write, the last before a fence, and the last flushing read.
+     */
+    uint64_t written;
+    uint64_t fenced;
+    uint64_t flushed; /* that has completed */
+    /* These three are set as it is connected. */
+    float gbps; /* of the slower end */
+    uint32_t max_write;
+    bool is_relaxed; /* its writes may reach the peer's memory in any order */
     ucs_hash_node_t by_number;
     uint8_t remote_port; /* an index in the peer's address */
     bool halted;         /* it has been put in the error state */

@@ -15,7 +15,7 @@ enum {
     RAIL_SEND_CQ_SIZE = 16383, /* providers add one, and round up to a power of two */
     RAIL_FIRST_CHUNK = 16,
     RAIL_MAX_DOUBLINGS = 5,
-    RAIL_SMALLEST_INLINE = 16
+    RAIL_INLINE_STEP = 16
 };
 
 static bool rail_grow(uct_rc_rail_t *rail)
@@ -99,8 +99,13 @@ struct ibv_qp *uct_rc_rail_create_qp(const uct_rc_rail_t *rail, void *context,
                 .max_send_sge = 1,
                 .max_inline_data = rail->max_inline},
         .qp_type = IBV_QPT_RC};
-    struct ibv_qp *qp = ibv_create_qp(rail->qp_domain, &attr);
 
+    /* bnxt_re refuses a size that is beyond its limits without setting errno. */
+    errno = 0;
+    struct ibv_qp *qp = ibv_create_qp(rail->qp_domain, &attr);
+    if (qp == NULL && errno == 0) {
+        errno = EINVAL;
+    }
     *cap = attr.cap;
     return qp;
 }
@@ -114,11 +119,14 @@ static int rail_find_max_inline(uct_rc_rail_t *rail)
     rail->max_inline = rail->config->max_inline;
     while ((qp = uct_rc_rail_create_qp(rail, NULL, &cap)) == NULL && errno == EINVAL &&
            rail->max_inline > 0) {
-        rail->max_inline = rail->max_inline > RAIL_SMALLEST_INLINE ? rail->max_inline / 2 : 0;
+        rail->max_inline = (rail->max_inline - 1) / RAIL_INLINE_STEP * RAIL_INLINE_STEP;
     }
     if (qp == NULL) {
         return errno;
     }
+
+    /* hfi1 agrees to any size, and grants none. */
+    rail->max_inline = ucs_min(rail->max_inline, cap.max_inline_data);
 
     /* A full send queue must hold a signalled entry, whatever the size of its entries. */
     size_t depth = ucs_min(cap.max_send_wr, rail->config->tx_queue_len);
@@ -194,12 +202,16 @@ bool uct_rc_rail_open(uct_rc_rail_t *rail, const uct_rc_path_t *path, size_t op_
     ucs_pool_init(&rail->op_pool, &(ucs_pool_params_t){.body_size = op_size});
 
     const char *refused = rail_open_queues(rail, on_event);
-    if (refused != NULL) {
-        uct_ib_port_log_refusal(rail->port, refused, errno);
-    } else if (rail_open_buffers(rail) &&
-               uct_rc_udqp_open(&rail->udqp, rail->port, &rail->route, rail->cm)) {
+    if (refused == NULL && !rail_open_buffers(rail)) {
+        refused = "its buffers";
+    }
+    if (refused == NULL && !uct_rc_udqp_open(&rail->udqp, rail->port, &rail->route, rail->cm)) {
+        refused = "a datagram queue pair";
+    }
+    if (refused == NULL) {
         return true;
     }
+    uct_ib_port_warn_refusal(rail->port, "rc", refused, errno);
     uct_rc_rail_close(rail);
     return false;
 }

@@ -14,7 +14,7 @@
  *   udqp        the datagram queue pair for the handshake
  *   rail        what a worker has on one port, and the operations of a path
  *   qp          a reliable queue pair, and what is posted on it
- *   check       the loopback test of the mlx5 path
+ *   check       the loopback test of a path
  *   conn        connections and their handshake, which either thread may advance
  *   async       the thread that handles handshakes and the adapter's events
  *   chan        the worker's state, and giving a channel its connection
@@ -38,7 +38,7 @@
 #include <uct/ib/base/config.h>
 
 enum {
-    UCT_RC_VERSION = 1,
+    UCT_RC_VERSION = 2,
     UCT_RC_PACKET_MAX = UCT_CHAN_MAX_HEADER + 64,
     UCT_RC_MAX_QPS = 1 + UCT_IB_MAX_RAILS,
     UCT_RC_FLAG_COUNT = 4096

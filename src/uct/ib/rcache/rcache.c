@@ -6,6 +6,8 @@
  */
 #include <uct/ib/rcache/rcache.h>
 
+#include <ucs/sys/math.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,6 +56,22 @@ static void rcache_free(uct_rcache_t *cache, uct_rcache_region_t *region)
     free(region);
 }
 
+static size_t rcache_length(const uct_rcache_region_t *region)
+{
+    return region->watch.end - region->watch.start;
+}
+
+/* It stops at a region as large as the one that has gone, which is soon if all have one size. */
+static size_t rcache_find_largest(const uct_rcache_t *cache)
+{
+    size_t largest = 0;
+
+    for (unsigned i = 0; i < cache->count && largest < cache->largest; i++) {
+        largest = ucs_max(largest, rcache_length(cache->regions[i]));
+    }
+    return largest;
+}
+
 /* A region that is in use lives on until it is put. */
 static void rcache_drop(uct_rcache_t *cache, unsigned index)
 {
@@ -61,7 +79,10 @@ static void rcache_drop(uct_rcache_t *cache, unsigned index)
 
     memmove(&cache->regions[index], &cache->regions[index + 1],
             (--cache->count - index) * sizeof(void *));
-    cache->size -= region->watch.end - region->watch.start;
+    cache->size -= rcache_length(region);
+    if (rcache_length(region) == cache->largest) {
+        cache->largest = rcache_find_largest(cache);
+    }
     region->cached = false;
     if (region->users == 0) {
         ucs_list_remove(&region->idle);
@@ -85,7 +106,8 @@ static bool rcache_shrink(uct_rcache_t *cache, unsigned max_regions, size_t max_
 static bool rcache_refresh(uct_rcache_t *cache)
 {
     uint64_t stale_count;
-    if (!rcache_has_events(cache) || !uct_unmap_sync(&stale_count)) {
+    if (!rcache_has_events(cache) ||
+        !uct_unmap_sync(cache->params.unmaps_are_serial, &stale_count)) {
         return false;
     }
 
@@ -119,7 +141,8 @@ static void rcache_insert(uct_rcache_t *cache, uct_rcache_region_t *region)
     memmove(&cache->regions[index + 1], &cache->regions[index],
             (cache->count++ - index) * sizeof(void *));
     cache->regions[index] = region;
-    cache->size += region->watch.end - region->watch.start;
+    cache->size += rcache_length(region);
+    cache->largest = ucs_max(cache->largest, rcache_length(region));
     region->cached = true;
 }
 
@@ -201,7 +224,8 @@ void uct_rcache_put(uct_rcache_t *cache, uct_rcache_region_t *region)
         rcache_free(cache, region);
     } else if (region->users == 0) {
         ucs_list_append(&cache->idle, &region->idle);
-        rcache_shrink(cache, cache->params.max_regions, cache->params.max_size);
+        rcache_shrink(cache, cache->params.max_regions,
+                      cache->params.max_size + (cache->params.grows ? 2 * cache->largest : 0));
     }
     pthread_mutex_unlock(&cache->lock);
 }

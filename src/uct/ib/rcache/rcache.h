@@ -31,6 +31,8 @@ typedef struct {
     void *arg;
     unsigned max_regions; /* 0 turns caching off. Regions in use may exceed both limits. */
     size_t max_size;
+    bool grows; /* by twice the largest region, so that a send and a receive buffer always fit */
+    bool unmaps_are_serial; /* no thread unmaps a cached buffer while another uses the cache */
 } uct_rcache_params_t;
 
 typedef struct {
@@ -44,6 +46,7 @@ typedef struct {
     unsigned count;
     unsigned capacity;
     size_t size;
+    size_t largest;
     ucs_list_t idle; /* the longest unused first */
 } uct_rcache_t;
 

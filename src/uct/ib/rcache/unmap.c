@@ -10,6 +10,8 @@
  */
 #include <uct/ib/rcache/unmap.h>
 
+#include <uct/ib/rcache/maps.h>
+
 #include <ucm/api/ucm.h>
 #include <ucs/log/log.h>
 #include <ucs/sys/machine.h>
@@ -20,8 +22,6 @@
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -31,6 +31,10 @@
 #ifndef UFFD_USER_MODE_ONLY
 #define UFFD_USER_MODE_ONLY 1
 #endif
+
+enum {
+    UNMAP_KNOWN_MAPPINGS = 32
+};
 
 static struct {
     pthread_mutex_t holders_lock;
@@ -42,6 +46,9 @@ static struct {
     pthread_mutex_t lock;
     ucs_list_t watches;
     uint64_t stale_count;
+    /* Mappings that have been registered, and have lost no part since; the oldest gives way. */
+    uct_span_t known[UNMAP_KNOWN_MAPPINGS];
+    unsigned known_count; /* that there have ever been */
 } unmap = {.holders_lock = PTHREAD_MUTEX_INITIALIZER,
            .fd = -1,
            .stop_fd = -1,
@@ -64,6 +71,27 @@ static void unmap_mark(uintptr_t start, uintptr_t end)
     }
 }
 
+static void unmap_forget_mappings(uintptr_t start, uintptr_t end)
+{
+    for (uct_span_t *span = unmap.known; span < unmap.known + UNMAP_KNOWN_MAPPINGS; span++) {
+        if (span->start < end && start < span->end) {
+            *span = (uct_span_t){0};
+        }
+    }
+}
+
+static void unmap_on_event(const struct uffd_msg *event)
+{
+    bool moved = event->event == UFFD_EVENT_REMAP;
+    uintptr_t start = moved ? event->arg.remap.from : event->arg.remove.start;
+    uintptr_t end = moved ? start + event->arg.remap.len : event->arg.remove.end;
+
+    unmap_mark(start, end);
+    if (event->event != UFFD_EVENT_REMOVE) {
+        unmap_forget_mappings(start, end);
+    }
+}
+
 static void unmap_on_report(ucm_event_type_t type, ucm_event_t *event, void *arg)
 {
     uintptr_t start = (uintptr_t)event->vm_unmapped.address;
@@ -83,11 +111,7 @@ static void *unmap_read_events(void *arg)
         pthread_mutex_lock(&unmap.lock);
         /* NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): it does not block. */
         while (read(unmap.fd, &event, sizeof(event)) == sizeof(event)) {
-            if (event.event == UFFD_EVENT_REMAP) {
-                unmap_mark(event.arg.remap.from, event.arg.remap.from + event.arg.remap.len);
-            } else {
-                unmap_mark(event.arg.remove.start, event.arg.remove.end);
-            }
+            unmap_on_event(&event);
         }
         pthread_mutex_unlock(&unmap.lock);
     }
@@ -105,6 +129,7 @@ static void unmap_close_descriptors(void)
         close(unmap.stop_fd);
     }
     unmap.fd = unmap.stop_fd = -1;
+    memset(unmap.known, 0, sizeof(unmap.known));
 }
 
 /* Returns 0 or an errno value. Kernels before 5.11 know no UFFD_USER_MODE_ONLY, nor need it. */
@@ -188,54 +213,59 @@ void uct_unmap_events_close(void)
     pthread_mutex_unlock(&unmap.holders_lock);
 }
 
-/*
- * Registering a part of a mapping would split it. The application's mremap() of the whole would
- * then fail, and a process may have only so many mappings. Without /proc there is no choice.
- * False for a System V segment: the kernel may agree to watch that, but shmdt() sends no event.
- */
-static bool unmap_find_mappings(const uct_unmap_watch_t *watch, struct uffdio_range *range)
+/* With the lock held. A mapping that is registered already costs the kernel next to nothing. */
+static bool unmap_register(uct_unmap_watch_t *watch, uct_span_t span)
 {
-    FILE *maps = fopen("/proc/self/maps", "re");
-    char *line = NULL;
-    size_t size = 0;
-    uintptr_t first = watch->start;
-    uintptr_t last = watch->end;
-    bool reported = true;
+    struct uffdio_register request = {.range = {span.start, span.end - span.start},
+                                      .mode = UFFDIO_REGISTER_MODE_WP};
 
-    for (uintptr_t end = 0; maps != NULL && end < watch->end && getline(&line, &size, maps) > 0;) {
-        char *dash;
-        uintptr_t start = strtoull(line, &dash, 16);
-        end = strtoull(dash + 1, NULL, 16);
-        if (unmap_overlaps(watch, start, end)) {
-            first = ucs_min(first, start);
-            last = ucs_max(last, end);
-            reported &= strstr(line, " /SYSV") == NULL;
-        }
-    }
-    free(line);
-    if (maps != NULL) {
-        fclose(maps);
-    }
-    *range = (struct uffdio_range){first, last - first};
-    return reported;
-}
-
-bool uct_unmap_watch_start(uct_unmap_watch_t *watch, const void *address, size_t length)
-{
-    struct uffdio_register request = {.mode = UFFDIO_REGISTER_MODE_WP};
-    size_t page = ucs_machine_page_size();
-
-    *watch = (uct_unmap_watch_t){.start = (uintptr_t)address & ~(page - 1),
-                                 .end = ucs_align_up((uintptr_t)address + length, page)};
-    if (unmap.fd >= 0 && !unmap_find_mappings(watch, &request.range)) {
-        return false;
-    }
-
-    pthread_mutex_lock(&unmap.lock);
     bool watched =
         unmap.fd >= 0 ? ioctl(unmap.fd, UFFDIO_REGISTER, &request) == 0 : unmap.holders > 0;
     if (watched) {
         ucs_list_append(&unmap.watches, &watch->link);
+    }
+    return watched;
+}
+
+static bool unmap_watch_known(uct_unmap_watch_t *watch)
+{
+    const uct_span_t *span = unmap.known;
+    const uct_span_t *end = unmap.known + UNMAP_KNOWN_MAPPINGS;
+
+    pthread_mutex_lock(&unmap.lock);
+    while (span < end && (watch->start < span->start || span->end < watch->end)) {
+        span++;
+    }
+    bool watched =
+        (unmap.fd < 0 || span < end) && unmap_register(watch, span < end ? *span : (uct_span_t){0});
+    pthread_mutex_unlock(&unmap.lock);
+    return watched;
+}
+
+/*
+ * Registering a part of a mapping would split it. The application's mremap() of the whole would
+ * then fail, and a process may have only so many mappings. The kernel may agree to watch a System V
+ * segment, but shmdt() sends no event.
+ */
+bool uct_unmap_watch_start(uct_unmap_watch_t *watch, const void *address, size_t length)
+{
+    size_t page = ucs_machine_page_size();
+    uct_span_t span = {(uintptr_t)address & ~(page - 1),
+                       ucs_align_up((uintptr_t)address + length, page)};
+
+    *watch = (uct_unmap_watch_t){.start = span.start, .end = span.end};
+    if (unmap_watch_known(watch)) {
+        return true;
+    }
+    if (unmap.fd < 0 || !uct_maps_widen(&span)) {
+        return false;
+    }
+
+    pthread_mutex_lock(&unmap.lock);
+    bool watched = unmap_register(watch, span);
+    if (watched) {
+        unmap_forget_mappings(span.start, span.end);
+        unmap.known[unmap.known_count++ % UNMAP_KNOWN_MAPPINGS] = span;
     }
     pthread_mutex_unlock(&unmap.lock);
     return watched;
@@ -255,10 +285,11 @@ void uct_unmap_watch_stop(uct_unmap_watch_t *watch)
 /*
  * The kernel frees addresses before it queues their event, so another thread may be using them
  * again by then. It refuses this request with EAGAIN throughout that time, and as empty otherwise.
+ * Nothing in memory shows that state. The thread that unmaps sleeps through it, and need not ask.
  */
-bool uct_unmap_sync(uint64_t *stale_count_p)
+bool uct_unmap_sync(bool unmaps_are_serial, uint64_t *stale_count_p)
 {
-    bool quiet = unmap.fd < 0 ||
+    bool quiet = unmap.fd < 0 || unmaps_are_serial ||
                  ioctl(unmap.fd, UFFDIO_WRITEPROTECT, &(struct uffdio_writeprotect){0}) == 0 ||
                  errno != EAGAIN;
 

@@ -36,9 +36,10 @@ void uct_unmap_watch_stop(uct_unmap_watch_t *watch);
 
 /*
  * Brings all watches up to date, and gives the number of those that have ever gone stale. False if
- * another thread is amid an unmap, so that no watch can be trusted just now.
+ * another thread is amid an unmap, so that no watch can be trusted just now. That takes a system
+ * call, unless the caller knows that it cannot be so.
  */
-bool uct_unmap_sync(uint64_t *stale_count_p);
+bool uct_unmap_sync(bool unmaps_are_serial, uint64_t *stale_count_p);
 
 static inline bool uct_unmap_watch_is_stale(const uct_unmap_watch_t *watch)
 {

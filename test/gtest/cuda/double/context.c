@@ -159,6 +159,13 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
                                                                   : result;
 }
 
+CUresult cuDeviceGetPCIBusId(char *pciBusId, int len, CUdevice dev)
+{
+    DOUBLE_CALL(NEEDS_INIT);
+    snprintf(pciBusId, (size_t)len, "0000:%02X:00.0", 0xa0 + dev);
+    return result;
+}
+
 static void context_destroy(CUcontext context)
 {
     streams_destroy(context);
@@ -247,6 +254,16 @@ CUresult cuCtxSetCurrent(CUcontext ctx)
     }
     depth -= depth > 0;
     return ctx != NULL ? context_push(ctx) : CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+    DOUBLE_CALL(NEEDS_INIT);
+    if (result != CUDA_SUCCESS || double_current() == NULL) {
+        return result != CUDA_SUCCESS ? result : CUDA_ERROR_INVALID_CONTEXT;
+    }
+    *device = double_current()->device;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetCurrent(CUcontext *pctx)

@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Reading sysfs and the launcher's environment. */
+#include <uct/ib/base/node.h>
+
+#include <ucs/sys/math.h>
+#include <ucs/type/text.h>
+
+#include <ctype.h>
+#include <limits.h>
+#include <numa.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    NODE_TEXT_MAX = 256,
+    NODE_USUAL_TRAFFIC_CLASS = 106, /* DSCP 26, and able to take ECN marks */
+    NODE_MAX_CPUS = 8192
+};
+
+static bool node_read(const char *folder, const char *name, const char *key, char *text)
+{
+    char path[PATH_MAX];
+
+    return snprintf(path, sizeof(path), "%s/%s", folder, name) < PATH_MAX &&
+           ucs_text_from_file(path, key, text, NODE_TEXT_MAX);
+}
+
+/* -1 unless there is one. */
+static int node_read_number(const char *folder, const char *name, const char *key)
+{
+    char text[NODE_TEXT_MAX];
+    const char *rest = text;
+    uint64_t number;
+
+    return node_read(folder, name, key, text) && ucs_text_take_number(&rest, &number) &&
+                   number <= INT_MAX
+               ? (int)number
+               : -1;
+}
+
+/* The folder `below` the port's device, followed by the port's number if `numbered`. */
+static void node_folder(char *folder, const char *root, const char *port, const char *below,
+                        bool numbered)
+{
+    int length = (int)strcspn(port, ":");
+
+    snprintf(folder, PATH_MAX, "%s/sys/class/infiniband/%.*s/%s/%s", root, length, port, below,
+             numbered && port[length] != '\0' ? port + length + 1 : "");
+}
+
+static unsigned node_count_folders(const char *path)
+{
+    unsigned count = 0;
+
+    for (; *path != '\0'; path++) {
+        count += *path == '/';
+    }
+    return count;
+}
+
+/* A real path runs .../pciDOMAIN:BUS/ROOT_PORT/..., with a folder for each bridge on the way. */
+static unsigned node_pci_links(const char *first, const char *second)
+{
+    char a[PATH_MAX];
+    char b[PATH_MAX];
+    size_t shared = 0;
+
+    if (realpath(first, a) == NULL || realpath(second, b) == NULL) {
+        return UCT_IB_BEYOND_SWITCH;
+    }
+    for (size_t i = 0; a[i] != '\0' && a[i] == b[i]; i++) {
+        shared = a[i] == '/' ? i : shared;
+    }
+
+    unsigned links = node_count_folders(a + shared) + node_count_folders(b + shared);
+    a[shared] = '\0';
+    const char *last = strrchr(a, '/');
+    return last != NULL && strchr(last, ':') != NULL && strchr(last, '.') != NULL
+               ? links
+               : UCT_IB_BEYOND_SWITCH;
+}
+
+unsigned uct_ib_node_distance(const char *root, const char *port, const char *gpu, int numa_node)
+{
+    char adapter[PATH_MAX];
+    char folder[PATH_MAX];
+
+    node_folder(adapter, root, port, "device", false);
+    if (gpu != NULL) {
+        snprintf(folder, sizeof(folder), "%s/sys/bus/pci/devices/%s", root, gpu);
+        /* The driver writes a bus id in capitals, and the kernel does not. */
+        for (char *letter = strrchr(folder, '/'); *letter != '\0'; letter++) {
+            *letter = (char)tolower((unsigned char)*letter);
+        }
+
+        unsigned links = node_pci_links(adapter, folder);
+        if (links < UCT_IB_BEYOND_SWITCH) {
+            return links;
+        }
+        int of_gpu = node_read_number(folder, "numa_node", "");
+        numa_node = of_gpu >= 0 ? of_gpu : numa_node;
+    }
+
+    int node = numa_node >= 0 ? node_read_number(adapter, "numa_node", "") : -1;
+    return UCT_IB_BEYOND_SWITCH +
+           (node >= 0 && node != numa_node ? ucs_max(numa_distance(numa_node, node), 1) : 0);
+}
+
+/* GID 0 belongs to the bond itself, whatever VLANs are on top of that. */
+unsigned uct_ib_node_links(const char *root, const char *port)
+{
+    char folder[PATH_MAX];
+    char text[NODE_TEXT_MAX];
+    unsigned count = 0;
+
+    node_folder(folder, root, port, "ports", true);
+    if (!node_read(folder, "gid_attrs/ndevs/0", "", text)) {
+        return 1;
+    }
+
+    snprintf(folder, sizeof(folder), "%s/sys/class/net/%s/bonding", root, text);
+    if (node_read(folder, "mode", "active-backup", text) ||
+        !node_read(folder, "slaves", "", text)) {
+        return 1;
+    }
+    for (char *rest = text, *name; (name = strsep(&rest, " ")) != NULL;) {
+        count += *name != '\0';
+    }
+    return ucs_max(count, 1);
+}
+
+/* NVIDIA's own driver has this file, and the kernel's does not. */
+uint8_t uct_ib_node_traffic_class(const char *root, const char *port)
+{
+    char folder[PATH_MAX];
+
+    node_folder(folder, root, port, "tc", true);
+    int global = node_read_number(folder, "traffic_class", "Global tclass=");
+    return global >= 0 && global <= UINT8_MAX ? (uint8_t)global : NODE_USUAL_TRAFFIC_CLASS;
+}
+
+unsigned uct_ib_node_turn(void)
+{
+    /* One launcher may run inside another, so the innermost come first. */
+    static const char *const names[] = {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK",
+                                        "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "SLURM_LOCALID"};
+    cpu_set_t allowed[NODE_MAX_CPUS / CPU_SETSIZE];
+    unsigned cpu = 0;
+
+    for (size_t i = 0; i < ucs_static_array_size(names); i++) {
+        const char *text = getenv(names[i]);
+        uint64_t rank;
+        if (text != NULL && ucs_text_take_number(&text, &rank)) {
+            return (unsigned)rank;
+        }
+    }
+    if (sched_getaffinity(0, sizeof(allowed), allowed) == 0) {
+        while (cpu < NODE_MAX_CPUS && !CPU_ISSET_S(cpu, sizeof(allowed), allowed)) {
+            cpu++;
+        }
+    }
+    return cpu;
+}
+
+/* AMD's from Zen on, and Intel's Sapphire, Emerald and Granite Rapids, and Sierra Forest. */
+bool uct_ib_node_wants_relaxed_ordering(ucs_cpu_id_t cpu)
+{
+    if (cpu.vendor == UCS_CPU_VENDOR_AMD) {
+        return cpu.family >= 0x17;
+    }
+    return cpu.vendor == UCS_CPU_VENDOR_INTEL && cpu.family == 6 &&
+           (cpu.model == 0x8f || cpu.model == 0xcf || (cpu.model >= 0xad && cpu.model <= 0xaf));
+}
