@@ -78,7 +78,8 @@ static inline bool uct_rc_has_room(uct_rc_qp_t *qp)
     if (qp->head >= qp->limit) {
         return false;
     }
-    if (ucs_likely(qp->rail->budget >= qp->rail->signal_every)) {
+    /* One entry is spare, for the read that may follow a write. */
+    if (ucs_likely(qp->rail->budget > qp->rail->signal_every)) {
         return true;
     }
     if (qp->conn->chan != NULL) {
