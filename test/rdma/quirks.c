@@ -11,6 +11,11 @@
  *   efa           there are only datagram queue pairs, with 32 inline bytes, 2 scatter entries and
  *                 no unsignalled sends. The device names no transport, and has no RDMA or atomics.
  *   iwarp         the device names that transport
+ *   no_manager    ports have a link, but are not active
+ *   locked        rxe0 may not be opened
+ *   unlisted      libibverbs finds no device
+ *   pci_switches  rxe0 and rxe1 are below a PCI switch each, and the CUDA double's first GPU is
+ *                 beside rxe1
  *   mixed_speeds  rxe0 has 100 Gb/s, rxe1 25 and rxe2 10
  *   truncating    a reliable send loses its last byte
  *   lazy_writes   a small write to a region of this process that has relaxed ordering is
@@ -18,12 +23,15 @@
  *
  * LANEWAY_TEST_MAX_QP is the number of queue pairs that each device has for all processes together.
  */
+#undef _FORTIFY_SOURCE /* which defines realpath() inline */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <infiniband/verbs.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -245,6 +253,9 @@ struct ibv_device **ibv_get_device_list(int *num_devices)
 {
     struct ibv_device **devices = REAL(ibv_get_device_list)(num_devices);
 
+    if (num_devices != NULL && quirk("unlisted")) {
+        *num_devices = 0;
+    }
     for (struct ibv_device **device = devices; device != NULL && *device != NULL; device++) {
         (*device)->transport_type = quirk("efa")     ? IBV_TRANSPORT_UNSPECIFIED
                                     : quirk("iwarp") ? IBV_TRANSPORT_IWARP
@@ -262,6 +273,9 @@ static int query_port(struct ibv_context *context, uint8_t num, struct ibv_port_
     if (quirk("efa")) {
         attr->max_msg_sz = 128U << attr->active_mtu;
     }
+    if (quirk("no_manager")) {
+        attr->state = IBV_PORT_INIT;
+    }
     if (quirk("mixed_speeds")) {
         attr->active_width = strcmp(name, "rxe0") == 0 ? WIDTH_4X : WIDTH_1X;
         attr->active_speed = strcmp(name, "rxe2") == 0 ? SPEED_10G : SPEED_25G;
@@ -271,8 +285,12 @@ static int query_port(struct ibv_context *context, uint8_t num, struct ibv_port_
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-    struct ibv_context *context = REAL(ibv_open_device)(device);
+    if (quirk("locked") && strcmp(ibv_get_device_name(device), "rxe0") == 0) {
+        errno = EACCES;
+        return NULL;
+    }
 
+    struct ibv_context *context = REAL(ibv_open_device)(device);
     if (context != NULL) {
         real_post_send = context->ops.post_send;
         context->ops.post_send = post_send;
@@ -313,6 +331,28 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
         pthread_mutex_unlock(&lock);
     }
     return mr;
+}
+
+char *realpath(const char *path, char *resolved)
+{
+    static const char *const places[][2] = {
+        {"/infiniband/rxe0/device", "0000:00:01.0/0000:10:00.0/0000:11:00.0/0000:12:00.0"},
+        {"/infiniband/rxe1/device", "0000:00:02.0/0000:20:00.0/0000:21:00.0/0000:22:00.0"},
+        {"/pci/devices/0000:a0:00.0", "0000:00:02.0/0000:20:00.0/0000:21:01.0/0000:a0:00.0"}};
+
+    for (size_t i = 0; i < sizeof(places) / sizeof(*places); i++) {
+        if (resolved != NULL && quirk("pci_switches") && strstr(path, places[i][0]) != NULL) {
+            snprintf(resolved, PATH_MAX, "/sys/devices/pci0000:00/%s", places[i][1]);
+            return resolved;
+        }
+    }
+    return REAL(realpath)(path, resolved);
+}
+
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): fortified builds'. */
+char *__realpath_chk(const char *path, char *resolved, size_t size)
+{
+    return realpath(path, resolved);
 }
 
 /* ---- Queues ---- */

@@ -22,8 +22,7 @@ class Mlx5Order : public testing::Test
         std::iota(list.begin(), list.end(), 0);
     }
 
-    /* Completes the first entries of the list in any order. Returns the steps out of index order.
-     */
+    /* Completes the list's first entries in any order. Returns the steps out of index order. */
     unsigned complete(size_t count)
     {
         std::vector<uint32_t> taken(list.begin(), list.begin() + long(count));

@@ -15,9 +15,7 @@ namespace
 
 std::vector<Transports> if_preloaded()
 {
-    const char *preload = getenv("LD_PRELOAD");
-
-    if (rc_path() == nullptr || preload == nullptr || strstr(preload, "quirks.so") == nullptr) {
+    if (rc_path() == nullptr || !has_quirks()) {
         return {};
     }
     return {rc(rc_path())};
@@ -64,7 +62,10 @@ TEST_P(Quirks, AnUnusableAdapterGivesOneWarningAndTheJobGoesOn)
     const std::pair<const char *, std::string> warnings[] = {
         {"no_srq", "rc is unusable on rxe0:1: the adapter has no shared receive queues"},
         {"efa", "rc is unusable on rxe0:1: the adapter has no reliable connections"},
-        {"iwarp", "rxe0 is unusable: it speaks iWARP"},
+        {"iwarp", "rxe0:1 is unusable: it speaks iWARP"},
+        {"no_manager", "rxe0:1 is unusable: it has a link, but no subnet manager"},
+        {"locked", "unusable on rxe0: it refuses a context: Permission denied"},
+        {"unlisted", "rxe0:1 is unusable: libibverbs does not list it"},
         {"truncating", "rc is unusable on rxe0:1: a message to itself does not arrive"}};
 
     options.settings["TLS"] = GetParam().name + ",tcp";

@@ -308,6 +308,19 @@ TEST_F(Site, ThePortsGlobalTrafficClassComesFirst)
     }
 }
 
+TEST_F(Site, OnlyAnActivePortIsMissedByLibibverbs)
+{
+    char port[UCT_DEVICE_NAME_MAX];
+    auto find = [&] { return uct_ib_node_find_active(root.path().c_str(), port, sizeof(port)); };
+
+    EXPECT_FALSE(find());
+    write("/sys/class/infiniband/mlx4_0/ports/1/state", "1: DOWN");
+    EXPECT_FALSE(find());
+    write("/sys/class/infiniband/mlx4_0/ports/2/state", "4: ACTIVE");
+    ASSERT_TRUE(find());
+    EXPECT_STREQ(port, "mlx4_0:2");
+}
+
 TEST(IbNode, RecentProcessorsWantRelaxedOrdering)
 {
     EXPECT_TRUE(uct_ib_node_wants_relaxed_ordering({UCS_CPU_VENDOR_AMD, 0x17, 0x31}));

@@ -63,8 +63,7 @@ static ucs_status_t md_register(void *arg, uct_rcache_region_t *region, void *ad
     for (unsigned slot = 0; slot < md->port_count && length > 0; slot++) {
         struct ibv_pd *pd = md->ports[slot].pd;
         unsigned access = md_verbs_access(region->access, slot == 0 && md->super.device_atomics);
-        /* The read by which a peer flushes its writes goes to host memory, and so flushes no GPU's.
-         */
+        /* A peer's flushing read goes to host memory, and so flushes no write to a GPU. */
         access |= mem->is_gpus ? 0 : md->ports[slot].ordering;
         mem->mrs[slot] = md->gpu_direct ? uct_ib_register_any(pd, address, length, access)
                                         : ibv_reg_mr(pd, address, length, access);

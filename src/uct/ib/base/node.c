@@ -7,6 +7,7 @@
 #include <ucs/type/text.h>
 
 #include <ctype.h>
+#include <glob.h>
 #include <limits.h>
 #include <numa.h>
 #include <sched.h>
@@ -140,6 +141,24 @@ uint8_t uct_ib_node_traffic_class(const char *root, const char *port)
     node_folder(folder, root, port, "tc", true);
     int global = node_read_number(folder, "traffic_class", "Global tclass=");
     return global >= 0 && global <= UINT8_MAX ? (uint8_t)global : NODE_USUAL_TRAFFIC_CLASS;
+}
+
+bool uct_ib_node_find_active(const char *root, char *port, size_t size)
+{
+    char pattern[PATH_MAX];
+    char text[NODE_TEXT_MAX];
+    glob_t folders = {0};
+    bool found = false;
+
+    snprintf(pattern, sizeof(pattern), "%s/sys/class/infiniband/*/ports/*", root);
+    size_t count = glob(pattern, 0, NULL, &folders) == 0 ? folders.gl_pathc : 0;
+    for (size_t i = 0; i < count && !found; i++) {
+        const char *name = folders.gl_pathv[i] + strlen(root) + strlen("/sys/class/infiniband/");
+        found = node_read(folders.gl_pathv[i], "state", "", text) && strstr(text, "ACTIVE") != NULL;
+        snprintf(port, size, "%.*s:%s", (int)strcspn(name, "/"), name, strrchr(name, '/') + 1);
+    }
+    globfree(&folders);
+    return found;
 }
 
 unsigned uct_ib_node_turn(void)

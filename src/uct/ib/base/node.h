@@ -30,6 +30,9 @@ unsigned uct_ib_node_links(const char *root, const char *port);
 /* The class that the site has set for all of a RoCE v2 port's traffic, or else the usual one. */
 uint8_t uct_ib_node_traffic_class(const char *root, const char *port);
 
+/* Names the first active port that the kernel has, if there is any. */
+bool uct_ib_node_find_active(const char *root, char *port, size_t size);
+
 /* A number that differs among a node's ranks: the launcher's, or else the first CPU allowed. */
 unsigned uct_ib_node_turn(void);
 

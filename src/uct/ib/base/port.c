@@ -15,6 +15,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -98,18 +99,9 @@ static double port_bandwidth(const struct ibv_port_attr *attr)
            rates[__builtin_ctz(attr->active_speed | 0x80)] * 1e9 / 8;
 }
 
-/* EFA names no transport, but has InfiniBand's datagrams. */
 static bool port_open_device(uct_ib_port_t *port, struct ibv_device *device)
 {
     snprintf(port->name, sizeof(port->name), "%s", ibv_get_device_name(device));
-    if (device->transport_type != IBV_TRANSPORT_IB &&
-        device->transport_type != IBV_TRANSPORT_UNSPECIFIED) {
-        uct_ib_port_warn(
-            port, "%s is unusable: it speaks %s, and not InfiniBand or RoCE", port->name,
-            device->transport_type == IBV_TRANSPORT_IWARP ? "iWARP" : "its own protocol");
-        return false;
-    }
-
     port->context = ibv_open_device(device);
     int error = port->context != NULL ? ibv_query_device(port->context, &port->device_attr) : errno;
     if (port->context == NULL || error != 0) {
@@ -119,7 +111,7 @@ static bool port_open_device(uct_ib_port_t *port, struct ibv_device *device)
     return port->context != NULL;
 }
 
-/* Points an open device at one of its ports, and returns whether that is active. */
+/* Points an open device at one of its ports, and returns whether that has a link. */
 static bool port_select(uct_ib_port_t *port, unsigned num)
 {
     port->num = (uint8_t)num;
@@ -129,7 +121,27 @@ static bool port_select(uct_ib_port_t *port, unsigned num)
         return false;
     }
     port->bandwidth = port_bandwidth(&port->attr);
-    return port->attr.state == IBV_PORT_ACTIVE;
+    return port->attr.state >= IBV_PORT_INIT && port->attr.state <= IBV_PORT_ACTIVE;
+}
+
+/* EFA names no transport, but has InfiniBand's datagrams. */
+static bool port_is_usable(const uct_ib_port_t *port)
+{
+    enum ibv_transport_type transport = port->context->device->transport_type;
+
+    if (transport != IBV_TRANSPORT_IB && transport != IBV_TRANSPORT_UNSPECIFIED) {
+        uct_ib_port_warn(port, "%s is unusable: it speaks %s, and not InfiniBand or RoCE",
+                         port->name,
+                         transport == IBV_TRANSPORT_IWARP ? "iWARP" : "its own protocol");
+        return false;
+    }
+    if (port->attr.state != IBV_PORT_ACTIVE) {
+        uct_ib_port_warn(port,
+                         "%s is unusable: it has a link, but no subnet manager has activated it",
+                         port->name);
+        return false;
+    }
+    return true;
 }
 
 static void port_list_add(port_list_t *list, const uct_ib_port_t *port, const char *const *names)
@@ -184,14 +196,18 @@ static void port_list_add_device(port_list_t *list, struct ibv_device *device,
     uct_ib_port_t port = {.complaint = list->complaints[list->complaint_count].text};
 
     if (!port_open_device(&port, device)) {
+        port.bandwidth = INFINITY; /* it may be the best */
         port_list_judge(list, &port);
         return;
     }
     for (unsigned num = 1; num <= port.device_attr.phys_port_cnt; num++) {
-        if (port_select(&port, num)) {
-            port_list_add(list, &port, transports(&port));
-            port_list_judge(list, &port);
+        if (!port_select(&port, num)) {
+            continue;
         }
+        if (port_is_usable(&port)) {
+            port_list_add(list, &port, transports(&port));
+        }
+        port_list_judge(list, &port);
     }
     uct_ib_port_close(&port);
 }
@@ -200,12 +216,24 @@ static void port_list_add_device(port_list_t *list, struct ibv_device *device,
 static void port_list_complain(const port_list_t *list)
 {
     for (unsigned i = 0; i < list->complaint_count; i++) {
-        if (list->faultless_bandwidth == 0 ||
-            list->complaints[i].bandwidth > list->faultless_bandwidth) {
+        if (list->complaints[i].bandwidth >= list->faultless_bandwidth) {
             port_warn_once(list->complaints[i].text);
         } else {
             ucs_diag("ib: %s", list->complaints[i].text);
         }
+    }
+}
+
+/* Such as in a container that has the device files, but no provider. */
+static void port_warn_of_unlisted(void)
+{
+    uct_ib_port_t port = {0};
+
+    if (uct_ib_node_find_active("", port.name, sizeof(port.name))) {
+        uct_ib_port_warn(&port,
+                         "%s is unusable: libibverbs does not list it, as when its provider "
+                         "library or its file in /dev/infiniband is missing",
+                         port.name);
     }
 }
 
@@ -224,6 +252,9 @@ ucs_status_t uct_ib_ports_list(const char *const *(*transports)(const uct_ib_por
         ibv_free_device_list(devices);
     }
 
+    if (count == 0) {
+        port_warn_of_unlisted();
+    }
     port_list_complain(&list);
     qsort(list.entries, list.count, sizeof(*list.entries), port_compare);
     *devices_p = calloc(list.count + 1, sizeof(**devices_p));
@@ -269,8 +300,8 @@ bool uct_ib_port_open(uct_ib_port_t *port, const char *name)
 
     if (port->context == NULL || !port_select(port, strtoul(name + length + 1, NULL, 10))) {
         ucs_diag("ib: %s is not an active port", name);
-    } else if (fcntl(port->context->async_fd, F_SETFL, O_NONBLOCK) != 0 ||
-               (port->pd = ibv_alloc_pd(port->context)) == NULL) {
+    } else if (port_is_usable(port) && (fcntl(port->context->async_fd, F_SETFL, O_NONBLOCK) != 0 ||
+                                        (port->pd = ibv_alloc_pd(port->context)) == NULL)) {
         uct_ib_port_warn_refusal(port, "RDMA", "a protection domain", errno);
     }
     port->ordinal = port->ordinal * port->device_attr.phys_port_cnt + port->num - 1;

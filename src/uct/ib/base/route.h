@@ -46,8 +46,7 @@ typedef struct {
     uint8_t speed : 6;       /* logarithmic; see uct_ib_address_gbps() */
     uint8_t extra_paths : 2; /* the queue pairs beyond one that it takes to fill the port */
     uint8_t ordinal;         /* the low 4 bits of the port's */
-    /* Below 128. On RoCE, as in uct_ib_reach_t; on InfiniBand, a hash of the subnet manager's LID.
-     */
+    /* Below 128. On RoCE, as in uct_ib_reach_t; on InfiniBand, a hash of the manager's LID. */
     uint8_t subnet;
     uint8_t plane;
 } UCS_S_PACKED uct_ib_address_t;
