@@ -411,7 +411,7 @@ TEST_P(RcAccess, NeitherConnectingNorAccessNeedsTheTarget)
     EXPECT_EQ(counter.word(), (100U ^ 5) + 1);
 }
 
-/* With packets dropped, each part of it has more losses than a queue pair has retries. */
+/* With packets dropped, it has more losses in all than a queue pair has retries. */
 TEST_P(RcAccess, ALongWriteOutlastsItsRetries)
 {
     const Bytes data = pattern(MIB + MIB / 2);
