@@ -4,7 +4,7 @@
 #include <ucp/mcast/flow.h>
 
 #include <ucs/datastruct/hash.h>
-#include <ucs/sys/math.h>
+#include <ucs/datastruct/window.h>
 
 #include <string.h>
 
@@ -89,8 +89,7 @@ mcast_verdict_t mcast_flow_on_datagram(mcast_flow_t *flow, const void *packed, s
         return MCAST_DROPPED;
     }
 
-    /* Of all the numbers with this low half, the nearest. */
-    int64_t distance = (int32_t)(header.seq - (uint32_t)flow->have);
+    int64_t distance = ucs_window_distance(header.seq, flow->have);
     uint64_t seq = flow->have + (uint64_t)distance;
     if (header.kind != MCAST_PACKET_DATA || distance < (int64_t)(flow->first - flow->have)) {
         return flow_drop(&counters->stale);

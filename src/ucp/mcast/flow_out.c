@@ -8,12 +8,11 @@
  */
 #include <ucp/mcast/flow.h>
 
-#include <ucs/sys/math.h>
+#include <ucs/datastruct/window.h>
 
 enum {
     /* Loss that goes on even at this pace is no congestion, and slowing down would not cure it. */
     FLOW_MIN_ALLOWANCE = 64,
-    FLOW_GROWTH_DIVISOR = 8,
     FLOW_ACKS_PER_ALLOWANCE = 4,
     /* After this many timeouts in which the link takes nothing, repairs carry the data. */
     FLOW_STUCK_TIMEOUTS = 32
@@ -69,11 +68,11 @@ static void flow_root_adapt(mcast_flow_t *flow, uint64_t now)
     size_t window = flow->params.window;
 
     if (flow->lost > ucs_max(flow->recovered, flow->first)) {
-        flow->allowance = ucs_max(flow->allowance / 2, ucs_min(window, FLOW_MIN_ALLOWANCE));
+        flow->allowance =
+            ucs_window_after_loss(flow->allowance, ucs_min(window, FLOW_MIN_ALLOWANCE));
         flow->recovered = flow->have;
     } else if (acked > flow->recovered) {
-        flow->allowance =
-            ucs_min(flow->allowance + (acked - flow->acked) / FLOW_GROWTH_DIVISOR, window);
+        flow->allowance = ucs_window_after_ack(flow->allowance, acked - flow->acked, window);
     }
     if (acked > flow->acked) {
         flow->acked = acked;
