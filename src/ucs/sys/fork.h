@@ -21,6 +21,12 @@ enum {
  */
 int ucs_fork_withhold(int fd);
 
+/*
+ * The same for a device whose objects last as long as its file. The child also gets blank memory in
+ * place of all that the process has mapped of that device, since a mapping holds the file open.
+ */
+void ucs_fork_withhold_device(int fd);
+
 END_C_DECLS
 
 #endif
