@@ -197,6 +197,7 @@ static ucs_status_t rndv_post_read(ucp_request_t *request)
 
     uct_access_t *access = &rndv->zcopy->access;
     access->kind = UCT_ACCESS_GET;
+    access->is_optional = true;
     access->buffer = UCS_PTR_BYTE_OFFSET(ucp_data_run(&request->data), start);
     access->length = rndv->end - start;
     access->address = rndv->remote_address + start;
@@ -295,6 +296,23 @@ static unsigned rndv_find_lane(ucp_request_t *request, const ucp_rndv_rts_t *rts
     return UCP_NO_TL;
 }
 
+/* A write cannot turn into messages, so the RTR waits until the lane can no longer be refused. */
+static void rndv_ask_for_write(ucp_request_t *request, ucs_status_t status)
+{
+    ucp_rndv_t *rndv = ucp_rndv(request);
+
+    if (status == UCS_OK && (status = uct_lane_connect(rndv->zcopy->lane)) == UCS_INPROGRESS) {
+        rndv->zcopy->access.kind = UCT_ACCESS_FLUSH;
+        if (ucp_zcopy_start(rndv->zcopy, rndv_ask_for_write) == UCS_INPROGRESS) {
+            return;
+        }
+    }
+    if (status == UCS_ERR_UNSUPPORTED) {
+        ucp_peer_refuse_lane(request->peer, rndv->tl);
+    }
+    ucp_rndv_enter(request, status == UCS_OK ? UCP_RNDV_RTR_SENT : UCP_RNDV_CTS_SENT);
+}
+
 /* On a lane that needs registration. The read starts at once, to overlap with the application. */
 static void rndv_start_registered(ucp_request_t *request, const ucp_rndv_rts_t *rts)
 {
@@ -313,7 +331,7 @@ static void rndv_start_registered(ucp_request_t *request, const ucp_rndv_rts_t *
         !ucp_zcopy_unpack_key(zcopy, (const char *)rts - rts->key_length, rts->key_length)) {
         ucp_rndv_enter(request, UCP_RNDV_CTS_SENT);
     } else if (by_put) {
-        ucp_rndv_enter(request, UCP_RNDV_RTR_SENT);
+        rndv_ask_for_write(request, UCS_OK);
     } else {
         ucp_rndv_enter(request, UCP_RNDV_READING);
         rndv_read_piece(request);

@@ -16,7 +16,7 @@ typedef enum {
     UCP_RNDV_PIPELINING, /* DATA, after a PIPELINE; in `sends` until all is posted */
     UCP_RNDV_WRITING,    /* after an RTR */
     /* The receiver's. */
-    UCP_RNDV_MATCHED,
+    UCP_RNDV_MATCHED,      /* it stays so while the lane for an RTR connects */
     UCP_RNDV_READING,      /* in `reading`, and reads a piece at each of its turns */
     UCP_RNDV_READ_POSTED,  /* the lane has the read, up to `end` */
     UCP_RNDV_READ_STOPPED, /* in `reading`, until the sender's write of a cooperative copy ends */

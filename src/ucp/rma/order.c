@@ -14,6 +14,8 @@
  */
 #include <ucp/rma/access.h>
 
+#include <ucp/wireup/wireup.h>
+
 #include <ucs/log/log.h>
 
 #include <assert.h>
@@ -264,6 +266,24 @@ static ucs_status_t order_issue_after_flush(ucp_request_t *request)
     return order_issue(request);
 }
 
+static ucs_status_t order_issue_after_connect(ucp_request_t *request)
+{
+    ucp_rma_unblock_queue(request);
+    return order_issue(request);
+}
+
+/* Accesses wait while their lane connects, so that all can still go as messages, in order. */
+static bool order_awaits_lane(ucp_request_t *request)
+{
+    const ucp_route_t *route = &ucp_rma_op(request)->route;
+    uct_lane_t *lane;
+
+    return route->proto == UCP_PROTO_RMA_LANE &&
+           request->worker->tls[route->tl].component->tl.lane_ops->connect != NULL &&
+           (lane = ucp_peer_lane(request->peer, route->tl)) != NULL &&
+           uct_lane_connect(lane) == UCS_INPROGRESS;
+}
+
 static ucs_status_t order_issue(ucp_request_t *request)
 {
     ucp_rma_op_t *op = ucp_rma_op(request);
@@ -276,6 +296,11 @@ static ucs_status_t order_issue(ucp_request_t *request)
     if (op->route.proto == UCP_PROTO_RMA_MESSAGE) {
         order_release_key(request);
         return ucp_rma_post_message(request);
+    }
+
+    if (order_awaits_lane(request)) {
+        ucp_rma_block_queue(request);
+        return ucp_rma_flush_lanes(request, UCS_BIT(op->route.tl), order_issue_after_connect);
     }
 
     ucs_status_t status = op->tried ? UCS_ERR_NO_RESOURCE : ucp_rma_try_inline(request);
@@ -330,6 +355,10 @@ static ucs_status_t order_try(ucp_request_t *request, ucp_ep_t *ep)
             return status;
         }
         op->tried = true;
+        /* A caller that only ever tries again would otherwise never get the lane connected. */
+        if (op->now) {
+            order_awaits_lane(request);
+        }
     }
 
     /* Of all that is left, only a put as a message can end within its call. */

@@ -165,8 +165,16 @@ static void target_loopback_stop(ucp_request_t *request)
 
 static void target_loopback_done(ucp_request_t *request, ucs_status_t status)
 {
+    target_loopback_t *loop = (target_loopback_t *)request->state;
+
+    /* A lane that is refused its loopback is refused to peers too, so the CPU has no rival. */
+    if (status == UCS_ERR_UNSUPPORTED) {
+        uct_access_t *access = &loop->zcopy->access;
+        status = ucp_region_atomic(request->worker->context, &loop->span, access->op,
+                                   access->compare, &access->value);
+    }
     if (status != UCS_INPROGRESS) {
-        ((target_loopback_t *)request->state)->status = status;
+        loop->status = status;
         target_loopback_stop(request);
         ucp_request_finish(request, status);
     }
@@ -179,9 +187,10 @@ static void target_loop_back(ucp_peer_t *peer, const ucp_rma_atomic_t *atomic,
     ucp_request_t *request;
     ucp_peer_t *self;
 
+    /* A lane that has opened and was refused later says so again, which leads to the CPU. */
     if (worker->destroying ||
         ucp_peer_get(worker, worker->address, worker->address_length, &self) != UCS_OK ||
-        ucp_peer_lane(self, tl) == NULL ||
+        (ucp_peer_lane(self, tl) == NULL && self->lanes[tl] == NULL) ||
         (request = ucp_request_get_empty(worker, &(ucp_request_param_t){0})) == NULL) {
         target_end_atomic(peer, span, atomic->id, UCS_ERR_UNREACHABLE, 0);
         return;

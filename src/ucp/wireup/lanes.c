@@ -58,11 +58,15 @@ static void lanes_consider_messages(const ucp_tl_info_t *tls, unsigned tl, ucp_l
 static void lanes_consider_access(const ucp_tl_info_t *tls, unsigned tl, ucp_lanes_t *lanes,
                                   ucp_lane_reasons_t *reasons)
 {
+    const uint64_t any_put =
+        UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY;
     const uct_component_t *domain = tls[tl].component;
     uint64_t user = domain->access_mem_types;
     uint64_t allocated = user;
 
-    if (domain->tl.lane_ops == NULL) {
+    /* An adapter's interface may have only datagrams. */
+    if (domain->tl.lane_ops == NULL ||
+        ((domain->md_flags & UCT_MD_FLAG_NEED_MEMH) && !(tls[tl].attr->cap.flags & any_put))) {
         reasons->access[tl] = "it has no put or get";
         return;
     }

@@ -42,6 +42,7 @@ typedef struct uct_access {
     uct_rkey_t rkey; /* from the domain's rkey_unpack(), if it has UCT_MD_FLAG_NEED_RKEY */
     bool readable; /* of a put: the key allows gets too, which a put over several adapters needs */
     bool remote_completion; /* of a put: it completes inline only if it has then taken effect */
+    bool is_optional; /* the caller has another way, so a lane need not connect for its sake */
     ucs_atomic_op_t op;
     uint64_t value; /* the operand, and at the end the former value */
     uint64_t compare;
@@ -76,9 +77,17 @@ struct uct_lane_ops {
     void (*cleanup)(uct_lane_t *lane);
 
     /*
+     * For a lane that has to connect, and may be refused then. UCS_OK: it has. UCS_INPROGRESS: it
+     * is not idle until that is settled, so a flush waits for it. UCS_ERR_UNSUPPORTED: it has been
+     * refused. An access connects too, but its `done` may then get that status.
+     */
+    ucs_status_t (*connect)(uct_lane_t *lane);
+
+    /*
      * UCS_OK: complete. The buffer of a put is free, but only a flush shows that it has taken
      * effect. UCS_INPROGRESS: `done` will run, with an error if the peer is lost.
-     * UCS_ERR_NO_RESOURCE: there is no `done`, and it cannot complete inline. Nothing has happened.
+     * UCS_ERR_NO_RESOURCE: there is no `done`, and it cannot complete inline; or it is optional.
+     * Nothing has happened.
      * UCS_ERR_UNSUPPORTED: the machine refuses the lane, and nothing is wrong with the peer.
      * UCS_ERR_CONNECTION_RESET: the peer has gone. Other errors concern only this access.
      */
@@ -129,6 +138,11 @@ void uctx_lane_close(uct_lane_t *lane);
 static inline ucs_status_t uct_lane_start(uct_lane_t *lane, uct_access_t *access)
 {
     return lane->ops->start(lane, access);
+}
+
+static inline ucs_status_t uct_lane_connect(uct_lane_t *lane)
+{
+    return lane->ops->connect != NULL ? lane->ops->connect(lane) : UCS_OK;
 }
 
 static inline bool uct_lane_is_idle(const uct_lane_t *lane)
