@@ -10,6 +10,7 @@
  *   no_srq        there are no shared receive queues
  *   efa           there are only datagram queue pairs, with 32 inline bytes, 2 scatter entries and
  *                 no unsignalled sends. The device names no transport, and has no RDMA or atomics.
+ *   no_events     a completion queue cannot have a channel, as on early EFA adapters
  *   iwarp         the device names that transport
  *   no_manager    ports have a link, but are not active
  *   locked        rxe0 may not be opened
@@ -356,6 +357,16 @@ char *__realpath_chk(const char *path, char *resolved, size_t size)
 }
 
 /* ---- Queues ---- */
+
+struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_context,
+                             struct ibv_comp_channel *channel, int vector)
+{
+    if (quirk("no_events") && channel != NULL) {
+        errno = EOPNOTSUPP;
+        return NULL;
+    }
+    return REAL(ibv_create_cq)(context, size, cq_context, channel, vector);
+}
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr)
 {

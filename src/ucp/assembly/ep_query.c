@@ -148,7 +148,7 @@ ucs_status_t ucpx_ep_route(ucp_ep_h ep, const ucpx_operation_t *operation, ucpx_
     ucp_route_t taken = one_sided ? ucp_rkey_route(operation->rkey, ep->peer, access)
                                   : query_send_route(ep->peer, operation);
     ucp_worker_unlock(ep->worker);
-    route->transport = ep->worker->tls[taken.tl].component->tl.name;
+    route->transport = ucp_tl_name(&ep->worker->tls[taken.tl]);
     route->protocol = ucp_proto_name((ucp_proto_t)taken.proto);
     return UCS_OK;
 }

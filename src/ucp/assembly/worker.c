@@ -81,7 +81,9 @@ static ucs_status_t worker_open_iface(ucp_worker_t *worker, unsigned tl)
                              .consumer = &ucp_assemble()->consumer,
                              .md = resource->md,
                              .consumer_arg = worker,
-                             .origin = &worker->origin};
+                             .origin = &worker->origin,
+                             .ranks = context->ranks,
+                             .local_ranks = context->local_ranks};
 
     *info = (ucp_tl_info_t){.component = resource->component, .absent = resource->absent};
     if (info->absent == NULL && resource->component->device_ops != NULL) {
@@ -97,6 +99,8 @@ static ucs_status_t worker_open_iface(ucp_worker_t *worker, unsigned tl)
         return UCS_OK;
     }
     if (status == UCS_OK) {
+        worker->ifaces[tl]->watches = ucp_peer_is_watched;
+        info->name = worker->ifaces[tl]->name;
         info->attr = &worker->ifaces[tl]->attr;
         info->address = worker->ifaces[tl]->address;
         info->exclusive_atomics = resource->md->device_atomics && !resource->md->coherent_atomics;
@@ -304,7 +308,7 @@ void ucp_worker_print_info(ucp_worker_h worker, FILE *stream)
             ucp_worker_pack_address(worker, false, address));
     for (unsigned tl = 0; tl < worker->context->tl_count; tl++) {
         const ucp_tl_info_t *info = &worker->tls[tl];
-        fprintf(stream, "# %s: %s\n", info->component->tl.name,
+        fprintf(stream, "# %s: %s\n", ucp_tl_name(info),
                 info->absent != NULL ? info->absent : "in use");
     }
     ucp_worker_lock(worker);

@@ -21,6 +21,8 @@ typedef struct {
 
 struct ucp_context {
     uint64_t features;
+    size_t ranks; /* the application's estimates, for the job and this machine; 0 if it has none */
+    size_t local_ranks;
     size_t request_size;
     ucp_request_init_callback_t request_init;
     ucp_request_cleanup_callback_t request_cleanup;

@@ -218,6 +218,22 @@ static bool peer_loss_is_error(const ucp_peer_t *peer)
     return !ucs_list_is_empty(&peer->requests) || (open && !peer->said_goodbye);
 }
 
+/*
+ * A dormant peer waits for the other side to close the channel. A reference beyond the channel's
+ * and the endpoints' is a group's, or a message's that is still to be answered.
+ */
+bool ucp_peer_is_watched(void *owner)
+{
+    const ucp_peer_t *peer = owner;
+    unsigned plain_refs = 1;
+
+    ucs_list_for_each (link, &peer->eps) {
+        plain_refs += !ucp_ep_handles_failure(ucs_container_of(link, ucp_ep_t, peer_link));
+    }
+    return peer->refs > plain_refs || peer->dormant || !ucs_list_is_empty(&peer->requests) ||
+           peer->awaiting.count != 0;
+}
+
 /* Whether this side has ended the channel, and so dropped messages whose sends had completed. */
 static bool peer_was_given_up(const ucp_peer_t *peer)
 {

@@ -60,7 +60,7 @@ struct ucp_peer {
     ucs_list_t paused_link;         /* in worker->backlog.paused, or empty */
     int64_t overdraft;              /* what it has added to the backlog over the ceiling */
     uct_lane_t *lanes[UCP_MAX_TLS]; /* by tl; each is opened on first use */
-    uint8_t refused_lanes;          /* a bit for each tl that the kernel has refused */
+    uint8_t refused_lanes;          /* a bit for each tl whose lane has been refused */
     void *address;                  /* packed; NULL until it is known */
     char name[UCP_ENTITY_NAME_MAX];
     char *reason; /* why the channel closed; may be NULL */
@@ -169,6 +169,7 @@ void ucp_peer_report_loss(ucp_peer_t *peer);
 
 /* The channel's events, and the handlers of the peer's own messages; `owner` is the peer. */
 void *ucp_peer_adopt(void *worker, uct_chan_t *chan);
+bool ucp_peer_is_watched(void *owner);
 void ucp_peer_on_closed(void *owner, ucs_status_t status, const char *reason);
 void ucp_peer_on_goodbye(void *owner, const uct_arrival_t *arrival);
 void ucp_peer_on_no_memory(void *owner, const uct_arrival_t *arrival);

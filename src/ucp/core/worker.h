@@ -19,7 +19,13 @@ typedef struct {
     const void *address;
     size_t max_short;
     bool exclusive_atomics; /* its atomics are not atomic with the CPU's */
+    const char *name;       /* of the lane; NULL stands for the transport's */
 } ucp_tl_info_t;
+
+static inline const char *ucp_tl_name(const ucp_tl_info_t *info)
+{
+    return info->name != NULL ? info->name : info->component->tl.name;
+}
 
 /* See backlog.h. */
 typedef struct {

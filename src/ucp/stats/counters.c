@@ -93,9 +93,14 @@ void ucp_counters_print(ucp_worker_t *worker, FILE *stream)
             const ucp_tally_t *tally = &counters->sent[tl][proto];
             if (tally->operations != 0) {
                 fprintf(stream, "# %s, %s: %" PRIu64 " operations, %" PRIu64 " bytes\n",
-                        worker->context->resources[tl].component->tl.name, ucp_proto_name(proto),
-                        tally->operations, tally->bytes);
+                        ucp_tl_name(&worker->tls[tl]), ucp_proto_name(proto), tally->operations,
+                        tally->bytes);
             }
+        }
+
+        uct_base_iface_t *iface = worker->ifaces[tl];
+        if (iface != NULL && iface->component->tl.print_counters != NULL) {
+            iface->component->tl.print_counters(iface, stream);
         }
     }
     for (ucp_fallback_t kind = 0; kind < UCP_FALLBACK_COUNT; kind++) {

@@ -36,7 +36,7 @@ static void print_row(const ucp_plan_t *plan, const char *name, size_t start, si
         snprintf(end_text, sizeof(end_text), "%zu", end);
     }
     fprintf(stream, "# %-17s %9zu..%-9s %s: %s\n", name, start, end_text,
-            plan->tls[route.tl].component->tl.name, ucp_proto_name(route.proto));
+            ucp_tl_name(&plan->tls[route.tl]), ucp_proto_name(route.proto));
 }
 
 static void print_table(const ucp_plan_t *plan, const char *name, ucp_op_t op, FILE *stream)
@@ -76,7 +76,7 @@ void ucp_plan_print(const ucp_plan_t *plan, FILE *stream)
     const ucp_tl_info_t *tls = plan->tls;
     const ucp_lanes_t *lanes = &plan->lanes;
 
-    fprintf(stream, "# message lane: %s\n", tls[lanes->message].component->tl.name);
+    fprintf(stream, "# message lane: %s\n", ucp_tl_name(&tls[lanes->message]));
     for (unsigned tl = 0; tl < plan->tl_count; tl++) {
         if (lanes->allocated_types[tl] != 0) {
             fprintf(stream, "# access lane: %s", tls[tl].component->tl.name);

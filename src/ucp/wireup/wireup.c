@@ -65,7 +65,7 @@ static void wireup_log_lanes(const ucp_peer_t *peer, const ucp_lanes_t *lanes,
         }
 
         ucs_text_append(text, sizeof(text), "%s%s %s %s", tl > 0 ? "; " : "",
-                        worker->tls[tl].component->tl.name, role != NULL ? "for" : "not used, as",
+                        ucp_tl_name(&worker->tls[tl]), role != NULL ? "for" : "not used, as",
                         role != NULL ? role : reason);
     }
     ucs_info("from worker %s to %s, and to others like it: %s", worker->name, peer->name, text);
@@ -321,7 +321,7 @@ void ucp_wireup_print(const ucp_peer_t *peer, FILE *stream)
         if (reasons.access[tl] != NULL) {
             fprintf(stream, "# %s is no access lane: %s\n", name, reasons.access[tl]);
         } else if (peer->chan != NULL && (peer->refused_lanes & UCS_BIT(tl))) {
-            fprintf(stream, "# %s has been refused by the kernel; messages replace it\n", name);
+            fprintf(stream, "# %s has been refused; messages replace it\n", name);
         }
     }
 }

@@ -356,6 +356,13 @@ uct_chan_t *uct_chan_find(const uct_base_iface_t *iface, uint64_t peer_id);
 /* Finds or makes that channel. NULL if there is no memory. */
 uct_chan_t *uct_chan_obtain(uct_base_iface_t *iface, uint64_t peer_id);
 
+/* Whether anything waits for the peer or wants to hear of its death, so that probing it pays. */
+static inline bool uct_chan_is_watched(const uct_chan_t *chan)
+{
+    return !ucs_list_is_empty(&chan->queue) || chan->sink.remaining != 0 ||
+           chan->iface->watches == NULL || chan->iface->watches(chan->owner);
+}
+
 /* Fails the channel if it has not failed, and closes it now. */
 void uct_chan_close(uct_chan_t *chan);
 

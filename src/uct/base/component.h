@@ -82,12 +82,15 @@ typedef struct {
     void *consumer_arg;
     uct_md_h md; /* whose handles and keys it is to use, and which outlasts it; may be NULL */
     const uct_origin_t *origin; /* NULL gives it one of its own; valid only during the call */
+    /* How many processes the job has, and how many of them are on this machine; 0 if unknown. */
+    size_t ranks;
+    size_t local_ranks;
 } uct_iface_spec_t;
 
 /* One way to drive a transport's devices. A device is listed once for each, as `tl_name`. */
 typedef struct {
     const char *name;
-    const char *alias;
+    const char *const *aliases; /* ends with NULL */
 } uct_tl_variant_t;
 
 typedef struct {
@@ -123,6 +126,9 @@ typedef struct {
      * `unreachable` will refuse. If it is NULL, all that follows the id goes as it is.
      */
     size_t (*code_address)(uct_coder_t *coder, const uct_origin_t *origin, void *address);
+
+    /* Prints lines that begin with "# ". May be NULL. */
+    void (*print_counters)(uct_base_iface_t *iface, FILE *stream);
 
     const uct_chan_ops_t *chan_ops; /* NULL if it carries no messages */
     const uct_lane_ops_t *lane_ops; /* NULL if it has no put, get or atomics */

@@ -27,6 +27,7 @@ ucs_status_t uctx_iface_open(const uct_component_t *component, const uct_iface_s
 
     iface->super.ops = uct_iface_default_ops;
     iface->component = component;
+    iface->name = component->tl.name;
     iface->worker = spec->worker;
     iface->id = spec->id;
     iface->origin = spec->origin != NULL ? *spec->origin : uctx_origin_new();

@@ -25,8 +25,11 @@ struct uct_base_iface {
     ucs_list_t chans;
     ucs_hash_t chans_by_peer; /* those that have not failed */
     uct_origin_t origin;
+    /* The consumer may set it; see uct_chan_is_watched(). */
+    bool (*watches)(void *owner);
 
     /* The transport fills these in. An interface has no separate device address. */
+    const char *name;                 /* of the lane; at first the transport's */
     uct_iface_attr_t attr;            /* iface_addr_len is the length of `address` */
     size_t max_short;                 /* of uct_chan_send_short(); 0 if there is no such call */
     uct_rkey_t rkey_mask;             /* for direct access: 0 where keys are ignored */

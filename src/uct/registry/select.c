@@ -56,7 +56,7 @@ static const uct_tl_variant_t *entry_variant(const char *entry, const uct_tl_t *
 {
     for (const uct_tl_variant_t *variant = tl->variants; variant != NULL && variant->name != NULL;
          variant++) {
-        if (entry_is(entry, variant->name) || entry_is(entry, variant->alias)) {
+        if (entry_is(entry, variant->name) || entry_is_one_of(entry, variant->aliases)) {
             return variant;
         }
     }

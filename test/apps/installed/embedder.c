@@ -109,7 +109,7 @@ static void the_program_changes_settings(void)
     REQUIRE(ucp_config_modify(config, "LOG_FILE", "/no/such/folder/log") != UCS_OK);
     ucp_config_release(config);
     REQUIRE(ucp_config_read(NULL, NULL, &config) == UCS_OK);
-    REQUIRE(ucp_config_modify(config, "NUM_EPS", "4") == UCS_OK && has_heard("INFO ignoring"));
+    REQUIRE(ucp_config_modify(config, "TM_THRESH", "4") == UCS_OK && has_heard("INFO ignoring"));
     ucp_config_release(config);
 }
 

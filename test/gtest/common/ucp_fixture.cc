@@ -124,8 +124,8 @@ Transports tcp()
 Transports rc(const std::string &path)
 {
     Settings settings(std::begin(RC_SETTINGS), std::end(RC_SETTINGS));
-    settings["TLS"] = "rc_" + path + ",self";
-    return {"rc_" + path, settings, false};
+    settings["TLS"] = path == "ud" ? "ud,self" : "rc_" + path + ",self";
+    return {path == "ud" ? "ud_verbs" : "rc_" + path, settings, false};
 }
 
 std::vector<Transports> all_transports()

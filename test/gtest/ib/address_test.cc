@@ -41,8 +41,11 @@ uct_rc_port_address_t port(const char *gid, uint16_t lid, uint16_t pkey, uint8_t
     return made;
 }
 
+const uct_origin_t origin = {{1, 2}, 0, 0, 0};
+
 const uct_rc_address_t four_ports = {
     0,
+    uct_rc_secret(&origin),
     UCT_RC_VERSION,
     200,
     4,
@@ -57,7 +60,7 @@ Bytes shorten(uct_rc_address_t address, uint8_t port_count)
     uct_coder_t coder = {bytes.data(), bytes.data() + bytes.size(), false};
 
     address.port_count = port_count;
-    uct_rc_code_address(&coder, nullptr, &address);
+    uct_rc_code_address(&coder, &origin, &address);
     bytes.resize(bytes.size() - uct_coder_room(&coder));
     return bytes;
 }
@@ -67,7 +70,7 @@ bool read(Bytes bytes, uct_rc_address_t *address)
     uct_coder_t coder = {bytes.data(), bytes.data() + bytes.size(), true};
 
     *address = {};
-    uct_rc_code_address(&coder, nullptr, address);
+    uct_rc_code_address(&coder, &origin, address);
     return coder.next != nullptr;
 }
 

@@ -150,7 +150,7 @@ TEST(IbSettings, TakeAnyCaseAndEveryWordForYesAndNo)
 std::vector<Transports> on_request()
 {
     std::vector<Transports> sets;
-    if (rc_path() != nullptr) {
+    if (rc_path() != nullptr && !only_datagrams()) {
         sets.emplace_back(rc(rc_path())).settings["MAX_RNDV_RAILS"] = "2";
     }
     return sets;

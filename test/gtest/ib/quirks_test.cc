@@ -61,7 +61,6 @@ TEST_P(Quirks, AnUnusableAdapterGivesOneWarningAndTheJobGoesOn)
 {
     const std::pair<const char *, std::string> warnings[] = {
         {"no_srq", "rc is unusable on rxe0:1: the adapter has no shared receive queues"},
-        {"efa", "rc is unusable on rxe0:1: the adapter has no reliable connections"},
         {"iwarp", "rxe0:1 is unusable: it speaks iWARP"},
         {"no_manager", "rxe0:1 is unusable: it has a link, but no subnet manager"},
         {"locked", "unusable on rxe0: it refuses a context: Permission denied"},

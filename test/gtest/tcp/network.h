@@ -98,8 +98,18 @@ inline ucs_status_t try_to_open(const char *setting, const char *value)
     must(ucs_config_read_text(uct_tcp_component.config, "", 0, &config));
     must(ucs_config_set(config, setting, value));
 
-    uct_iface_spec_t spec = {
-        uct_base_worker(worker), config, &device, 1, 1, false, nullptr, nullptr, nullptr, nullptr};
+    uct_iface_spec_t spec = {uct_base_worker(worker),
+                             config,
+                             &device,
+                             1,
+                             1,
+                             false,
+                             nullptr,
+                             nullptr,
+                             nullptr,
+                             nullptr,
+                             0,
+                             0};
     uct_base_iface_t *iface;
     ucs_status_t status = uctx_iface_open(&uct_tcp_component, &spec, &iface);
     if (status == UCS_OK) {

@@ -220,10 +220,6 @@ TEST_P(Peer, DeathFailsEachRequestOnceAndNoOtherPeer)
 
 TEST_P(Peer, DeathIsNoticedWhileItsForkedChildLives)
 {
-    if (GetParam().name.rfind("rc_", 0) == 0) {
-        GTEST_SKIP() << "a forked child keeps its parent's queue pairs alive";
-    }
-
     /* The heir lives until this process closes its end. */
     int lifeline[2];
     ASSERT_EQ(pipe(lifeline), 0);

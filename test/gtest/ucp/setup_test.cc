@@ -3,6 +3,7 @@
 /* Settings, addresses, queries and the print calls. */
 #include "common/env.h"
 #include "common/log_capture.h"
+#include "common/rc.h"
 #include "messages.h"
 #include "tcp/network.h"
 
@@ -355,7 +356,7 @@ class Query : public MessageTest
     std::string message_transport()
     {
         const std::string &set = GetParam().name;
-        return set == "self" || set == "tcp" || set.rfind("rc_", 0) == 0 ? set : "shm";
+        return set == "self" || set == "tcp" || rc_path() != nullptr ? set : "shm";
     }
 
     /* A lane is named without the path that drives it: rc, and not rc_verbs. */

@@ -28,7 +28,7 @@ std::vector<Transports> all_protocols()
     for (const Transports &set : all_transports()) {
         add(set, "rndv", {{"RNDV_THRESH", "0"}});
     }
-    if (rc_path() != nullptr) {
+    if (rc_path() != nullptr && !only_datagrams()) {
         add(rc(rc_path()), "written", {{"RNDV_THRESH", "1K"}, {"RNDV_SCHEME", "put_zcopy"}});
     }
     add(shm_cma(), "eager", {{"RNDV_THRESH", "inf"}});

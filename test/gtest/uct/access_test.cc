@@ -154,7 +154,8 @@ TEST_P(Rdma, ClosingTheInterfaceFailsWhatIsInProgress)
 }
 
 INSTANTIATE_TEST_SUITE_P(Uct, Rdma, transports_where([](const Transport &transport) {
-                             return (transport.component()->md_flags & UCT_MD_FLAG_NEED_MEMH) != 0;
+                             return has_lanes(transport) &&
+                                    (transport.component()->md_flags & UCT_MD_FLAG_NEED_MEMH) != 0;
                          }),
                          testing::PrintToStringParamName());
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Rdma);

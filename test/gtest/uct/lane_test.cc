@@ -325,7 +325,7 @@ TEST_P(Lane, TheLastCallbackMayCloseIt)
 }
 
 INSTANTIATE_TEST_SUITE_P(Uct, Lane, transports_where([](const Transport &transport) {
-                             return transport.component()->tl.lane_ops != nullptr &&
+                             return has_lanes(transport) &&
                                     strncmp(transport.label, "shm_", 4) != 0;
                          }),
                          testing::PrintToStringParamName());
@@ -542,7 +542,7 @@ TEST_P(ChannelLane, ReachesItsOwnInterface)
 
 INSTANTIATE_TEST_SUITE_P(Uct, ChannelLane, transports_where([](const Transport &transport) {
                              const uct_lane_ops_t *ops = transport.component()->tl.lane_ops;
-                             return ops != nullptr && ops->revoke != nullptr;
+                             return has_lanes(transport) && ops->revoke != nullptr;
                          }),
                          testing::PrintToStringParamName());
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(ChannelLane);

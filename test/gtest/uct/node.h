@@ -136,7 +136,9 @@ class Node
                                  &consumer(),
                                  this,
                                  nullptr,
-                                 nullptr};
+                                 nullptr,
+                                 0,
+                                 0};
         must(uctx_iface_open(component, &spec, &iface));
         ucs_config_release(config);
         address.assign(reinterpret_cast<char *>(iface->address), iface->attr.iface_addr_len);

@@ -60,9 +60,7 @@ inline std::vector<Transport> all_transports()
     };
 
     if (rc_path() != nullptr) {
-        all.push_back({strcmp(rc_path(), "mlx5") == 0 ? "rc_mlx5" : "rc_verbs",
-                       "ib",
-                       {std::begin(RC_SETTINGS), std::end(RC_SETTINGS)}});
+        all.push_back({rc_label(), "ib", {std::begin(RC_SETTINGS), std::end(RC_SETTINGS)}});
     }
     return all;
 }
@@ -70,6 +68,13 @@ inline std::vector<Transport> all_transports()
 inline bool carries_messages(const Transport &transport)
 {
     return transport.component()->tl.chan_ops != nullptr;
+}
+
+/* With only datagrams, the ib transport offers no access. */
+inline bool has_lanes(const Transport &transport)
+{
+    return transport.component()->tl.lane_ops != nullptr &&
+           strcmp(transport.label, "ud_verbs") != 0;
 }
 
 inline bool reaches_others(const Transport &transport)
@@ -102,7 +107,7 @@ inline uct_tl_resource_desc_t pick_device(const uct_tl_resource_desc_t *devices,
 
     for (unsigned i = 0; i < count; i++) {
         if (devices[i].dev_type != UCT_DEVICE_TYPE_NET || strcmp(devices[i].dev_name, "lo") == 0 ||
-            (rc_path() != nullptr && devices[i].tl_name == "rc_" + std::string(rc_path()) &&
+            (rc_path() != nullptr && strcmp(devices[i].tl_name, rc_label()) == 0 &&
              strncmp(devices[i].dev_name, prefix.c_str(), prefix.size()) == 0)) {
             return devices[i];
         }

@@ -32,6 +32,13 @@ typedef struct {
     double connect_timeout;
     double keepalive;
     double linger;
+    unsigned ranks; /* these three may be UCS_CONFIG_UINT_AUTO */
+    unsigned local_ranks;
+    unsigned max_qps;
+    unsigned busy_thresh;
+    unsigned ud_rx_queue_len;
+    double ud_tick;
+    double ud_timeout;
 } uct_ib_config_t;
 
 extern const ucs_config_table_t uct_ib_config_table;

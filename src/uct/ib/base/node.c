@@ -161,20 +161,47 @@ bool uct_ib_node_find_active(const char *root, char *port, size_t size)
     return found;
 }
 
+/* One launcher may run inside another, so the innermost come first in `names`. */
+static bool node_ask_launcher(const char *const *names, uint64_t *number_p)
+{
+    for (; *names != NULL; names++) {
+        const char *text = getenv(*names);
+        if (text != NULL && ucs_text_take_number(&text, number_p)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+size_t uct_ib_node_job_ranks(void)
+{
+    static const char *const names[] = {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
+                                        "SLURM_STEP_NUM_TASKS", NULL};
+    uint64_t ranks;
+
+    return node_ask_launcher(names, &ranks) ? ranks : 0;
+}
+
+size_t uct_ib_node_ranks(void)
+{
+    static const char *const names[] = {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
+                                        "MPI_LOCALNRANKS", "PALS_LOCAL_SIZE", NULL};
+    uint64_t ranks;
+
+    return node_ask_launcher(names, &ranks) ? ranks : 0;
+}
+
 unsigned uct_ib_node_turn(void)
 {
-    /* One launcher may run inside another, so the innermost come first. */
-    static const char *const names[] = {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK",
-                                        "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "SLURM_LOCALID"};
+    static const char *const names[] = {"LOCAL_RANK",      "OMPI_COMM_WORLD_LOCAL_RANK",
+                                        "MPI_LOCALRANKID", "PALS_LOCAL_RANKID",
+                                        "SLURM_LOCALID",   NULL};
     cpu_set_t allowed[NODE_MAX_CPUS / CPU_SETSIZE];
     unsigned cpu = 0;
+    uint64_t rank;
 
-    for (size_t i = 0; i < ucs_static_array_size(names); i++) {
-        const char *text = getenv(names[i]);
-        uint64_t rank;
-        if (text != NULL && ucs_text_take_number(&text, &rank)) {
-            return (unsigned)rank;
-        }
+    if (node_ask_launcher(names, &rank)) {
+        return (unsigned)rank;
     }
     if (sched_getaffinity(0, sizeof(allowed), allowed) == 0) {
         while (cpu < NODE_MAX_CPUS && !CPU_ISSET_S(cpu, sizeof(allowed), allowed)) {

@@ -33,6 +33,10 @@ uint8_t uct_ib_node_traffic_class(const char *root, const char *port);
 /* Names the first active port that the kernel has, if there is any. */
 bool uct_ib_node_find_active(const char *root, char *port, size_t size);
 
+/* The ranks of the job, and those of them on this node, as the launcher tells; or else 0. */
+size_t uct_ib_node_job_ranks(void);
+size_t uct_ib_node_ranks(void);
+
 /* A number that differs among a node's ranks: the launcher's, or else the first CPU allowed. */
 unsigned uct_ib_node_turn(void);
 

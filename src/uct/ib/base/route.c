@@ -194,6 +194,8 @@ static ucs_status_t route_choose(const uct_ib_port_t *port, const uct_ib_route_c
         return UCS_ERR_INVALID_PARAM;
     }
 
+    /* EFA has no link layer, and addresses by GID. */
+    bool has_lids = port->attr.link_layer == IBV_LINK_LAYER_INFINIBAND;
     bool smaller = config->mtu != 0 && config->mtu < port->attr.active_mtu;
     *route = (uct_ib_route_t){
         .address = {.lid = port->attr.lid, .mtu = smaller ? config->mtu : port->attr.active_mtu},
@@ -201,8 +203,7 @@ static ucs_status_t route_choose(const uct_ib_port_t *port, const uct_ib_route_c
         .sl = sl != ROUTE_AUTO ? sl : 0,
         .traffic_class = traffic_class != ROUTE_AUTO ? traffic_class : 0,
         .hop_limit = config->hop_limit,
-        .is_global = config->is_global || port->attr.link_layer == IBV_LINK_LAYER_ETHERNET ||
-                     (port->attr.flags & IBV_QPF_GRH_REQUIRED)};
+        .is_global = config->is_global || !has_lids || (port->attr.flags & IBV_QPF_GRH_REQUIRED)};
     if (!route_choose_gid(port, gid_index, route, &ifindex)) {
         return route_refuse(port, "GID", "GID_INDEX", insists ? gid_index : ROUTE_AUTO);
     }

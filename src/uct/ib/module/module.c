@@ -14,7 +14,7 @@
 
 static const char *const *ib_paths_of(const uct_ib_port_t *port)
 {
-    static const char *const names[] = {"rc_mlx5", "rc_verbs", NULL};
+    static const char *const names[] = {"rc_mlx5", "rc_verbs", UCT_RC_UD_NAME, NULL};
 
     if (!uct_rc_port_is_usable(port)) {
         return &names[2];
@@ -27,6 +27,21 @@ static ucs_status_t ib_query_devices(uct_tl_resource_desc_t **devices_p, unsigne
     return uct_ib_ports_list(ib_paths_of, devices_p, count_p);
 }
 
+/* With only datagrams, no atomic goes through the adapter. */
+static ucs_status_t ib_md_open_for(const uct_md_spec_t *spec, uct_md_h *md_p)
+{
+    ucs_status_t status = uct_ib_md_open(spec, md_p);
+    bool reliable = false;
+
+    for (unsigned i = 0; i < spec->device_count; i++) {
+        reliable |= strcmp(spec->devices[i].tl_name, UCT_RC_UD_NAME) != 0;
+    }
+    if (status == UCS_OK && !reliable) {
+        (*md_p)->device_atomics = false;
+    }
+    return status;
+}
+
 static ucs_status_t ib_md_open(const uct_md_spec_t *spec, uct_md_h *md_p)
 {
     uct_tl_resource_desc_t *devices = NULL;
@@ -34,12 +49,12 @@ static ucs_status_t ib_md_open(const uct_md_spec_t *spec, uct_md_h *md_p)
     void *config = NULL;
 
     if (spec->config != NULL) {
-        return uct_ib_md_open(spec, md_p);
+        return ib_md_open_for(spec, md_p);
     }
 
     ucs_status_t status = ucs_config_read(&uct_ib_config_table, NULL, NULL, &config);
     if (status == UCS_OK && (status = ib_query_devices(&devices, &count)) == UCS_OK) {
-        status = uct_ib_md_open(&(uct_md_spec_t){config, devices, count}, md_p);
+        status = ib_md_open_for(&(uct_md_spec_t){config, devices, count}, md_p);
     }
     free(devices);
     ucs_config_release(config);
@@ -50,6 +65,12 @@ static ucs_status_t ib_iface_open(uct_base_iface_t *iface, const uct_iface_spec_
 {
     return uct_rc_iface_open(iface, spec, &uct_rc_mlx5_path, &uct_rc_verbs_path);
 }
+
+static const uct_tl_variant_t ib_variants[] = {
+    {"rc_verbs", (const char *const[]){"rc_v", NULL}},
+    {"rc_mlx5", (const char *const[]){"rc_x", NULL}},
+    {UCT_RC_UD_NAME, (const char *const[]){"ud", "ud_v", "ud_mlx5", "ud_x", NULL}},
+    {NULL}};
 
 static const uct_component_t ib_component = {
     .name = "ib",
@@ -70,10 +91,8 @@ static const uct_component_t ib_component = {
                .rkey_release = uct_ib_rkey_release},
     .tl = {.name = "rc",
            .aliases = (const char *const[]){"ib", NULL},
-           .parts = (const char *const[]){"dc", "dc_mlx5", "dc_x", "ud", "ud_mlx5", "ud_v",
-                                          "ud_verbs", "ud_x", NULL},
-           .variants =
-               (const uct_tl_variant_t[]){{"rc_verbs", "rc_v"}, {"rc_mlx5", "rc_x"}, {NULL}},
+           .parts = (const char *const[]){"dc", "dc_mlx5", "dc_x", NULL},
+           .variants = ib_variants,
            .iface_size = sizeof(uct_rc_iface_t),
            .query_devices = ib_query_devices,
            .device_type = UCT_DEVICE_TYPE_NET,
@@ -81,6 +100,7 @@ static const uct_component_t ib_component = {
            .close = uct_rc_iface_close,
            .unreachable = uct_rc_unreachable,
            .code_address = uct_rc_code_address,
+           .print_counters = uct_rc_print_counters,
            .chan_ops = &uct_rc_chan_ops,
            .lane_ops = &uct_rc_lane_ops},
 };

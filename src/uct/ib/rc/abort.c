@@ -27,6 +27,7 @@ static void abort_halt_qps(uct_rc_chan_t *chan)
     double deadline = ucs_clock_seconds() + abort_flush_timeout;
 
     conn->broken = true;
+    uct_rc_conn_refresh(conn);
     for (unsigned i = UCT_RC_ACCESS_QP; i < conn->qp_count; i++) {
         uct_rc_qp_halt(&conn->qps[i]);
     }
@@ -74,6 +75,19 @@ void uct_rc_access_cancel(uct_rc_chan_t *chan, uct_access_t *access)
     uct_rc_chan_wake(chan);
 }
 
+/*
+ * The peer cannot use the access queue pairs before a hello tells it that they are connected here.
+ * If they are not yet, that hello sets the flag.
+ */
+static bool abort_invalidate_by_hello(uct_rc_conn_t *conn)
+{
+    pthread_mutex_lock(&conn->cm->lock);
+    conn->invalidated = conn->levels.connected < UCT_RC_LEVEL_ACCESS;
+    pthread_mutex_unlock(&conn->cm->lock);
+    uct_rc_conn_refresh(conn);
+    return conn->invalidated;
+}
+
 /* Sets this interface's flag at the peer, and reads it back to be sure that it is in memory. */
 void uct_rc_access_invalidate(uct_rc_chan_t *chan)
 {
@@ -81,7 +95,11 @@ void uct_rc_access_invalidate(uct_rc_chan_t *chan)
         uct_rc_access_revoke(chan);
         return;
     }
-    if (chan->conn == NULL || !chan->conn->open || chan->invalidated) {
+    if (chan->conn == NULL || chan->invalidated) {
+        return;
+    }
+    chan->invalidated = true;
+    if (abort_invalidate_by_hello(chan->conn)) {
         return;
     }
 
@@ -98,17 +116,18 @@ void uct_rc_access_invalidate(uct_rc_chan_t *chan)
     read.buffer = &bytes[1];
     key.words[port->slot] = port->flags_rkey;
 
-    chan->invalidated = true;
     uct_rc_access_start(chan, &write, &key);
     uct_rc_access_start(chan, &read, &key);
     double deadline = ucs_clock_seconds() + uct_rc_iface_of(chan)->config.linger;
     while (!uct_rc_access_has_finished(&read) && !abort_is_lost(chan) &&
-           ucs_clock_seconds() < deadline) {
+           !chan->conn->inaccessible && ucs_clock_seconds() < deadline) {
         abort_poll_sends(chan);
-        uct_rc_access_pump(chan);
+        if (uct_rc_chan_ask(chan)) {
+            uct_rc_access_pump(chan);
+        }
         sched_yield();
     }
-    if (!uct_rc_access_has_finished(&read)) {
+    if (!uct_rc_access_has_finished(&read) && !chan->conn->inaccessible) {
         uct_rc_access_revoke(chan);
     }
     uct_rc_access_cancel(chan, &write);

@@ -14,12 +14,16 @@ void uct_rc_access_cancel(uct_rc_chan_t *chan, uct_access_t *access);
 void uct_rc_access_invalidate(uct_rc_chan_t *chan);
 void uct_rc_access_revoke(uct_rc_chan_t *chan);
 
-/* Whether the peer has invalidated its keys. `rail` is that of the first pair of ports. */
-static inline bool uct_rc_is_invalidated(const uct_rc_rail_t *rail, uint64_t peer_id)
+/* Whether the peer has invalidated its keys, by whichever port it has reached. */
+static inline bool uct_rc_is_invalidated(const uct_rc_iface_t *iface, uint64_t peer_id)
 {
-    const uint8_t *flags = rail->flags->addr;
+    bool invalidated = false;
 
-    return __atomic_load_n(&flags[peer_id % UCT_RC_FLAG_COUNT], __ATOMIC_ACQUIRE) != 0;
+    for (unsigned i = 0; i < iface->rail_count; i++) {
+        const uint8_t *flags = iface->rails[i].flags->addr;
+        invalidated |= __atomic_load_n(&flags[peer_id % UCT_RC_FLAG_COUNT], __ATOMIC_ACQUIRE) != 0;
+    }
+    return invalidated;
 }
 
 /* Completes all accesses with an error. Their callbacks must be unable to start more on `chan`. */

@@ -5,11 +5,16 @@
 
 #include <uct/ib/rc/close.h>
 
-void uct_rc_accept(uct_rc_conn_t *conn)
+/* Gives a new connection its channel, in place of any older connection's, or else closes it. */
+static void accept_new(uct_rc_conn_t *conn)
 {
     uct_base_iface_t *iface = &uct_rc_cm_iface(conn->cm)->super;
     uct_rc_chan_t *chan = uct_rc_chan(uct_chan_find(iface, conn->peer.id));
 
+    if (conn->cm->closing) {
+        uct_rc_conn_close(conn);
+        return;
+    }
     /* A paused channel has yet to deliver what it holds, so it stays. */
     if (chan != NULL && chan->conn != NULL && chan->conn->serial < conn->serial &&
         !chan->super.paused) {
@@ -32,33 +37,34 @@ static uct_rc_conn_t *accept_find_new(const uct_rc_rail_t *rail, uint32_t number
 {
     ucs_list_for_each (link, &rail->cm->changed) {
         uct_rc_conn_t *conn = ucs_container_of(link, uct_rc_conn_t, changed);
-        const uct_rc_qp_t *qp = &conn->qps[UCT_RC_MESSAGE_QP];
-        if (qp->rail == rail && qp->number == number) {
+        if (conn->levels.connected >= UCT_RC_LEVEL_MESSAGES &&
+            conn->set->qps[UCT_RC_MESSAGE_QP].rail == rail &&
+            conn->set->qps[UCT_RC_MESSAGE_QP].number == number) {
             return conn;
         }
     }
     return NULL;
 }
 
-uct_rc_qp_t *uct_rc_accept_by_packet(uct_rc_rail_t *rail, uint32_t number)
+uct_rc_conn_t *uct_rc_accept_find(uct_rc_rail_t *rail, uint32_t number)
 {
     const uct_rc_qp_t *known = uct_rc_find_qp(rail, number);
 
     pthread_mutex_lock(&rail->cm->lock);
     uct_rc_conn_t *conn = known != NULL ? known->conn : accept_find_new(rail, number);
     if (conn != NULL) {
-        uct_rc_conn_establish(conn);
+        conn->peer_connected = (uint8_t)ucs_max(conn->peer_connected, UCT_RC_LEVEL_MESSAGES);
     }
     pthread_mutex_unlock(&rail->cm->lock);
-    if (conn == NULL) {
-        return NULL;
-    }
+    return conn;
+}
 
+void uct_rc_accept(uct_rc_conn_t *conn)
+{
     if (conn->phase == UCT_RC_NEW) {
-        uct_rc_accept(conn);
+        accept_new(conn);
     }
-    if (conn->phase == UCT_RC_ADOPTED) {
+    if (conn->phase != UCT_RC_HALTED) {
         uct_rc_conn_refresh(conn);
     }
-    return uct_rc_find_qp(rail, number);
 }

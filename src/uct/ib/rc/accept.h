@@ -6,13 +6,13 @@
 
 #include <uct/ib/rc/chan.h>
 
-/* Gives a new connection its channel, in place of any older connection's, or else closes it. */
+/* Gives a connection its channel if it is new, or else closes it; and refreshes it. */
 void uct_rc_accept(uct_rc_conn_t *conn);
 
 /*
- * A packet has arrived on a queue pair that is not open here, which establishes its connection.
- * Returns the queue pair, or NULL if there is none.
+ * The first packet has arrived on a queue pair, which shows that the peer has connected its own.
+ * Returns its connection, or NULL if there is none.
  */
-uct_rc_qp_t *uct_rc_accept_by_packet(uct_rc_rail_t *rail, uint32_t number);
+uct_rc_conn_t *uct_rc_accept_find(uct_rc_rail_t *rail, uint32_t number);
 
 #endif

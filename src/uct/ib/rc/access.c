@@ -132,8 +132,7 @@ bool uct_rc_access_probe(uct_rc_conn_t *conn, uct_access_t *access)
     return true;
 }
 
-/* The first of those that end at the peer's one adapter for atomics. */
-static uct_rc_qp_t *access_atomic_qp(uct_rc_conn_t *conn)
+uct_rc_qp_t *uct_rc_atomic_qp(uct_rc_conn_t *conn)
 {
     for (unsigned i = UCT_RC_ACCESS_QP; i < conn->qp_count; i++) {
         if (uct_rc_remote_port(&conn->qps[i])->has_atomics) {
@@ -149,7 +148,7 @@ static uct_rc_qp_t *access_atomic_qp(uct_rc_conn_t *conn)
  */
 static bool access_post_atomic(uct_rc_conn_t *conn, uct_access_t *access)
 {
-    uct_rc_qp_t *qp = access_atomic_qp(conn);
+    uct_rc_qp_t *qp = uct_rc_atomic_qp(conn);
     uct_rc_work_t work = {.opcode = IBV_WR_ATOMIC_CMP_AND_SWP,
                           .address = access->address,
                           .rkey = uct_rc_access(access)->key.words[uct_rc_remote_port(qp)->slot],
@@ -287,7 +286,7 @@ static bool access_may_overtake(uct_rc_conn_t *conn, const uct_access_t *access)
 
     return access->kind != UCT_ACCESS_FLUSH &&
            (first->is_relaxed ||
-            (access->kind == UCT_ACCESS_ATOMIC ? access_atomic_qp(conn) != first
+            (access->kind == UCT_ACCESS_ATOMIC ? uct_rc_atomic_qp(conn) != first
                                                : access_stripes(conn, access) != 1));
 }
 
@@ -381,7 +380,7 @@ void uct_rc_access_start(uct_rc_chan_t *chan, uct_access_t *access, const uct_ib
     if (chan->cursor == &chan->accesses) {
         chan->cursor = &access->link;
     }
-    if (uct_rc_chan_is_open(chan)) {
+    if (ucs_likely(uct_rc_chan_is_accessible(chan)) || uct_rc_chan_ask(chan)) {
         uct_rc_access_pump(chan);
     }
     if (uct_rc_access_has_finished(access)) {
@@ -425,7 +424,7 @@ bool uct_rc_access_put_inline(uct_rc_chan_t *chan, const void *buffer, size_t le
 void uct_rc_access_fence(uct_rc_chan_t *chan)
 {
     chan->fence_next = chan->pending > 0 || chan->cursor != &chan->accesses;
-    if (chan->conn != NULL && !chan->fence_next) {
+    if (uct_rc_chan_is_accessible(chan) && !chan->fence_next) {
         uct_rc_qp_t *first = &chan->conn->qps[UCT_RC_ACCESS_QP];
         first->fenced = first->written;
     }

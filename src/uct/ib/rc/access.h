@@ -29,13 +29,17 @@ static inline bool uct_rc_access_has_finished(const uct_access_t *access)
 
 static inline bool uct_rc_access_is_idle(const uct_rc_chan_t *chan)
 {
-    return ucs_list_is_empty(&chan->accesses) && (chan->conn == NULL || !chan->conn->unconfirmed);
+    return ucs_list_is_empty(&chan->accesses) &&
+           (chan->conn == NULL || (!chan->conn->unconfirmed && !chan->conn->awaits_access));
 }
 
 static inline const uct_rc_port_address_t *uct_rc_remote_port(const uct_rc_qp_t *qp)
 {
     return &qp->conn->peer.ports[qp->remote_port];
 }
+
+/* The first access queue pair that ends at the peer's one adapter for atomics, or else any. */
+uct_rc_qp_t *uct_rc_atomic_qp(uct_rc_conn_t *conn);
 
 /* Queues an access, and posts what it can. `key` may be NULL for a flush. */
 void uct_rc_access_start(uct_rc_chan_t *chan, uct_access_t *access, const uct_ib_key_t *key);
@@ -46,7 +50,7 @@ bool uct_rc_access_put_inline(uct_rc_chan_t *chan, const void *buffer, size_t le
 
 void uct_rc_access_fence(uct_rc_chan_t *chan);
 
-/* Posts what it can. The channel has to be open. */
+/* Posts what it can. The channel has to be accessible. */
 void uct_rc_access_pump(uct_rc_chan_t *chan);
 
 /* Also completes what has finished, and returns how many accesses that is. */

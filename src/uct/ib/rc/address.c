@@ -256,6 +256,7 @@ size_t uct_rc_code_address(uct_coder_t *coder, const uct_origin_t *origin, void 
         return uct_rc_address_length(0);
     }
 
+    address->secret = uct_rc_secret(origin);
     address->window = (uint8_t)uct_code_fixed(coder, address->window, 1);
     for (; uct_code_more(coder, count < address->port_count); count++) {
         if (count == UCT_IB_MAX_RAILS) {

@@ -1,18 +1,21 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The thread that handles handshakes and the adapter's asynchronous events. */
+/* The thread that handles datagrams, timers and the adapter's asynchronous events. */
 #include <uct/ib/rc/async.h>
 
 #include <ucs/log/log.h>
 #include <ucs/sys/thread.h>
 
 #include <errno.h>
+#include <limits.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 enum {
-    ASYNC_TICK_MS = 10
+    /* How often it looks whether the worker still polls, or at a port that raises no events. */
+    ASYNC_WATCH_MS = 4,
+    ASYNC_STOP = -2
 };
 
 static void async_fail_domain(uct_ib_md_t *md)
@@ -62,29 +65,45 @@ static bool async_read_event(uct_ib_md_t *md, const uct_rc_rail_t *rail)
     return true;
 }
 
-/* Returns how many milliseconds the thread may sleep, or less than -1 if it is to stop. */
-static int async_run_timer(uct_rc_async_t *async, double *next_tick)
+static int async_timeout(const uct_rc_cm_t *cm, double now)
 {
-    uct_rc_cm_t *cm = async->cm;
-    double now = ucs_clock_seconds();
+    double next = uct_rc_wheel_next(&cm->wheel);
+    unsigned timeout = isinf(next) ? UINT_MAX : next > now ? (unsigned)((next - now) * 1e3) + 1 : 0;
 
-    pthread_mutex_lock(&cm->lock);
-    if (now >= *next_tick) {
-        *next_tick = now + ASYNC_TICK_MS * 1e-3;
-        uct_rc_cm_retransmit(cm);
+    for (unsigned i = 0; i < cm->address->port_count; i++) {
+        if (!ucs_list_is_empty(&cm->udqps[i].waiters)) {
+            timeout = ucs_min(timeout, 1);
+        } else if (cm->udqps[i].channel == NULL) {
+            timeout = ucs_min(timeout, ASYNC_WATCH_MS);
+        }
     }
-    int timeout = async->stopping ? -2 : ucs_list_is_empty(&cm->connecting) ? -1 : ASYNC_TICK_MS;
-    pthread_mutex_unlock(&cm->lock);
-    return timeout;
+    return (int)timeout;
 }
 
-static void async_on_hello(void *arg, const uct_rc_hello_t *hello)
+/*
+ * While the worker is reading datagrams itself, the thread asks for no events, which would cost an
+ * interrupt each. Returns how many milliseconds it may sleep, or ASYNC_STOP.
+ */
+static int async_work(uct_rc_async_t *async)
 {
-    uct_rc_cm_t *cm = arg;
+    uct_rc_cm_t *cm = async->cm;
+    int timeout = ASYNC_WATCH_MS;
 
     pthread_mutex_lock(&cm->lock);
-    uct_rc_cm_on_hello(cm, hello);
+    cm->thread_wakes_at = 0;
+    if (!cm->worker_polls || !cm->had_traffic) {
+        uct_rc_arm_datagrams(cm);
+        bool more = uct_rc_read_datagrams(cm);
+        double now = ucs_clock_seconds();
+        uct_rc_pump_alarms(cm, now);
+        uct_rc_helpers_stand_in(&cm->helpers);
+        timeout = more ? 0 : async_timeout(cm, now);
+        cm->thread_wakes_at = timeout < 0 ? INFINITY : now + (timeout - 1) * 1e-3;
+    }
+    cm->worker_polls = cm->had_traffic = false;
+    timeout = async->stopping ? ASYNC_STOP : timeout;
     pthread_mutex_unlock(&cm->lock);
+    return timeout;
 }
 
 static void *async_run(void *arg)
@@ -93,16 +112,16 @@ static void *async_run(void *arg)
     uct_rc_cm_t *cm = async->cm;
     struct pollfd fds[2 * UCT_IB_MAX_RAILS + 1];
     size_t count = 0;
-    double next_tick = 0;
     eventfd_t ignored;
 
     for (unsigned i = 0; i < cm->address->port_count; i++) {
-        fds[count++] = (struct pollfd){cm->rails[i].udqp.channel->fd, POLLIN, 0};
+        const struct ibv_comp_channel *channel = cm->udqps[i].channel;
+        fds[count++] = (struct pollfd){channel != NULL ? channel->fd : -1, POLLIN, 0};
         fds[count++] = (struct pollfd){cm->rails[i].port->context->async_fd, POLLIN, 0};
     }
     fds[count] = (struct pollfd){cm->thread_fd, POLLIN, 0};
 
-    for (int timeout; (timeout = async_run_timer(async, &next_tick)) >= -1;) {
+    for (int timeout; (timeout = async_work(async)) != ASYNC_STOP;) {
         if (poll(fds, count + 1, timeout) <= 0) {
             continue;
         }
@@ -111,9 +130,8 @@ static void *async_run(void *arg)
         }
         for (size_t i = 0; i < count; i++) {
             uct_rc_rail_t *rail = &cm->rails[i / 2];
-            if (fds[i].revents != 0 &&
-                !(i % 2 == 0 ? uct_rc_udqp_read(&rail->udqp, async_on_hello, cm)
-                             : async_read_event(async->md, rail))) {
+            if (fds[i].revents != 0 && !(i % 2 == 0 ? uct_rc_udqp_read_event(&cm->udqps[i / 2])
+                                                    : async_read_event(async->md, rail))) {
                 uct_rc_cm_fail(cm, "the adapter has failed, or has been removed");
                 fds[i].fd = -1;
             }
@@ -159,7 +177,9 @@ void uct_rc_async_stop(uct_rc_async_t *async)
     pthread_mutex_unlock(&cm->lock);
     eventfd_write(cm->thread_fd, 1);
     pthread_join(async->thread, NULL);
+    uct_rc_helpers_stop(&cm->helpers);
     close(cm->thread_fd);
+    cm->thread_fd = -1;
 
     pthread_mutex_lock(&async->md->lock);
     ucs_list_remove(&async->md_link);

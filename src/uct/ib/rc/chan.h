@@ -11,25 +11,25 @@ struct uct_rc_chan {
     uct_rc_conn_t *conn; /* NULL until it is first used */
     uct_task_t serving;
     ucs_list_t waiting; /* in iface->waiting */
-    uct_rc_address_t peer;
+    void *address;      /* the peer's, until there is a connection; may be NULL */
 
     ucs_list_t accesses;
     ucs_list_t *cursor; /* the first that is not posted in full, or the list itself */
-    unsigned pending;   /* their entries in progress */
-    bool fence_next;    /* the next access has to wait for those before it */
-    bool invalidated;
     ucs_list_t lanes;
-    bool closing; /* it has unbound its lanes */
-
-    ucs_list_t held; /* the packets that have arrived while it was paused */
-    unsigned held_count;
-    bool end_held; /* the connection has ended, and the channel fails once those are delivered */
+    unsigned pending; /* the accesses' entries in progress */
+    bool fence_next;  /* the next access has to wait for those before it */
+    bool invalidated;
+    bool closing;  /* it has unbound its lanes */
+    bool end_held; /* the connection has ended, and the channel fails once it holds no packet */
 };
 
 typedef struct {
     uct_base_iface_t super;
     uct_rc_rail_t rails[UCT_IB_MAX_RAILS];
-    unsigned rail_count;
+    unsigned rail_count; /* 0 if it has only datagrams; `rails` then only names its ports */
+    unsigned flow_count; /* of connections that send datagrams, for which the worker polls */
+    uint64_t changeovers;
+    uct_rc_send_short_t send_short; /* for a channel that sends datagrams */
     uct_poller_t poller;
     uct_rc_address_t address;
     uct_ib_config_t config; /* without its strings */
@@ -94,18 +94,39 @@ static inline bool uct_rc_has_room(uct_rc_qp_t *qp)
  */
 bool uct_rc_stage(uct_rc_qp_t *qp, uct_rc_work_t *work, size_t length, void *small);
 
-/* From here on, completions find the connection. `chan` may be NULL. */
+/* `chan` may be NULL. */
 void uct_rc_conn_adopt(uct_rc_conn_t *conn, uct_rc_chan_t *chan);
 
-/* Opens an adopted connection if it is established. */
+/*
+ * Takes in what the other threads have done to a connection that is not halted, and wakes its
+ * channel if that can do more. From here on, completions find its queue pairs.
+ */
 void uct_rc_conn_refresh(uct_rc_conn_t *conn);
+
+/* Once, as it is halted. */
+void uct_rc_conn_stop_polling(uct_rc_conn_t *conn);
+
+/* With the lock held: notes whether the flow is full, and asks to be told of what it waits for. */
+void uct_rc_conn_watch_flow(uct_rc_conn_t *conn);
+
+/* Whether the peer has the flow's packets before `seq`, or all that there are. */
+bool uct_rc_conn_has_arrived(uct_rc_conn_t *conn, uint64_t seq);
 
 /* Starts or continues connecting, with no callback. Returns whether the channel is open. */
 bool uct_rc_chan_connect(uct_rc_chan_t *chan);
 
 static inline bool uct_rc_chan_is_open(uct_rc_chan_t *chan)
 {
-    return ucs_likely(chan->conn != NULL && chan->conn->open) || uct_rc_chan_connect(chan);
+    return ucs_likely(chan->conn != NULL && chan->conn->way != UCT_RC_NO_WAY) ||
+           uct_rc_chan_connect(chan);
+}
+
+/* The same for the access queue pairs. */
+bool uct_rc_chan_ask(uct_rc_chan_t *chan);
+
+static inline bool uct_rc_chan_is_accessible(const uct_rc_chan_t *chan)
+{
+    return chan->conn != NULL && chan->conn->accessible;
 }
 
 #endif

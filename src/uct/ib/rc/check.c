@@ -4,6 +4,9 @@
 #include <uct/ib/rc/check.h>
 
 #include <uct/ib/rc/qp.h>
+#include <uct/ib/rc/refusal.h>
+
+#include <ucs/log/log.h>
 
 #include <sched.h>
 #include <string.h>
@@ -19,9 +22,6 @@ static const char *check_find_lack(const uct_ib_port_t *port)
 {
     const struct ibv_device_attr *limits = &port->device_attr;
 
-    if (port->context->device->transport_type != IBV_TRANSPORT_IB) {
-        return "reliable connections";
-    }
     if (limits->max_srq == 0 || limits->max_srq_wr < 4) {
         return "shared receive queues";
     }
@@ -33,8 +33,13 @@ static const char *check_find_lack(const uct_ib_port_t *port)
 
 bool uct_rc_port_is_usable(const uct_ib_port_t *port)
 {
-    const char *lack = check_find_lack(port);
+    /* That is EFA's nature, and no fault. */
+    if (port->context->device->transport_type != IBV_TRANSPORT_IB) {
+        ucs_diag("ib: %s has no reliable connections, and carries only ud", port->name);
+        return false;
+    }
 
+    const char *lack = check_find_lack(port);
     if (lack != NULL) {
         uct_ib_port_warn(port, "rc is unusable on %s: the adapter has no %s", port->name, lack);
     }
@@ -110,15 +115,19 @@ static const char *check_exchange(uct_rc_qp_t *qp)
     return check_access(qp, work) ? NULL : "it does not read back what it has written";
 }
 
-const char *uct_rc_rail_check(uct_rc_rail_t *rail)
+bool uct_rc_rail_check(uct_rc_rail_t *rail, const char **fault_p)
 {
-    const uct_rc_port_address_t *self = rail->address;
     uct_rc_qp_t qp;
+    int error = uct_rc_qp_open(&qp, rail, NULL);
 
-    const char *fault =
-        uct_rc_qp_open(&qp, rail, NULL) != 0 || uct_rc_qp_connect(&qp, self, qp.number, 0, 0) != 0
-            ? "a queue pair cannot be connected to itself"
-            : check_exchange(&qp);
+    if (qp.verbs == NULL) {
+        uct_rc_log_refusal(rail->port, error, UCT_RC_WITHOUT_RAIL);
+        *fault_p = NULL;
+        return false;
+    }
+    *fault_p = error != 0 || uct_rc_qp_connect(&qp, rail->address, qp.number, 0, 0) != 0
+                   ? "a queue pair cannot be connected to itself"
+                   : check_exchange(&qp);
     uct_rc_qp_close(&qp);
-    return fault;
+    return *fault_p == NULL;
 }

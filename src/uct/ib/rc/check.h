@@ -6,10 +6,10 @@
 
 #include <uct/ib/rc/rail.h>
 
-/* Whether a port has what the transport needs. It warns of what is missing. */
+/* Whether a port has what reliable queue pairs need. It warns of what is missing. */
 bool uct_rc_port_is_usable(const uct_ib_port_t *port);
 
-/* Returns NULL, or what has gone wrong. */
-const char *uct_rc_rail_check(uct_rc_rail_t *rail);
+/* On failure, `*fault_p` tells what has gone wrong; or is NULL after a refusal, which is logged. */
+bool uct_rc_rail_check(uct_rc_rail_t *rail, const char **fault_p);
 
 #endif

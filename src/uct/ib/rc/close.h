@@ -3,8 +3,8 @@
 /*
  * Closing a connection.
  *
- * When its channel closes, a connection lingers until the peer's adapter has all that was posted,
- * and then a BYE. It is then halted, and kept a little longer: the adapter has to give back the
+ * When its channel closes, a connection lingers until the peer has all that was posted, and then
+ * a BYE. It is then halted, and kept a little longer: the adapter has to give back the
  * receive buffers that it holds, and the numbers of the queue pairs must not be reused while
  * completions still name them.
  */
@@ -23,7 +23,10 @@ void uct_rc_conn_close(uct_rc_conn_t *conn);
 /* Takes the next step, if the connection lingers. */
 void uct_rc_conn_linger(uct_rc_conn_t *conn);
 
-/* It is halted, and in no list. */
+/* Whether a helper is still at its queue pairs. */
+bool uct_rc_conn_is_busy(uct_rc_conn_t *conn);
+
+/* It is halted and in no list, and no helper will touch it. */
 void uct_rc_conn_free(uct_rc_conn_t *conn);
 
 #endif

@@ -1,107 +1,26 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The channel's operations, and opening and closing the interface. */
+/* Opening and closing the interface. */
 #include <uct/ib/rc/iface.h>
 
-#include <uct/ib/rc/abort.h>
+#include <uct/ib/base/node.h>
 #include <uct/ib/rc/access.h>
-#include <uct/ib/rc/address.h>
 #include <uct/ib/rc/check.h>
-#include <uct/ib/rc/close.h>
-#include <uct/ib/rc/lane.h>
 #include <uct/ib/rc/progress.h>
-#include <uct/ib/rc/recv.h>
 #include <uct/ib/rc/send.h>
 
 #include <ucs/log/log.h>
+#include <ucs/sys/fork.h>
 
-#include <math.h>
+#include <unistd.h>
 
 enum {
     IFACE_MAX_READS = 16
 };
 
 static const double iface_default_keepalive = 10;
-
-static unsigned chan_serve(uct_task_t *task)
-{
-    uct_rc_chan_t *chan = ucs_container_of(task, uct_rc_chan_t, serving);
-
-    if (!uct_rc_chan_is_open(chan)) {
-        return 0;
-    }
-
-    unsigned count = uct_rc_access_serve(chan);
-    /* The consumer may be waiting for an access before it resumes the channel. */
-    if (ucs_unlikely(chan->end_held) && !ucs_list_is_empty(&chan->accesses)) {
-        uct_rc_access_fail_all(chan, chan->conn->failure);
-        count++;
-    }
-    return count + uct_rc_send_queued(chan);
-}
-
-static void chan_init(uct_chan_t *base)
-{
-    uct_rc_chan_t *chan = uct_rc_chan(base);
-
-    uct_task_init(&chan->serving, chan_serve);
-    ucs_list_init(&chan->waiting);
-    ucs_list_init(&chan->accesses);
-    ucs_list_init(&chan->lanes);
-    ucs_list_init(&chan->held);
-    chan->cursor = &chan->accesses;
-}
-
-static ucs_status_t chan_set_address(uct_chan_t *base, const void *address)
-{
-    uct_rc_chan_t *chan = uct_rc_chan(base);
-
-    if (chan->conn == NULL) {
-        chan->peer = uct_rc_address_read(address);
-    }
-    return UCS_OK;
-}
-
-static unsigned chan_list_devices(uct_chan_t *base, const uct_tl_resource_desc_t *opened,
-                                  uct_chan_device_t *list)
-{
-    const uct_rc_chan_t *chan = uct_rc_chan(base);
-    const uct_rc_iface_t *iface = uct_rc_iface_of(chan);
-    uct_rc_pair_t pairs[UCT_IB_MAX_RAILS];
-    unsigned count = uct_rc_pair_ports(&iface->address,
-                                       chan->conn != NULL ? &chan->conn->peer : &chan->peer, pairs);
-
-    for (unsigned i = 0; i < count; i++) {
-        const uct_rc_rail_t *rail = &iface->rails[pairs[i].local];
-        list[i] = (uct_chan_device_t){rail->path->name, rail->port->name};
-    }
-    return count;
-}
-
-static void chan_cleanup(uct_chan_t *base)
-{
-    uct_rc_chan_t *chan = uct_rc_chan(base);
-
-    uct_rc_lanes_unbind(chan);
-    uct_rc_access_fail_all(chan, base->status);
-    uct_rc_recv_cleanup(chan);
-    if (chan->conn != NULL) {
-        uct_rc_conn_close(chan->conn);
-    }
-    uct_task_cancel(&chan->serving);
-    ucs_list_unlink(&chan->waiting);
-}
-
-const uct_chan_ops_t uct_rc_chan_ops = {
-    .chan_size = sizeof(uct_rc_chan_t),
-    .init = chan_init,
-    .set_address = chan_set_address,
-    .post = uct_rc_send_post,
-    .ready = uct_rc_send_is_ready,
-    .resume = uct_rc_recv_resume,
-    .list_devices = chan_list_devices,
-    .cleanup = chan_cleanup,
-};
+static const double iface_min_tick = 1.0 / UCT_RC_WHEEL_HZ;
+static const double iface_ud_overhead = 300e-9;
 
 static bool iface_lists(const uct_iface_spec_t *spec, const char *port, const uct_rc_path_t *path)
 {
@@ -127,64 +46,91 @@ static bool iface_try_rail(uct_rc_iface_t *iface, const uct_rc_rail_t *blank,
         return false;
     }
 
-    iface->address.ports[iface->rail_count] = (uct_rc_port_address_t){
-        .address = rail->route.address,
-        .ud_qpn = rail->udqp.qp->qp_num,
-        .slot = rail->slot,
-        .max_reads = ucs_min(rail->port->device_attr.max_qp_rd_atom, IFACE_MAX_READS),
-        .has_atomics = rail->slot == 0 && iface->md->super.device_atomics,
-        .flags_rkey = rail->flags->rkey,
-        .flags_address = (uintptr_t)rail->flags->addr};
+    uct_rc_port_address_t *port = &iface->address.ports[iface->rail_count];
+    port->max_reads = ucs_min(rail->port->device_attr.max_qp_rd_atom, IFACE_MAX_READS);
+    port->flags_rkey = rail->flags->rkey;
+    port->flags_address = (uintptr_t)rail->flags->addr;
     rail->send_short =
         rail->max_inline >= UCT_RC_FAST_INLINE ? path->send_short : uct_rc_send_short;
-    *fault_p = path->open(rail);
-    if (*fault_p == NULL) {
-        *fault_p = uct_rc_rail_check(rail);
+    if ((*fault_p = path->open(rail)) == NULL && uct_rc_rail_check(rail, fault_p)) {
+        return true;
     }
-    if (*fault_p != NULL) {
-        uct_rc_rail_close(rail);
-    }
-    return *fault_p == NULL;
+    uct_rc_rail_close(rail);
+    return false;
 }
 
-static ucs_status_t iface_add_rail(uct_rc_iface_t *iface, const uct_iface_spec_t *spec,
+static bool iface_add_rail(uct_rc_iface_t *iface, const uct_iface_spec_t *spec,
+                           const uct_rc_rail_t *blank, const uct_rc_path_t *direct,
+                           const uct_rc_path_t *fallback)
+{
+    const char *name = blank->port->name;
+    const char *fault = NULL;
+    bool listed = iface_lists(spec, name, direct);
+
+    bool opened = listed && iface_try_rail(iface, blank, direct, spec->sleeps, &fault);
+    if (listed && fault != NULL) {
+        ucs_warn("ib: using %s on %s, since %s has failed its check: %s", fallback->name, name,
+                 direct->name, fault);
+    }
+    if (listed ? fault != NULL : iface_lists(spec, name, fallback)) {
+        opened = iface_try_rail(iface, blank, fallback, spec->sleeps, &fault);
+    }
+    if (!opened && fault != NULL) {
+        uct_ib_port_warn(blank->port, "rc is unusable on %s: %s", name, fault);
+    }
+    iface->rail_count += opened;
+    return opened;
+}
+
+/* The first port decides whether the interface has rails. Then every port has one, or none has. */
+static ucs_status_t iface_add_port(uct_rc_iface_t *iface, const uct_iface_spec_t *spec,
                                    unsigned slot, const uct_rc_path_t *direct,
                                    const uct_rc_path_t *fallback)
 {
     const uct_ib_config_t *config = spec->config;
+    unsigned index = iface->address.port_count;
+    uct_rc_port_address_t *address = &iface->address.ports[index];
+    uct_rc_rail_t *rail = &iface->rails[index];
+    uct_rc_udqp_t *udqp = &iface->cm.udqps[index];
     uct_rc_rail_t blank = {.cm = &iface->cm,
                            .worker = spec->worker,
                            .config = &iface->config,
-                           .address = &iface->address.ports[iface->rail_count],
+                           .address = address,
                            .port = &iface->md->ports[slot],
                            .slot = slot};
-    const char *name = blank.port->name;
-    const char *fault;
 
     ucs_status_t status = uct_ib_route_choose(blank.port, &config->route, &blank.route);
     if (status != UCS_OK) {
         return status;
     }
 
-    bool listed = iface_lists(spec, name, direct);
-    bool opened = listed && iface_try_rail(iface, &blank, direct, spec->sleeps, &fault);
-    if (listed && fault != NULL) {
-        ucs_warn("ib: using %s on %s, since %s has failed its check: %s", fallback->name, name,
-                 direct->name, fault);
-    }
-    if (!listed || fault != NULL) {
-        opened = iface_try_rail(iface, &blank, fallback, spec->sleeps, &fault);
-    }
-    if (!opened && fault != NULL) {
-        uct_ib_port_warn(blank.port, "rc is unusable on %s: %s", name, fault);
-    }
-    if (!opened) {
+    *rail = blank;
+    *udqp = (uct_rc_udqp_t){
+        .context = &iface->cm,
+        .resume = uct_rc_pump_resume,
+        .handles = {.port = rail->port, .route = &rail->route, .helpers = &iface->cm.helpers}};
+    *address =
+        (uct_rc_port_address_t){.address = blank.route.address, .slot = slot, .max_reads = 1};
+    bool opened = uct_rc_udqp_open(udqp, config->ud_rx_queue_len);
+    bool has_rail = opened && iface->rail_count == index &&
+                    iface_add_rail(iface, spec, &blank, direct, fallback);
+    if (!opened || (!has_rail && iface->rail_count > 0)) {
+        uct_rc_udqp_close(udqp);
+        ucs_diag("ib: %s is not used", blank.port->name);
         return UCS_ERR_UNSUPPORTED;
     }
 
-    const uct_rc_rail_t *rail = &iface->rails[iface->rail_count++];
-    ucs_info("ib: %s on %s, with GID %u, P_Key %#x and an MTU of %u", rail->path->name, name,
-             rail->route.gid_index, rail->route.address.pkey, 128U << rail->route.address.mtu);
+    if (!has_rail) {
+        *rail = blank;
+        address->flags_address = address->flags_rkey = 0;
+    }
+    address->ud_qpn = udqp->qp->qp_num;
+    address->has_atomics = has_rail && slot == 0 && iface->md->super.device_atomics;
+    iface->address.port_count++;
+    ucs_fork_withhold_device(rail->port->context->cmd_fd);
+    ucs_info("ib: %s on %s, with GID %u, P_Key %#x and an MTU of %u",
+             has_rail ? rail->path->name : UCT_RC_UD_NAME, rail->port->name, rail->route.gid_index,
+             rail->route.address.pkey, 128U << rail->route.address.mtu);
     return UCS_OK;
 }
 
@@ -211,19 +157,50 @@ static ucs_status_t iface_find_md(uct_rc_iface_t *iface, const uct_iface_spec_t 
     return status;
 }
 
-static ucs_status_t iface_open_rails(uct_rc_iface_t *iface, const uct_iface_spec_t *spec,
+static ucs_status_t iface_open_ports(uct_rc_iface_t *iface, const uct_iface_spec_t *spec,
                                      const uct_rc_path_t *direct, const uct_rc_path_t *fallback)
 {
     ucs_status_t status = iface_find_md(iface, spec);
 
     for (unsigned slot = 0; status == UCS_OK && slot < iface->md->port_count; slot++) {
         if (iface_lists(spec, iface->md->ports[slot].name, NULL)) {
-            status = iface_add_rail(iface, spec, slot, direct, fallback);
+            status = iface_add_port(iface, spec, slot, direct, fallback);
             /* Atomics need the first port. A later one that cannot be opened is left out. */
-            status = status == UCS_ERR_UNSUPPORTED && iface->rail_count > 0 ? UCS_OK : status;
+            status =
+                status == UCS_ERR_UNSUPPORTED && iface->address.port_count > 0 ? UCS_OK : status;
         }
     }
     return status;
+}
+
+static size_t iface_estimate(unsigned setting, size_t of_application, size_t of_launcher)
+{
+    return setting != UCS_CONFIG_UINT_AUTO ? setting : ucs_max(of_application, of_launcher);
+}
+
+static void iface_set_quota(uct_rc_iface_t *iface, const uct_iface_spec_t *spec)
+{
+    uct_rc_pair_t pairs[UCT_RC_MAX_QPS];
+    uct_rc_demand_t demand = {
+        .adapter_qps = SIZE_MAX,
+        .port_count = iface->rail_count,
+        .peer_qps = UCT_RC_ACCESS_QP + uct_rc_pair_ports(&iface->address, &iface->address, pairs),
+        .ranks = iface_estimate(iface->config.ranks, spec->ranks, uct_ib_node_job_ranks()),
+        .local_ranks =
+            iface_estimate(iface->config.local_ranks, spec->local_ranks, uct_ib_node_ranks()),
+        .cpus = ucs_max(sysconf(_SC_NPROCESSORS_ONLN), 1),
+        .setting = iface->config.max_qps};
+
+    for (unsigned i = 0; i < iface->rail_count; i++) {
+        demand.adapter_qps = ucs_min(demand.adapter_qps, iface->rails[i].port->device_attr.max_qp);
+    }
+    if (iface->rail_count > 0) {
+        iface->cm.quota = uct_rc_quota(&demand);
+        ucs_info("ib: at most %zu reliable queue pairs; peers %s", iface->cm.quota.max_qps,
+                 iface->cm.quota.eager_peers > 0 ? "get theirs at once" : "start on ud");
+    }
+    iface->cm.needs_loopback =
+        iface->address.ports[0].has_atomics && !iface->md->super.coherent_atomics;
 }
 
 static void iface_describe(uct_rc_iface_t *iface)
@@ -236,19 +213,23 @@ static void iface_describe(uct_rc_iface_t *iface)
         window = ucs_min(window, iface->rails[i].slot_count / 2);
         attr->bandwidth.shared += iface->rails[i].port->bandwidth;
     }
+    if (iface->rail_count == 0) {
+        iface->super.name = "ud";
+        attr->bandwidth.shared = first->port->bandwidth;
+    }
     iface->address.id = iface->super.id;
+    iface->address.secret = uct_rc_secret(&iface->super.origin);
     iface->address.version = UCT_RC_VERSION;
     iface->address.window = window;
-    iface->address.port_count = iface->rail_count;
-    attr->iface_addr_len = uct_rc_address_length(iface->rail_count);
+    attr->iface_addr_len = uct_rc_address_length(iface->address.port_count);
     memcpy(iface->super.address, &iface->address, attr->iface_addr_len);
 
     iface->super.max_short = UCT_CHAN_MAX_HEADER - sizeof(uint64_t);
-    attr->overhead = first->path->overhead;
+    attr->overhead = iface->rail_count > 0 ? first->path->overhead : iface_ud_overhead;
     attr->latency.c = 1.2e-6;
     attr->cap.flags = UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE |
                       UCT_IFACE_FLAG_EP_KEEPALIVE | UCT_IFACE_FLAG_INTER_NODE;
-    if (iface->owns_md) {
+    if (iface->owns_md || iface->rail_count == 0) {
         return;
     }
 
@@ -268,8 +249,10 @@ void uct_rc_iface_close(uct_base_iface_t *base)
 {
     uct_rc_iface_t *iface = ucs_derived_of(base, uct_rc_iface_t);
 
-    uct_rc_async_stop(&iface->async);
     uct_rc_progress_cleanup(iface);
+    for (unsigned i = 0; i < iface->address.port_count; i++) {
+        uct_rc_udqp_close(&iface->cm.udqps[i]);
+    }
     while (iface->rail_count > 0) {
         uct_rc_rail_close(&iface->rails[--iface->rail_count]);
     }
@@ -287,6 +270,10 @@ static void iface_init(uct_rc_iface_t *iface, const uct_ib_config_t *config)
     if (config->keepalive <= 0) {
         iface->config.keepalive = config->keepalive < 0 ? iface_default_keepalive : INFINITY;
     }
+    if (!(config->ud_tick >= iface_min_tick && config->ud_tick <= 1)) {
+        iface->config.ud_tick = config->ud_tick > 1 ? 1 : iface_min_tick;
+    }
+    iface->send_short = uct_rc_send_short;
     ucs_list_init(&iface->waiting);
     ucs_list_init(&iface->closing);
     uct_rc_cm_init(&iface->cm, iface->rails, &iface->address, &iface->config);
@@ -301,8 +288,10 @@ ucs_status_t uct_rc_iface_open(uct_base_iface_t *base, const uct_iface_spec_t *s
 
     iface_init(iface, spec->config);
     ucs_status_t status = uct_rc_progress_watch_cm(iface);
-    if (status == UCS_OK && (status = iface_open_rails(iface, spec, direct, fallback)) == UCS_OK) {
+    if (status == UCS_OK && (status = iface_open_ports(iface, spec, direct, fallback)) == UCS_OK) {
         iface_describe(iface);
+        iface_set_quota(iface, spec);
+        uct_rc_pump_init(&iface->cm);
         status = uct_rc_async_start(&iface->async, &iface->cm, iface->md);
     }
     if (status != UCS_OK) {

@@ -18,8 +18,8 @@ typedef struct {
     uct_rc_chan_t *chan; /* NULL while it is not bound */
     ucs_list_t link;     /* in chan->lanes */
     bool lost_puts;      /* a channel closed with inline puts unconfirmed; the next flush fails */
+    bool is_connecting;  /* it has answered so, and its channel may have yet to get a connection */
     bool has_atomics;
-    const uct_rc_rail_t *rail; /* of the first pair of ports */
     uct_rc_address_t peer;
 } uct_rc_lane_t;
 
@@ -32,7 +32,6 @@ static void lane_bind(uct_rc_lane_t *lane, uct_chan_t *chan)
 {
     assert(lane->chan == NULL);
     lane->chan = uct_rc_chan(chan);
-    chan->ops->set_address(chan, &lane->peer);
     ucs_list_append(&lane->chan->lanes, &lane->link);
 }
 
@@ -55,7 +54,64 @@ static bool lane_is_idle(const uct_lane_t *base)
 {
     const uct_rc_lane_t *lane = lane_of(base);
 
-    return !lane->lost_puts && (lane->chan == NULL || uct_rc_access_is_idle(lane->chan));
+    return !lane->lost_puts &&
+           (lane->chan == NULL || (uct_rc_access_is_idle(lane->chan) &&
+                                   (!lane->is_connecting || lane->chan->conn != NULL)));
+}
+
+static ucs_status_t lane_obtain_chan(uct_rc_lane_t *lane)
+{
+    uct_chan_t *chan;
+
+    if (lane->chan != NULL) {
+        return lane->chan->super.ops->set_address(&lane->chan->super, &lane->peer);
+    }
+
+    ucs_status_t status = uctx_chan_get(lane->super.iface, &lane->peer, &chan);
+    /* The consumer may have used this lane when it adopted the channel. */
+    if (status == UCS_OK && lane->chan == NULL) {
+        lane_bind(lane, chan);
+    }
+    return status;
+}
+
+static bool lane_is_refused(const uct_rc_lane_t *lane)
+{
+    return ucs_derived_of(lane->super.iface, uct_rc_iface_t)->cm.quota.max_qps == 0 ||
+           (lane->chan != NULL && lane->chan->conn != NULL && lane->chan->conn->inaccessible);
+}
+
+static ucs_status_t lane_connect(uct_lane_t *base)
+{
+    uct_rc_lane_t *lane = lane_of(base);
+
+    if (ucs_likely(lane->chan != NULL && uct_rc_chan_is_accessible(lane->chan))) {
+        return UCS_OK;
+    }
+    if (lane_is_refused(lane) || lane_obtain_chan(lane) != UCS_OK) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+    if (uct_rc_chan_ask(lane->chan)) {
+        return UCS_OK;
+    }
+    lane->is_connecting = !lane_is_refused(lane);
+    return lane->is_connecting ? UCS_INPROGRESS : UCS_ERR_UNSUPPORTED;
+}
+
+/* UCS_OK if an access may wait in the queue of a channel that is not accessible yet. */
+static ucs_status_t lane_admit(uct_rc_lane_t *lane, const uct_access_t *access)
+{
+    const uct_rc_conn_t *conn = lane->chan != NULL ? lane->chan->conn : NULL;
+
+    if (lane_is_refused(lane)) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+    /* The messages that take its place count towards a queue pair. */
+    if (access->done == NULL ||
+        (access->is_optional && conn != NULL && conn->way == UCT_RC_BY_DATAGRAM)) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    return lane_obtain_chan(lane);
 }
 
 static UCS_F_NOINLINE ucs_status_t lane_start_queued(uct_rc_lane_t *lane, uct_access_t *access)
@@ -64,26 +120,23 @@ static UCS_F_NOINLINE ucs_status_t lane_start_queued(uct_rc_lane_t *lane, uct_ac
         lane->lost_puts = false;
         return UCS_ERR_CONNECTION_RESET;
     }
-    if (access->kind == UCT_ACCESS_FLUSH && lane_is_idle(&lane->super)) {
+    if (access->kind == UCT_ACCESS_FLUSH && (lane_is_idle(&lane->super) || lane_is_refused(lane))) {
         return UCS_OK;
     }
     if (lane->chan != NULL && lane->chan->end_held) {
         return UCS_ERR_CONNECTION_RESET;
     }
-    if (access->done == NULL) {
-        return UCS_ERR_NO_RESOURCE;
-    }
 
-    if (lane->chan == NULL) {
-        uct_chan_t *chan;
-        ucs_status_t status = uctx_chan_get(lane->super.iface, &lane->peer, &chan);
+    if (lane->chan == NULL || !uct_rc_chan_is_accessible(lane->chan)) {
+        ucs_status_t status = lane_admit(lane, access);
         if (status != UCS_OK) {
             return status;
         }
-        /* The consumer may have used this lane when it adopted the channel. */
-        if (lane->chan == NULL) {
-            lane_bind(lane, chan);
-        }
+    } else if (access->kind == UCT_ACCESS_ATOMIC && lane->chan->conn->choice != 0 &&
+               !uct_rc_remote_port(uct_rc_atomic_qp(lane->chan->conn))->has_atomics) {
+        return UCS_ERR_UNSUPPORTED;
+    } else if (access->done == NULL) {
+        return UCS_ERR_NO_RESOURCE;
     }
     uct_rc_access_start(lane->chan, access,
                         access->kind != UCT_ACCESS_FLUSH ? uct_ib_key(access->rkey) : NULL);
@@ -92,7 +145,7 @@ static UCS_F_NOINLINE ucs_status_t lane_start_queued(uct_rc_lane_t *lane, uct_ac
 
 static bool lane_put_inline(uct_rc_chan_t *chan, const uct_access_t *access)
 {
-    if (ucs_unlikely(chan == NULL || chan->conn == NULL)) {
+    if (ucs_unlikely(chan == NULL || !uct_rc_chan_is_accessible(chan))) {
         return false;
     }
 
@@ -154,7 +207,8 @@ static void lane_invalidate(uct_lane_t *lane)
 
 static bool lane_gets_are_valid(const uct_lane_t *lane)
 {
-    return !uct_rc_is_invalidated(lane_of(lane)->rail, lane_of(lane)->peer.id);
+    return !uct_rc_is_invalidated(ucs_derived_of(lane->iface, uct_rc_iface_t),
+                                  lane_of(lane)->peer.id);
 }
 
 static ucs_status_t lane_init(uct_lane_t *base, const void *address)
@@ -169,7 +223,6 @@ static ucs_status_t lane_init(uct_lane_t *base, const void *address)
         return UCS_ERR_UNREACHABLE;
     }
 
-    lane->rail = &iface->rails[pairs->local];
     for (const uct_rc_pair_t *pair = pairs; pair < pairs + count; pair++) {
         lane->has_atomics |=
             lane->peer.ports[pair->remote].has_atomics &&
@@ -195,6 +248,7 @@ void uct_rc_lanes_unbind(uct_rc_chan_t *chan)
     while (!ucs_list_is_empty(&chan->lanes)) {
         uct_rc_lane_t *lane = ucs_container_of(ucs_list_pop(&chan->lanes), uct_rc_lane_t, link);
         lane->lost_puts |= chan->conn != NULL && chan->conn->unconfirmed;
+        lane->is_connecting = false;
         lane->chan = NULL;
     }
 }
@@ -203,6 +257,7 @@ const uct_lane_ops_t uct_rc_lane_ops = {
     .lane_size = sizeof(uct_rc_lane_t),
     .init = lane_init,
     .cleanup = lane_cleanup,
+    .connect = lane_connect,
     .start = lane_start,
     .is_idle = lane_is_idle,
     .fence = lane_fence,

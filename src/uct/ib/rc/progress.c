@@ -22,6 +22,24 @@ static uct_rc_iface_t *iface_of(uct_poller_t *poller)
     return ucs_container_of(poller, uct_rc_iface_t, poller);
 }
 
+static unsigned progress_handle_changes(uct_rc_iface_t *iface);
+
+/* If another thread has the lock, that one is at the datagrams or soon done. */
+static UCS_F_NOINLINE unsigned progress_poll_datagrams(uct_rc_iface_t *iface)
+{
+    uct_rc_cm_t *cm = &iface->cm;
+
+    if (pthread_mutex_trylock(&cm->lock) != 0) {
+        return 0;
+    }
+    cm->worker_polls = cm->worker_is_reading = true;
+    uct_rc_read_datagrams(cm);
+    cm->worker_is_reading = false;
+    bool changed = !ucs_list_is_empty(&cm->changed);
+    pthread_mutex_unlock(&cm->lock);
+    return changed ? progress_handle_changes(iface) : 0;
+}
+
 static unsigned progress_poll(uct_poller_t *poller)
 {
     uct_rc_iface_t *iface = iface_of(poller);
@@ -36,10 +54,33 @@ static unsigned progress_poll(uct_poller_t *poller)
             count += uct_rc_poll_sends(rail);
         }
     }
-    return count;
+    return ucs_likely(iface->flow_count == 0) ? count : count + progress_poll_datagrams(iface);
 }
 
-/* Probes silent peers. Nothing else detects the death of one that this side only waits for. */
+/* A write of no bytes, which the peer's adapter answers even while its process is stopped. */
+static void progress_probe(uct_rc_conn_t *conn)
+{
+    if (conn->way != UCT_RC_BY_QP) {
+        pthread_mutex_lock(&conn->cm->lock);
+        uct_rc_pump_probe(conn);
+        pthread_mutex_unlock(&conn->cm->lock);
+        return;
+    }
+
+    uct_rc_qp_t *qp = &conn->qps[UCT_RC_MESSAGE_QP];
+    uct_rc_work_t work = {.opcode = IBV_WR_RDMA_WRITE,
+                          .signaled = true,
+                          .address = uct_rc_remote_port(qp)->flags_address,
+                          .rkey = uct_rc_remote_port(qp)->flags_rkey};
+    if (qp->ops == NULL && uct_rc_has_room(qp)) {
+        uct_rc_conn_post(qp, &work);
+    }
+}
+
+/*
+ * Probes silent peers. Nothing else detects the death of one that this side only waits for. Once
+ * queue pairs run short, their holders are probed unasked, so that the dead give theirs back.
+ */
 static void progress_keepalive(uct_rc_iface_t *iface)
 {
     double now = ucs_clock_seconds();
@@ -47,17 +88,19 @@ static void progress_keepalive(uct_rc_iface_t *iface)
         return;
     }
 
+    pthread_mutex_lock(&iface->cm.lock);
+    bool runs_short = iface->cm.qp_count > iface->cm.quota.max_qps / 2;
+    pthread_mutex_unlock(&iface->cm.lock);
+
     iface->next_keepalive = now + iface->config.keepalive;
     ucs_list_for_each (link, &iface->super.chans) {
-        uct_rc_conn_t *conn = uct_rc_chan(ucs_container_of(link, uct_chan_t, link))->conn;
-        if (conn == NULL || !conn->open) {
+        uct_chan_t *chan = ucs_container_of(link, uct_chan_t, link);
+        uct_rc_conn_t *conn = uct_rc_chan(chan)->conn;
+        if (conn == NULL || conn->way == UCT_RC_NO_WAY) {
             continue;
         }
-        if (!conn->heard && conn->qps[UCT_RC_ACCESS_QP].ops == NULL) {
-            /* A flush learns nothing from this probe, so it still has to send its own. */
-            bool unconfirmed = conn->unconfirmed;
-            uct_rc_access_probe(conn, NULL);
-            conn->unconfirmed = unconfirmed;
+        if (!conn->heard && ((runs_short && conn->qp_count > 0) || uct_chan_is_watched(chan))) {
+            progress_probe(conn);
         }
         conn->heard = false;
     }
@@ -72,6 +115,10 @@ static void progress_tick(uct_poller_t *poller)
     progress_keepalive(iface);
     for (unsigned i = 0; i < iface->rail_count; i++) {
         uct_rc_poll_sends(&iface->rails[i]);
+    }
+    if (iface->flow_count != 0 && pthread_mutex_trylock(&iface->cm.lock) == 0) {
+        uct_rc_pump_alarms(&iface->cm, ucs_clock_seconds());
+        pthread_mutex_unlock(&iface->cm.lock);
     }
 }
 
@@ -92,10 +139,26 @@ unsigned uct_rc_progress_on_rail_event(uct_watch_t *watch, uint32_t events)
     return 0;
 }
 
+/* Hands the datagrams back to the thread, which wakes the worker through `cm_watch`. */
+static bool progress_arm_datagrams(uct_rc_cm_t *cm)
+{
+    bool more = false;
+
+    pthread_mutex_lock(&cm->lock);
+    if (cm->worker_polls) {
+        cm->worker_polls = false;
+        uct_rc_arm_datagrams(cm);
+        more = uct_rc_read_datagrams(cm);
+    }
+    bool idle = !more && ucs_list_is_empty(&cm->changed);
+    pthread_mutex_unlock(&cm->lock);
+    return idle;
+}
+
 static bool progress_arm(uct_poller_t *poller)
 {
     uct_rc_iface_t *iface = iface_of(poller);
-    bool idle = true;
+    bool idle = iface->flow_count == 0 || progress_arm_datagrams(&iface->cm);
 
     for (unsigned i = 0; i < iface->rail_count; i++) {
         uct_rc_rail_t *rail = &iface->rails[i];
@@ -117,7 +180,10 @@ static bool progress_arm(uct_poller_t *poller)
 
 static void conn_on_end(uct_rc_conn_t *conn)
 {
-    uct_rc_receive_all(conn->qps[UCT_RC_MESSAGE_QP].rail);
+    uct_rc_receive_flow(conn);
+    if (conn->levels.connected >= UCT_RC_LEVEL_MESSAGES) {
+        uct_rc_receive_all(conn->set->qps[UCT_RC_MESSAGE_QP].rail);
+    }
     /* Only after a wrong or stopped access can the peer still be listening. */
     conn->peer_left |= conn->failure != UCS_ERR_INVALID_ADDR && conn->failure != UCS_ERR_CANCELED;
     conn->broken = true;
@@ -128,32 +194,40 @@ static void conn_on_end(uct_rc_conn_t *conn)
     }
 }
 
-/* A connection stays in the list while it is handled, so that its packets can find it there. */
+/*
+ * A connection stays in the list while it is handled, so that its packets can find it there. One
+ * that has had further news goes to the back, and is left for the next progress.
+ */
 static unsigned progress_handle_changes(uct_rc_iface_t *iface)
 {
+    uct_rc_cm_t *cm = &iface->cm;
     unsigned count = 0;
+    bool goes_on = true;
 
-    pthread_mutex_lock(&iface->cm.lock);
-    for (; !ucs_list_is_empty(&iface->cm.changed); count++) {
-        uct_rc_conn_t *conn = ucs_list_first(&iface->cm.changed, uct_rc_conn_t, changed);
+    pthread_mutex_lock(&cm->lock);
+    for (; goes_on && !ucs_list_is_empty(&cm->changed); count++) {
+        uct_rc_conn_t *conn = ucs_list_first(&cm->changed, uct_rc_conn_t, changed);
         uct_rc_state_t state = conn->state;
-        pthread_mutex_unlock(&iface->cm.lock);
+        conn->has_news = false;
+        pthread_mutex_unlock(&cm->lock);
 
         if (state == UCT_RC_ENDED) {
             conn_on_end(conn);
-        } else if (conn->phase == UCT_RC_NEW) {
+        } else {
             uct_rc_accept(conn);
-        }
-        if (conn->phase == UCT_RC_ADOPTED) {
-            uct_rc_conn_refresh(conn);
+            uct_rc_receive_flow(conn);
         }
 
-        pthread_mutex_lock(&iface->cm.lock);
+        pthread_mutex_lock(&cm->lock);
         if (conn->state == state) {
             ucs_list_unlink(&conn->changed);
+            if (conn->has_news && state != UCT_RC_ENDED) {
+                uct_rc_conn_notify(conn);
+                goes_on = false;
+            }
         }
     }
-    pthread_mutex_unlock(&iface->cm.lock);
+    pthread_mutex_unlock(&cm->lock);
     return count;
 }
 
@@ -194,6 +268,9 @@ static bool progress_closing(uct_rc_iface_t *iface)
     }
     ucs_list_for_each (link, &iface->closing) {
         uct_rc_conn_t *conn = ucs_container_of(link, uct_rc_conn_t, closing);
+        if (conn->phase == UCT_RC_LINGERING) {
+            uct_rc_receive_flow(conn);
+        }
         uct_rc_conn_linger(conn);
         lingering |= conn->phase == UCT_RC_LINGERING;
     }
@@ -208,7 +285,7 @@ static void progress_on_closing_timer(uct_timer_t *timer)
 
     ucs_list_for_each_safe (link, &iface->closing) {
         uct_rc_conn_t *conn = ucs_container_of(link, uct_rc_conn_t, closing);
-        if (conn->phase == UCT_RC_HALTED && now >= conn->deadline) {
+        if (conn->phase == UCT_RC_HALTED && now >= conn->deadline && !uct_rc_conn_is_busy(conn)) {
             ucs_list_remove(link);
             uct_rc_conn_free(conn);
         }
@@ -220,33 +297,36 @@ static void progress_on_closing_timer(uct_timer_t *timer)
     }
 }
 
-/* The thread has stopped, but that of another interface may still end a connection. */
-static uct_rc_conn_t *progress_take_changed(uct_rc_iface_t *iface)
+/* Closes the connections that no channel has had. */
+static void progress_close_new(uct_rc_cm_t *cm)
 {
-    uct_rc_conn_t *conn = NULL;
-
-    pthread_mutex_lock(&iface->cm.lock);
-    if (!ucs_list_is_empty(&iface->cm.changed)) {
-        conn = ucs_list_first(&iface->cm.changed, uct_rc_conn_t, changed);
-        ucs_list_unlink(&conn->changed);
-    }
-    pthread_mutex_unlock(&iface->cm.lock);
-    return conn;
-}
-
-void uct_rc_progress_cleanup(uct_rc_iface_t *iface)
-{
-    for (uct_rc_conn_t *conn; (conn = progress_take_changed(iface)) != NULL;) {
+    pthread_mutex_lock(&cm->lock);
+    cm->closing = true;
+    while (!ucs_list_is_empty(&cm->changed)) {
+        uct_rc_conn_t *conn = ucs_container_of(ucs_list_pop(&cm->changed), uct_rc_conn_t, changed);
+        pthread_mutex_unlock(&cm->lock);
         if (conn->phase == UCT_RC_NEW) {
             uct_rc_conn_close(conn);
         }
+        pthread_mutex_lock(&cm->lock);
     }
+    pthread_mutex_unlock(&cm->lock);
+}
+
+/* The threads go on while connections linger, since flows need them. */
+void uct_rc_progress_cleanup(uct_rc_iface_t *iface)
+{
+    progress_close_new(&iface->cm);
     while (progress_closing(iface)) {
         sched_yield();
     }
+    uct_rc_async_stop(&iface->async);
+    uct_rc_cm_fail(&iface->cm, "the interface was closed");
+    progress_close_new(&iface->cm);
     while (!ucs_list_is_empty(&iface->closing)) {
         uct_rc_conn_free(ucs_container_of(ucs_list_pop(&iface->closing), uct_rc_conn_t, closing));
     }
+    uct_rc_qp_set_free_reserve(&iface->cm);
     uct_timer_stop(&iface->closing_timer);
     uct_timer_stop(&iface->keepalive_timer);
     uct_poller_stop(&iface->poller);

@@ -14,7 +14,7 @@ ucs_status_t uct_rc_progress_watch_cm(uct_rc_iface_t *iface);
 /* For uct_rc_rail_open(). */
 unsigned uct_rc_progress_on_rail_event(uct_watch_t *watch, uint32_t events);
 
-/* The channels have closed. Waits for the connections that linger, and frees all. */
+/* The channels have closed. Waits for what lingers, stops the threads, and frees the rest. */
 void uct_rc_progress_cleanup(uct_rc_iface_t *iface);
 
 #endif

@@ -3,6 +3,8 @@
 /* A rail's completion queues, its shared receive queue and its buffers. */
 #include <uct/ib/rc/rail.h>
 
+#include <uct/ib/rc/refusal.h>
+
 #include <ucs/log/log.h>
 
 #include <assert.h>
@@ -174,10 +176,7 @@ static const char *rail_open_queues(uct_rc_rail_t *rail,
     struct ibv_srq_init_attr srq = {.srq_context = rail->cm,
                                     .attr = {.max_wr = rail->slot_count, .max_sge = 1}};
     rail->srq = ibv_create_srq(rail->port->pd, &srq);
-    if (rail->srq == NULL) {
-        return "a shared receive queue";
-    }
-    return (errno = rail_find_max_inline(rail)) != 0 ? "a queue pair" : NULL;
+    return rail->srq == NULL ? "a shared receive queue" : NULL;
 }
 
 static bool rail_open_buffers(uct_rc_rail_t *rail)
@@ -202,16 +201,15 @@ bool uct_rc_rail_open(uct_rc_rail_t *rail, const uct_rc_path_t *path, size_t op_
     ucs_pool_init(&rail->op_pool, &(ucs_pool_params_t){.body_size = op_size});
 
     const char *refused = rail_open_queues(rail, on_event);
-    if (refused == NULL && !rail_open_buffers(rail)) {
-        refused = "its buffers";
-    }
-    if (refused == NULL && !uct_rc_udqp_open(&rail->udqp, rail->port, &rail->route, rail->cm)) {
-        refused = "a datagram queue pair";
-    }
-    if (refused == NULL) {
+    int error = refused == NULL ? rail_find_max_inline(rail) : 0;
+    if (error != 0) {
+        uct_rc_log_refusal(rail->port, error, UCT_RC_WITHOUT_RAIL);
+    } else if (refused != NULL || !rail_open_buffers(rail)) {
+        uct_ib_port_warn_refusal(rail->port, "rc", refused != NULL ? refused : "its buffers",
+                                 errno);
+    } else {
         return true;
     }
-    uct_ib_port_warn_refusal(rail->port, "rc", refused, errno);
     uct_rc_rail_close(rail);
     return false;
 }
@@ -219,7 +217,6 @@ bool uct_rc_rail_open(uct_rc_rail_t *rail, const uct_rc_path_t *path, size_t op_
 void uct_rc_rail_close(uct_rc_rail_t *rail)
 {
     assert(rail->op_count == 0 && rail->message_qp_count == 0);
-    uct_rc_udqp_close(&rail->udqp);
     uctx_watch_remove(rail->worker, &rail->watch);
     rail->path->close(rail);
     if ((rail->srq != NULL && ibv_destroy_srq(rail->srq) != 0) ||

@@ -4,7 +4,7 @@
 #ifndef UCT_IB_RC_RAIL_H
 #define UCT_IB_RC_RAIL_H
 
-#include <uct/ib/rc/udqp.h>
+#include <uct/ib/rc/wire.h>
 
 #include <ucs/datastruct/pool.h>
 #include <ucs/sys/machine.h>
@@ -109,7 +109,6 @@ struct uct_rc_rail {
     struct ibv_mr *flags; /* UCT_RC_FLAG_COUNT invalidation flags, and then a scratch word */
     struct ibv_comp_channel *channel;
     uct_watch_t watch;
-    uct_rc_udqp_t udqp;
     uct_rc_send_short_t send_short; /* for a channel that is open */
 
     /* Set before it opens. */

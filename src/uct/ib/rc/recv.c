@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Delivering packets, straight from their receive buffers or completion entries.
+ * Delivering packets, straight from their receive buffers or completion entries, or from a flow.
  *
  * A paused channel holds copies of its packets, so that the buffers go back to the shared receive
  * queue at once. Their credits are returned only on delivery, which stops the peer after one
@@ -31,6 +31,7 @@ void uct_rc_recv_end(uct_rc_chan_t *chan)
 {
     uct_rc_conn_t *conn = chan->conn;
 
+    chan->super.lost |= uct_rc_conn_has_arrived(conn, UINT64_MAX) ? 0 : UCT_CHAN_LOST_OUTPUT;
     if (!chan->super.paused) {
         uctx_chan_fail(&chan->super, conn->failure, "%s", conn->reason);
         return;
@@ -124,7 +125,7 @@ static UCS_F_NOINLINE void recv_hold(uct_rc_chan_t *chan, uct_rc_head_t head, co
     if (head.kind == UCT_RC_CREDIT) {
         return;
     }
-    if (chan->held_count >= chan->conn->window) {
+    if (chan->conn->held_count >= chan->conn->window) {
         uctx_chan_fail(&chan->super, UCS_ERR_IO_ERROR, "it sent more than it had credits for");
         return;
     }
@@ -137,22 +138,25 @@ static UCS_F_NOINLINE void recv_hold(uct_rc_chan_t *chan, uct_rc_head_t head, co
     }
     *held = (recv_held_t){.head = head, .length = (uint32_t)length};
     memcpy(held->data, data, length);
-    ucs_list_append(&chan->held, &held->link);
-    chan->held_count++;
+    ucs_list_append(&chan->conn->held, &held->link);
+    chan->conn->held_count++;
 }
 
 static recv_held_t *recv_take_held(uct_rc_chan_t *chan)
 {
-    assert(!ucs_list_is_empty(&chan->held));
-    chan->held_count--;
-    return ucs_container_of(ucs_list_pop(&chan->held), recv_held_t, link);
+    assert(!ucs_list_is_empty(&chan->conn->held));
+    chan->conn->held_count--;
+    return ucs_container_of(ucs_list_pop(&chan->conn->held), recv_held_t, link);
 }
 
 void uct_rc_recv_resume(uct_chan_t *base)
 {
     uct_rc_chan_t *chan = uct_rc_chan(base);
 
-    while (chan->held_count > 0 && uct_chan_can_deliver(base)) {
+    if (chan->conn == NULL) {
+        return;
+    }
+    while (chan->conn->held_count > 0 && uct_chan_can_deliver(base)) {
         recv_held_t *held = recv_take_held(chan);
         recv_deliver(chan->conn, held->head, held->data, held->length);
         free(held);
@@ -164,42 +168,108 @@ void uct_rc_recv_resume(uct_chan_t *base)
 
 void uct_rc_recv_cleanup(uct_rc_chan_t *chan)
 {
-    while (chan->held_count > 0) {
+    while (chan->conn != NULL && chan->conn->held_count > 0) {
         free(recv_take_held(chan));
     }
 }
 
-static UCS_F_ALWAYS_INLINE void recv_event(uct_rc_rail_t *rail, const uct_rc_event_t *event)
+/* The packet has at least a head. */
+static UCS_F_ALWAYS_INLINE void recv_packet(uct_rc_conn_t *conn, const char *packet, size_t size)
 {
-    uct_rc_qp_t *qp = uct_rc_find_qp(rail, event->qpn);
     uct_rc_head_t head;
+    const char *data = packet + sizeof(head);
+    size_t length = size - sizeof(head);
 
-    if (ucs_unlikely(event->status != IBV_WC_SUCCESS || event->length < sizeof(head))) {
-        if (qp != NULL) {
-            uct_rc_conn_fail_qp(qp, event->status != IBV_WC_SUCCESS ? event->status
-                                                                    : IBV_WC_LOC_LEN_ERR);
-        }
-        return;
-    }
-    if (ucs_unlikely(qp == NULL || !qp->conn->open) &&
-        (qp = uct_rc_accept_by_packet(rail, event->qpn)) == NULL) {
-        return;
-    }
-
-    uct_rc_conn_t *conn = qp->conn;
-    memcpy(&head, event->data, sizeof(head));
-    const char *data = event->data + sizeof(head);
-    size_t length = event->length - sizeof(head);
+    memcpy(&head, packet, sizeof(head));
     if (ucs_unlikely(head.kind == UCT_RC_BYE)) {
         recv_bye(conn);
     } else if (ucs_likely(conn->chan != NULL && uct_chan_can_deliver(&conn->chan->super))) {
-        assert(conn->chan->held_count == 0);
+        assert(conn->held_count == 0);
         recv_take_credits(conn, head);
         if (ucs_likely(head.kind != UCT_RC_CREDIT)) {
             recv_deliver(conn, head, data, length);
         }
     } else if (conn->chan != NULL) {
         recv_hold(conn->chan, head, data, length);
+    }
+}
+
+void uct_rc_receive_flow(uct_rc_conn_t *conn)
+{
+    ucs_list_t records;
+
+    ucs_list_init(&records);
+    pthread_mutex_lock(&conn->cm->lock);
+    if (conn->flow != NULL) {
+        uct_flow_take(conn->flow, &records);
+    }
+    pthread_mutex_unlock(&conn->cm->lock);
+
+    if (!ucs_list_is_empty(&records) && conn->way == UCT_RC_NO_WAY) {
+        uct_rc_accept(conn);
+    }
+    while (!ucs_list_is_empty(&records)) {
+        uct_flow_packet_t *record =
+            ucs_container_of(ucs_list_pop(&records), uct_flow_packet_t, link);
+        if (record->length >= sizeof(uct_rc_head_t)) {
+            recv_packet(conn, record->data, record->length);
+        } else if (conn->chan != NULL) {
+            recv_reject(&conn->chan->super);
+        }
+        free(record);
+    }
+}
+
+/* A connection that has records is always among those that have changed. */
+static uct_rc_conn_t *recv_find_records(uct_rc_cm_t *cm, uint64_t peer_id)
+{
+    uct_rc_conn_t *found = NULL;
+
+    pthread_mutex_lock(&cm->lock);
+    ucs_list_for_each (link, &cm->changed) {
+        uct_rc_conn_t *conn = ucs_container_of(link, uct_rc_conn_t, changed);
+        if (conn->peer.id == peer_id && conn->flow != NULL && conn->flow->ready_count > 0) {
+            found = conn;
+            break;
+        }
+    }
+    pthread_mutex_unlock(&cm->lock);
+    return found;
+}
+
+/*
+ * The peer changes to its queue pair once all its datagrams are here, so those are delivered first,
+ * an earlier connection's too. Returns the queue pair, or NULL if there is none.
+ */
+static UCS_F_NOINLINE uct_rc_qp_t *recv_change_over(uct_rc_rail_t *rail, uint32_t number)
+{
+    uct_rc_conn_t *conn = uct_rc_accept_find(rail, number);
+    if (conn == NULL) {
+        return NULL;
+    }
+
+    for (uct_rc_conn_t *owner; (owner = recv_find_records(rail->cm, conn->peer.id)) != NULL;) {
+        uct_rc_receive_flow(owner);
+    }
+    conn->hears_qp = true;
+    uct_rc_accept(conn);
+    return uct_rc_find_qp(rail, number);
+}
+
+static UCS_F_ALWAYS_INLINE void recv_event(uct_rc_rail_t *rail, const uct_rc_event_t *event)
+{
+    uct_rc_qp_t *qp = uct_rc_find_qp(rail, event->qpn);
+
+    if (ucs_unlikely(event->status != IBV_WC_SUCCESS || event->length < sizeof(uct_rc_head_t))) {
+        if (qp != NULL) {
+            uct_rc_conn_fail_qp(qp, event->status != IBV_WC_SUCCESS ? event->status
+                                                                    : IBV_WC_LOC_LEN_ERR);
+        }
+        return;
+    }
+    if (ucs_likely(qp != NULL && qp->conn->hears_qp) ||
+        (qp = recv_change_over(rail, event->qpn)) != NULL) {
+        recv_packet(qp->conn, event->data, event->length);
     }
 }
 

@@ -15,6 +15,9 @@ unsigned uct_rc_receive(uct_rc_rail_t *rail);
 /* Delivers all that has arrived. */
 void uct_rc_receive_all(uct_rc_rail_t *rail);
 
+/* Delivers what a connection's flow has received, after it has accepted a new one. */
+void uct_rc_receive_flow(uct_rc_conn_t *conn);
+
 /* The channel's connection has ended. It fails now or, if it is paused, after what it holds. */
 void uct_rc_recv_end(uct_rc_chan_t *chan);
 

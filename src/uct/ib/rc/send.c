@@ -1,13 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Sending messages. Each is copied, into the send queue's entry or into registered buffers, and is
- * done once its last packet is posted. A packet costs a credit, which the peer returns in the head
- * of its own packets. So no peer can fill more than its window of the shared receive queue.
+ * Sending messages. Each is copied, into the send queue's entry, registered buffers or the flow,
+ * and is done once its last packet is posted. A packet costs a credit, which the peer returns in
+ * the head of its own packets. So no peer can fill more than its window of the shared receive
+ * queue.
  */
 #include <uct/ib/rc/send.h>
 
 #include <ucs/sys/copy.h>
+
+enum {
+    /* Fills a whole number of datagrams, nearly, at an MTU of 1,024 or more. */
+    SEND_FLOW_PIECE = 8 * (1024 - sizeof(uct_rc_flow_prefix_t) - sizeof(uct_flow_header_t))
+};
 
 static char *send_append(char *cursor, const void *bytes, size_t length)
 {
@@ -23,35 +29,64 @@ static char *send_head(uct_rc_conn_t *conn, char *packet, uint8_t kind, uint16_t
     return send_append(packet, &head, sizeof(head));
 }
 
+/* Gives `work` memory for a packet, which for datagrams is `spare`. False if it has to wait. */
+static bool send_stage(uct_rc_conn_t *conn, uct_rc_work_t *work, size_t length, char *spare)
+{
+    if (ucs_likely(conn->way == UCT_RC_BY_QP)) {
+        uct_rc_qp_t *qp = &conn->qps[UCT_RC_MESSAGE_QP];
+        return uct_rc_has_room(qp) && uct_rc_stage(qp, work, length, spare);
+    }
+    work->data = spare;
+    work->length = (uint32_t)length;
+    return conn->way == UCT_RC_BY_DATAGRAM && !conn->flow_is_full;
+}
+
+static UCS_F_NOINLINE bool send_datagrams(uct_rc_conn_t *conn, const uct_rc_work_t *work)
+{
+    pthread_mutex_lock(&conn->cm->lock);
+    bool sent = uct_rc_pump_send(conn, work->data, work->length);
+    uct_rc_conn_watch_flow(conn);
+    pthread_mutex_unlock(&conn->cm->lock);
+    return sent;
+}
+
+/* False if the connection has ended. */
+static bool send_commit(uct_rc_conn_t *conn, uct_rc_work_t *work)
+{
+    if (ucs_unlikely(conn->way != UCT_RC_BY_QP)) {
+        return send_datagrams(conn, work);
+    }
+    uct_rc_conn_post(&conn->qps[UCT_RC_MESSAGE_QP], work);
+    return !conn->qps[UCT_RC_MESSAGE_QP].halted;
+}
+
 bool uct_rc_send_control(uct_rc_conn_t *conn, uint8_t kind)
 {
-    uct_rc_qp_t *qp = &conn->qps[UCT_RC_MESSAGE_QP];
     uct_rc_work_t work = {.opcode = IBV_WR_SEND, .signaled = kind == UCT_RC_BYE};
-    char small[sizeof(uct_rc_head_t)];
+    char spare[sizeof(uct_rc_head_t)];
 
-    if (!uct_rc_has_room(qp) || !uct_rc_stage(qp, &work, sizeof(small), small)) {
+    if (!send_stage(conn, &work, sizeof(spare), spare)) {
         return false;
     }
     send_head(conn, work.data, kind, 0);
-    uct_rc_conn_post(qp, &work);
+    send_commit(conn, &work);
     return true;
 }
 
 /* Sends the next packet of a message. False if that has to wait. */
 static bool send_packet(uct_rc_conn_t *conn, uct_msg_t *msg)
 {
-    uct_rc_qp_t *qp = &conn->qps[UCT_RC_MESSAGE_QP];
     uct_rc_work_t work = {.opcode = IBV_WR_SEND};
-    char small[UCT_IB_MAX_INLINE];
+    char spare[UCT_RC_PACKET_MAX];
     uint64_t length = msg->length;
     uint16_t header_length = msg->started ? 0 : msg->header_length;
     size_t before_body = sizeof(uct_rc_head_t) + header_length;
     bool first = !msg->started && length > UCT_RC_PACKET_MAX - before_body;
+    size_t most = msg->started && conn->way != UCT_RC_BY_QP ? SEND_FLOW_PIECE : UCT_RC_PACKET_MAX;
 
     before_body += first ? sizeof(length) : 0;
-    size_t piece = ucs_min(length - msg->sent, UCT_RC_PACKET_MAX - before_body);
-    if (conn->credits == 0 || !uct_rc_has_room(qp) ||
-        !uct_rc_stage(qp, &work, before_body + piece, small)) {
+    size_t piece = ucs_min(length - msg->sent, most - before_body);
+    if (conn->credits == 0 || !send_stage(conn, &work, before_body + piece, spare)) {
         return false;
     }
 
@@ -65,8 +100,7 @@ static bool send_packet(uct_rc_conn_t *conn, uct_msg_t *msg)
     conn->credits--;
     msg->started = true;
     msg->sent += piece;
-    uct_rc_conn_post(qp, &work);
-    return !qp->halted;
+    return send_commit(conn, &work);
 }
 
 /* Returns whether all of it has gone. */
@@ -111,6 +145,11 @@ bool uct_rc_send_is_ready(uct_chan_t *base)
     uct_rc_chan_t *chan = uct_rc_chan(base);
     if (!uct_rc_chan_is_open(chan)) {
         return false;
+    }
+
+    if (chan->conn->way != UCT_RC_BY_QP) {
+        return chan->conn->credits > 0 && chan->conn->way == UCT_RC_BY_DATAGRAM &&
+               !chan->conn->flow_is_full;
     }
 
     uct_rc_qp_t *qp = &chan->conn->qps[UCT_RC_MESSAGE_QP];
