@@ -14,6 +14,9 @@
  *   iwarp         the device names that transport
  *   no_manager    ports have a link, but are not active
  *   locked        rxe0 may not be opened
+ *   no_memory     rxe0 cannot be opened, for want of memory
+ *   forbidden     a completion queue is not permitted
+ *   no_datagrams  a datagram queue pair is refused
  *   unlisted      libibverbs finds no device
  *   pci_switches  rxe0 and rxe1 are below a PCI switch each, and the CUDA double's first GPU is
  *                 beside rxe1
@@ -22,6 +25,7 @@
  *   lazy_writes   a small write to a region of this process that has relaxed ordering is
  *                 acknowledged, but waits for the next read or atomic. The newest then goes first.
  *
+ * LANEWAY_TEST_QUIRKS_DEVICE confines no_srq, no_datagrams and truncating to the device it names.
  * LANEWAY_TEST_MAX_QP is the number of queue pairs that each device has for all processes together.
  */
 #undef _FORTIFY_SOURCE /* which defines realpath() inline */
@@ -87,6 +91,12 @@ static bool quirk(const char *word)
 {
     const char *words = getenv("LANEWAY_TEST_QUIRKS");
     return words != NULL && strstr(words, word) != NULL;
+}
+
+static bool quirk_of(struct ibv_context *context, const char *word)
+{
+    const char *only = getenv("LANEWAY_TEST_QUIRKS_DEVICE");
+    return quirk(word) && (only == NULL || strcmp(only, ibv_get_device_name(context->device)) == 0);
 }
 
 static int max_qp(void)
@@ -286,8 +296,9 @@ static int query_port(struct ibv_context *context, uint8_t num, struct ibv_port_
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-    if (quirk("locked") && strcmp(ibv_get_device_name(device), "rxe0") == 0) {
-        errno = EACCES;
+    if ((quirk("locked") || quirk("no_memory")) &&
+        strcmp(ibv_get_device_name(device), "rxe0") == 0) {
+        errno = quirk("locked") ? EACCES : ENOMEM;
         return NULL;
     }
 
@@ -305,7 +316,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
     int error = REAL(ibv_query_device)(context, attr);
 
-    if (quirk("no_srq") || quirk("efa")) {
+    if (quirk_of(context, "no_srq") || quirk("efa")) {
         attr->max_srq = attr->max_srq_wr = attr->max_srq_sge = 0;
     }
     if (quirk("efa")) {
@@ -365,12 +376,16 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_con
         errno = EOPNOTSUPP;
         return NULL;
     }
+    if (quirk("forbidden")) {
+        errno = EPERM;
+        return NULL;
+    }
     return REAL(ibv_create_cq)(context, size, cq_context, channel, vector);
 }
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr)
 {
-    if (quirk("no_srq") || quirk("efa")) {
+    if (quirk_of(pd->context, "no_srq") || quirk("efa")) {
         errno = EOPNOTSUPP;
         return NULL;
     }
@@ -443,6 +458,11 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
         return NULL;
     }
 
+    if (!reliable && quirk_of(pd->context, "no_datagrams")) {
+        errno = EOPNOTSUPP;
+        return NULL;
+    }
+
     struct qp *qp = malloc(sizeof(*qp));
     if (qp == NULL) {
         return NULL;
@@ -450,7 +470,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 
     *qp = (struct qp){.ticket = -1,
                       .needs_signal = quirk("efa") && !attr->sq_sig_all,
-                      .truncates = reliable && quirk("truncating"),
+                      .truncates = reliable && quirk_of(pd->context, "truncating"),
                       .is_lazy = reliable && quirk("lazy_writes")};
     int error = create_qp(qp, pd, attr);
     if (error != 0) {

@@ -10,7 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void resource_choose_devices(ucp_resource_t *resource, const ucp_settings_t *settings)
+static ucs_status_t resource_choose_devices(ucp_resource_t *resource,
+                                            const ucp_settings_t *settings)
 {
     const ucs_config_allow_list_t *list = &settings->net_devices;
     const char *excluded = "UCX_NET_DEVICES allows none of its devices";
@@ -24,6 +25,12 @@ static void resource_choose_devices(ucp_resource_t *resource, const ucp_settings
     } else if (resource->component->tl.device_type == UCT_DEVICE_TYPE_ACC) {
         list = &settings->acc_devices;
         excluded = "UCX_ACC_DEVICES excludes it";
+    }
+
+    ucs_status_t status = uctx_component_devices(resource->component, list, &resource->devices,
+                                                 &resource->device_count);
+    if (status != UCS_OK) {
+        return status;
     }
 
     unsigned found = resource->device_count;
@@ -41,6 +48,7 @@ static void resource_choose_devices(ucp_resource_t *resource, const ucp_settings
         resource->absent =
             found > variants_left_out ? excluded : "this machine has no device for it";
     }
+    return UCS_OK;
 }
 
 static ucs_status_t resource_open(ucp_resource_t *resource, const ucp_settings_t *settings,
@@ -53,15 +61,9 @@ static ucs_status_t resource_open(ucp_resource_t *resource, const ucp_settings_t
         return UCS_OK;
     }
 
-    ucs_status_t status =
-        uctx_component_devices(component, &resource->devices, &resource->device_count);
-    if (status != UCS_OK) {
+    ucs_status_t status = resource_choose_devices(resource, settings);
+    if (status != UCS_OK || resource->absent != NULL) {
         return status;
-    }
-
-    resource_choose_devices(resource, settings);
-    if (resource->absent != NULL) {
-        return UCS_OK;
     }
 
     uct_md_spec_t spec = {config, resource->devices, resource->device_count};

@@ -101,8 +101,12 @@ typedef struct {
     const uct_tl_variant_t *variants; /* NULL, or ends with a NULL name; `parts` exclude none */
     size_t iface_size;                /* of a struct that begins with uct_base_iface_t */
 
-    /* Returns a malloc'ed array, which may be empty. NULL stands for the one device "memory". */
-    ucs_status_t (*query_devices)(uct_tl_resource_desc_t **devices_p, unsigned *count_p);
+    /*
+     * Returns a malloc'ed array, which may be empty. It lists all usable devices, but warns only of
+     * the faults of those that `wanted` allows. NULL stands for the one device "memory".
+     */
+    ucs_status_t (*query_devices)(const ucs_config_allow_list_t *wanted,
+                                  uct_tl_resource_desc_t **devices_p, unsigned *count_p);
     uct_device_type_t device_type;
 
     /*
@@ -150,8 +154,11 @@ struct uct_component {
 /* All components, in order of preference between equals; ends with NULL. */
 const uct_component_t *const *uctx_components(void);
 
-/* The component's devices, in a malloc'ed array. */
+static const ucs_config_allow_list_t uct_all_devices = {{NULL, 0}, UCS_CONFIG_ALLOW_LIST_ALLOW_ALL};
+
+/* The component's devices, in a malloc'ed array. `wanted` is as for query_devices. */
 ucs_status_t uctx_component_devices(const uct_component_t *component,
+                                    const ucs_config_allow_list_t *wanted,
                                     uct_tl_resource_desc_t **devices_p, unsigned *count_p);
 
 /* uct_md_open() for these devices and settings. */

@@ -61,10 +61,11 @@ void uctx_iface_close(uct_base_iface_t *iface)
 }
 
 ucs_status_t uctx_component_devices(const uct_component_t *component,
+                                    const ucs_config_allow_list_t *wanted,
                                     uct_tl_resource_desc_t **devices_p, unsigned *count_p)
 {
     if (component->tl.query_devices != NULL) {
-        return component->tl.query_devices(devices_p, count_p);
+        return component->tl.query_devices(wanted, devices_p, count_p);
     }
 
     uct_tl_resource_desc_t *device = malloc(sizeof(*device));

@@ -58,7 +58,8 @@ static const char *cuda_unreachable(const void *local, const void *remote, size_
 }
 
 /* It lists one device, since listing the GPUs would initialise the driver. */
-static ucs_status_t cuda_query_devices(uct_tl_resource_desc_t **devices_p, unsigned *count_p)
+static ucs_status_t cuda_query_devices(const ucs_config_allow_list_t *wanted,
+                                       uct_tl_resource_desc_t **devices_p, unsigned *count_p)
 {
     if ((*devices_p = malloc(sizeof(**devices_p))) == NULL) {
         return UCS_ERR_NO_MEMORY;

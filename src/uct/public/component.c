@@ -60,7 +60,7 @@ ucs_status_t uct_component_query(uct_component_h component, uct_component_attr_t
 ucs_status_t uct_md_query_tl_resources(uct_md_h md, uct_tl_resource_desc_t **resources_p,
                                        unsigned *num_resources_p)
 {
-    return uctx_component_devices(md->component, resources_p, num_resources_p);
+    return uctx_component_devices(md->component, &uct_all_devices, resources_p, num_resources_p);
 }
 
 void uct_release_tl_resource_list(uct_tl_resource_desc_t *resources)

@@ -160,6 +160,9 @@ bool uctx_devices_have(const uct_tl_resource_desc_t *devices, unsigned count, co
     return false;
 }
 
+/* Looking up names is no occasion to warn of any device. */
+static const ucs_config_allow_list_t no_devices = {.mode = UCS_CONFIG_ALLOW_LIST_ALLOW};
+
 bool uctx_net_device_exists(const char *name)
 {
     bool found = false;
@@ -168,7 +171,7 @@ bool uctx_net_device_exists(const char *name)
         uct_tl_resource_desc_t *devices;
         unsigned count;
         if (!found && (*component)->tl.device_type == UCT_DEVICE_TYPE_NET &&
-            uctx_component_devices(*component, &devices, &count) == UCS_OK) {
+            uctx_component_devices(*component, &no_devices, &devices, &count) == UCS_OK) {
             found = uctx_devices_have(devices, count, name);
             free(devices);
         }
@@ -184,7 +187,7 @@ const char *uctx_tls_net_devices(const ucs_config_allow_list_t *list, char *text
         unsigned count;
         if ((*component)->tl.device_type != UCT_DEVICE_TYPE_NET ||
             !uctx_tls_allows(list, &(*component)->tl) ||
-            uctx_component_devices(*component, &devices, &count) != UCS_OK) {
+            uctx_component_devices(*component, &no_devices, &devices, &count) != UCS_OK) {
             continue;
         }
 

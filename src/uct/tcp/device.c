@@ -48,7 +48,8 @@ static bool tcp_devices_have(const uct_tl_resource_desc_t *devices, unsigned cou
     return false;
 }
 
-ucs_status_t tcp_query_devices(uct_tl_resource_desc_t **devices_p, unsigned *count_p)
+ucs_status_t tcp_query_devices(const ucs_config_allow_list_t *wanted,
+                               uct_tl_resource_desc_t **devices_p, unsigned *count_p)
 {
     struct ifaddrs *entries;
     if (getifaddrs(&entries) != 0) {

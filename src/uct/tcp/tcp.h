@@ -78,7 +78,8 @@ size_t tcp_code_address(uct_coder_t *coder, const uct_origin_t *origin, void *by
 
 /* ---- device.c ---- */
 
-ucs_status_t tcp_query_devices(uct_tl_resource_desc_t **devices_p, unsigned *count_p);
+ucs_status_t tcp_query_devices(const ucs_config_allow_list_t *wanted,
+                               uct_tl_resource_desc_t **devices_p, unsigned *count_p);
 
 /* The addresses of the chosen devices, with no ports; at most TCP_MAX_ADDRS. Logs its errors. */
 ucs_status_t tcp_find_addrs(const uct_iface_spec_t *spec, tcp_local_addr_t *addrs,

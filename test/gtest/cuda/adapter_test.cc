@@ -60,6 +60,9 @@ TEST_P(CudaAdapter, AGpuThatIsChosenLaterUsesTheNearestOfThoseTaken)
 
     EXPECT_EQ(carriers(HOST), std::pair(true, true));
     EXPECT_EQ(carriers(DEVICE), std::pair(false, true));
+
+    ScopedEnv hidden("LANEWAY_TEST_QUIRKS", "");
+    EXPECT_EQ(carriers(DEVICE), std::pair(false, true)) << "sysfs has been read again";
 }
 
 } // namespace

@@ -34,6 +34,29 @@ class Quirks : public MessageTest
     {
         return wait(ucp_ep_flush_nbx(ep(), &NO_PARAM));
     }
+
+    std::string lane()
+    {
+        ucp_transport_entry_t entry = {};
+        ucp_ep_attr_t attr = {};
+        attr.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS;
+        attr.transports = {&entry, 1, sizeof(entry)};
+        EXPECT_EQ(ucp_ep_query(ep(), &attr), UCS_OK);
+        return std::string(entry.transport_name) + " on " + entry.device_name;
+    }
+
+    uint64_t fetch_and_add(uint64_t value, const Window &target)
+    {
+        uint64_t old = UINT64_MAX;
+        ucp_request_param_t param = {};
+        param.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
+        param.datatype = ucp_dt_make_contig(sizeof(old));
+        param.reply_buffer = &old;
+        EXPECT_EQ(wait(ucp_atomic_op_nbx(ep(), UCP_ATOMIC_OP_ADD, &value, 1, target.at(),
+                                         target.rkey, &param)),
+                  UCS_OK);
+        return old;
+    }
 };
 INSTANTIATE_OVER(Quirks, if_preloaded());
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Quirks);
@@ -78,6 +101,36 @@ TEST_P(Quirks, AnUnusableAdapterGivesOneWarningAndTheJobGoesOn)
         EXPECT_NE(text.find(warning), std::string::npos) << text;
         EXPECT_EQ(text.find(warning), text.rfind(warning)) << text;
     }
+}
+
+TEST_P(Quirks, AFaultyFirstPortLeavesTheSecondItsQueuePairs)
+{
+    ScopedEnv turn("LOCAL_RANK", "0"), device("LANEWAY_TEST_QUIRKS_DEVICE", "rxe1");
+    options.settings["TLS"] = "rc";
+    options.settings["NET_DEVICES"] = "rxe1:1,rxe2:1";
+    options.settings["MAX_RNDV_RAILS"] = "2";
+    for (const char *quirk : {"truncating", "no_srq", "no_datagrams"}) {
+        ScopedEnv quirks("LANEWAY_TEST_QUIRKS", quirk);
+        LogCapture log;
+        EXPECT_TRUE(works(ep(), receiver(), 100000)) << quirk;
+        EXPECT_EQ(lane(), std::string(rc_label()) + " on rxe2:1") << quirk;
+        {
+            Window target(receiver().context, ep(), Kind::PLAIN, Bytes(8));
+            EXPECT_EQ(fetch_and_add(5, target), 0U) << quirk;
+            EXPECT_EQ(fetch_and_add(1, target), 5U) << quirk;
+        }
+        destroy_all();
+    }
+}
+
+TEST_P(Quirks, APortThatFailsItsCheckStaysAsUdWhicheverPathWasAskedFor)
+{
+    ScopedEnv quirks("LANEWAY_TEST_QUIRKS", "truncating");
+    LogCapture log;
+    options.settings["NET_DEVICES"] = "rxe2:1";
+    EXPECT_TRUE(works(ep(), receiver(), 100000));
+    EXPECT_EQ(lane(), "ud_verbs on rxe2:1");
+    destroy_all();
 }
 
 TEST_P(Quirks, StripesFollowThePortsSpeeds)

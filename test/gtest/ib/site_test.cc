@@ -14,6 +14,7 @@ extern "C" {
 
 #include <arpa/inet.h>
 #include <filesystem>
+#include <gmock/gmock.h>
 #include <net/if.h>
 #include <thread>
 #include <vector>
@@ -77,7 +78,8 @@ class Site : public testing::Test
     uct_ib_address_t describe(uint8_t index, int node) const
     {
         const Port &port = ports[index];
-        std::string ip = port.ip.empty() ? "fe80::%:" + std::to_string(index) : "::ffff:" + port.ip;
+        std::string ip =
+            port.ip.empty() ? ib_prefix + "::%:" + std::to_string(index) : "::ffff:" + port.ip;
         uct_ib_address_t address = {};
 
         ip.replace(ip.find('%'), 1, std::to_string(node));
@@ -166,6 +168,7 @@ class Site : public testing::Test
 
     TempDir root;
     std::vector<Port> ports;
+    std::string ib_prefix = "fe80";
 };
 
 TEST_F(Site, TwoPlanesOfAnyNetmaskAreNeverCrossed)
@@ -188,6 +191,26 @@ TEST_F(Site, InfinibandPlanesWithTheDefaultPrefixAreNeverCrossed)
     /* Not even their subnet managers' LIDs differ. */
     ports = {{0, ""}, {1, ""}};
     expect_planes_kept(2, 2, 2);
+}
+
+TEST_F(Site, RanksKeepToTheSamePortsWhereFabricsMayOnlyLookAlike)
+{
+    build({{0, ""}, {0, ""}, {0, ""}, {0, ""}});
+    for (bool roce : {false, true}) {
+        for (size_t i = 0; roce && i < ports.size(); i++) {
+            ports[i] = {0, "10." + std::to_string(i) + ".%.0", 31, 0};
+        }
+        for (unsigned turn = 0; turn < 4; turn++) {
+            EXPECT_EQ(chosen({0, turn, -1, 1}), "0");
+            EXPECT_EQ(chosen({0, turn}), turn % 2 == 0 ? "01" : "10");
+            EXPECT_THAT(paired({0}, {0, turn}), testing::UnorderedElementsAre("00", "11"));
+        }
+    }
+
+    for (Port &port : ports) {
+        port.plane = 8;
+    }
+    EXPECT_EQ(chosen({0, 2}), "23") << "a route names their plane";
 }
 
 TEST_F(Site, WithMorePlanesThanPortsAllRanksShareOne)
@@ -243,6 +266,7 @@ TEST_F(Site, BothSocketsTakeTheSameKindOfNetwork)
 TEST_F(Site, ASocketsRanksSpreadOverItsAdapters)
 {
     build({{0, ""}, {0, ""}, {0, ""}, {0, ""}, {1, ""}, {1, ""}, {1, ""}, {1, ""}});
+    ib_prefix = "fec0";
     Names all;
     for (unsigned turn = 0; turn < 8; turn++) {
         all.push_back(chosen({int(turn / 4), turn}));
@@ -285,6 +309,11 @@ TEST_F(Site, ABondGetsAQueuePairForEachActiveLink)
     write("/sys/class/net/bond0/bonding/slaves", "eth0 eth1");
     write("/sys/class/net/bond0/bonding/mode", "802.3ad 4");
     EXPECT_EQ(links(), 2U);
+    write("/sys/class/net/eth0/bonding_slave/mii_status", "up");
+    write("/sys/class/net/eth1/bonding_slave/mii_status", "down");
+    EXPECT_EQ(links(), 1U);
+    write("/sys/class/net/eth1/bonding_slave/mii_status", "up");
+    EXPECT_EQ(links(), 2U);
     write("/sys/class/net/bond0/bonding/mode", "active-backup 1");
     EXPECT_EQ(links(), 1U);
 
@@ -311,7 +340,10 @@ TEST_F(Site, ThePortsGlobalTrafficClassComesFirst)
 TEST_F(Site, OnlyAnActivePortIsMissedByLibibverbs)
 {
     char port[UCT_DEVICE_NAME_MAX];
-    auto find = [&] { return uct_ib_node_find_active(root.path().c_str(), port, sizeof(port)); };
+    ucs_config_allow_list_t wanted = uct_all_devices;
+    auto find = [&] {
+        return uct_ib_node_find_active(root.path().c_str(), &wanted, port, sizeof(port));
+    };
 
     EXPECT_FALSE(find());
     write("/sys/class/infiniband/mlx4_0/ports/1/state", "1: DOWN");
@@ -319,6 +351,8 @@ TEST_F(Site, OnlyAnActivePortIsMissedByLibibverbs)
     write("/sys/class/infiniband/mlx4_0/ports/2/state", "4: ACTIVE");
     ASSERT_TRUE(find());
     EXPECT_STREQ(port, "mlx4_0:2");
+    wanted.mode = UCS_CONFIG_ALLOW_LIST_ALLOW;
+    EXPECT_FALSE(find());
 }
 
 TEST(IbNode, RecentProcessorsWantRelaxedOrdering)

@@ -110,7 +110,7 @@ class Node
         const uct_component_t *component = transport.component();
         uct_tl_resource_desc_t *devices;
         unsigned count;
-        must(uctx_component_devices(component, &devices, &count));
+        must(uctx_component_devices(component, &uct_all_devices, &devices, &count));
         std::vector<uct_tl_resource_desc_t> chosen(std::max<size_t>(transport.devices.size(), 1),
                                                    pick_device(devices, count));
         free(devices);

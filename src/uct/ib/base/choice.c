@@ -83,6 +83,35 @@ static bool choice_share_plane(const uct_ib_address_t *a, const uct_ib_address_t
     return uct_ib_address_closeness(a, b) >= UCT_IB_ROUTED;
 }
 
+/* Separate fabrics may all have the default prefix, or each have a route to everywhere. */
+static bool choice_may_only_look_alike(const uct_ib_address_t *a, const uct_ib_address_t *b)
+{
+    static const uint8_t default_prefix[8] = {0xfe, 0x80};
+
+    if (!choice_share_plane(a, b)) {
+        return false;
+    }
+    if (a->network == UCT_IB_NETWORK_IB) {
+        return memcmp(a->gid, default_prefix, sizeof(default_prefix)) == 0;
+    }
+    return !uct_ib_address_is_routable(a) ||
+           (uct_ib_address_closeness(a, b) == UCT_IB_ROUTED && a->plane == 0 && b->plane == 0);
+}
+
+/* Whether a process that takes other equals than its peers do is sure to be on their planes. */
+static bool choice_may_spread(const uct_ib_candidate_t *list, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        for (unsigned j = 0; j < i; j++) {
+            if (choice_are_equals(&list[i], &list[j]) &&
+                choice_may_only_look_alike(&list[i].address, &list[j].address)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
 /* Lists the planes of the best grade, the anchor's first. If over `limit` exist, only that one. */
 static unsigned choice_list_planes(const uct_ib_candidate_t *list, unsigned count, unsigned limit,
                                    uct_ib_address_t *planes)
@@ -133,7 +162,8 @@ unsigned uct_ib_choose_ports(uct_ib_candidate_t *candidates, unsigned count, uns
     count = choice_keep_anchors_kind(candidates, count);
     unsigned missing = choice_list_planes(candidates, count, limit, planes);
     qsort(candidates, count, sizeof(*candidates), choice_compare_for_us);
-    choice_take_turns(candidates, count, limit, turn);
+    bool spreads = choice_may_spread(candidates, count);
+    choice_take_turns(candidates, count, limit, spreads ? turn : 0);
 
     /* Beside its GPU, a process leaves the other adapters to those beside theirs. */
     const uct_ib_candidate_t best = candidates[0];
@@ -152,5 +182,7 @@ unsigned uct_ib_choose_ports(uct_ib_candidate_t *candidates, unsigned count, uns
         }
         choice_move(candidates, i, chosen++);
     }
+    /* Processes that all take the same ports can still begin at different ones. */
+    choice_take_turns(candidates, chosen, limit, spreads ? 0 : turn);
     return chosen;
 }

@@ -17,8 +17,9 @@ typedef struct {
 
 /*
  * Moves at most `limit` candidates to the front, the best first, and returns how many. Processes
- * with other values of `turn` take others among equals. Wherever they run, and whatever their
- * turns, all of them get a port on one and the same plane.
+ * with other values of `turn` take others among equals, or the same in another order if those may
+ * be on fabrics that only look alike. Wherever they run, and whatever their turns, all of them get
+ * a port on one plane, as far as addresses tell planes apart.
  */
 unsigned uct_ib_choose_ports(uct_ib_candidate_t *candidates, unsigned count, unsigned limit,
                              unsigned turn);

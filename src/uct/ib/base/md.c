@@ -13,6 +13,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -92,6 +93,24 @@ static uint8_t md_find_far_slots(const uct_ib_md_t *md, const char *gpu)
     return (uint8_t)~near;
 }
 
+/* A GPU's memory is registered for each message, and a walk of sysfs takes dozens of calls. */
+static uint8_t md_far_slots(uct_ib_md_t *md, const char *gpu)
+{
+    unsigned index = 0;
+
+    pthread_mutex_lock(&md->gpu_lock);
+    while (index < md->gpu_count && strcmp(md->gpus[index].bus_id, gpu) != 0) {
+        index++;
+    }
+    uint8_t slots = index < md->gpu_count ? md->gpus[index].far_slots : md_find_far_slots(md, gpu);
+    if (index == md->gpu_count && index < UCT_IB_MAX_GPUS) {
+        snprintf(md->gpus[index].bus_id, sizeof(md->gpus[index].bus_id), "%s", gpu);
+        md->gpus[md->gpu_count++].far_slots = slots;
+    }
+    pthread_mutex_unlock(&md->gpu_lock);
+    return slots;
+}
+
 ucs_status_t uct_ib_mem_reg(uct_md_h base, void *address, size_t length, unsigned flags,
                             uct_mem_h *memh_p)
 {
@@ -103,7 +122,7 @@ ucs_status_t uct_ib_mem_reg(uct_md_h base, void *address, size_t length, unsigne
 
     char gpu[UCT_BUS_ID_MAX];
     mem->is_gpus = md->gpu_direct && address != NULL && uct_device_locate(address, gpu);
-    mem->far_slots = mem->is_gpus && md->port_count > 1 ? md_find_far_slots(md, gpu) : 0;
+    mem->far_slots = mem->is_gpus && md->port_count > 1 ? md_far_slots(md, gpu) : 0;
     mem->region.access = flags;
     ucs_status_t status = md_register(md, &mem->region, address, length);
     if (status == UCS_ERR_NO_MEMORY && uct_rcache_trim(&md->cache)) {
@@ -294,6 +313,7 @@ ucs_status_t uct_ib_md_open(const uct_md_spec_t *spec, uct_md_h *md_p)
 
     ucs_log_start();
     *md = (uct_ib_md_t){.gpu_direct = config->gpu_direct != UCT_IB_NO,
+                        .gpu_lock = PTHREAD_MUTEX_INITIALIZER,
                         .lock = PTHREAD_MUTEX_INITIALIZER};
     ucs_list_init(&md->threads);
     uct_rcache_init(
@@ -330,6 +350,7 @@ void uct_ib_md_close(uct_md_h base)
     for (unsigned slot = 0; slot < md->port_count; slot++) {
         uct_ib_port_close(&md->ports[slot]);
     }
+    pthread_mutex_destroy(&md->gpu_lock);
     pthread_mutex_destroy(&md->lock);
     free(md);
 }

@@ -9,8 +9,13 @@
 #define UCT_IB_BASE_MD_H
 
 #include <uct/base/component.h>
+#include <uct/base/device.h>
 #include <uct/ib/base/config.h>
 #include <uct/ib/rcache/rcache.h>
+
+enum {
+    UCT_IB_MAX_GPUS = 32 /* whose places a domain remembers */
+};
 
 /* A remote key, packed or not. */
 typedef struct {
@@ -37,6 +42,12 @@ typedef struct {
     uct_ib_port_t ports[UCT_IB_MAX_RAILS];
     unsigned port_count;
     bool gpu_direct;
+    pthread_mutex_t gpu_lock;
+    struct {
+        char bus_id[UCT_BUS_ID_MAX];
+        uint8_t far_slots;
+    } gpus[UCT_IB_MAX_GPUS];
+    unsigned gpu_count;
     uct_rcache_t cache;
     /* Its interfaces' threads share the ports' events. One that reads a failure tells all. */
     pthread_mutex_t lock;

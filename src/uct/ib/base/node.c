@@ -110,6 +110,15 @@ unsigned uct_ib_node_distance(const char *root, const char *port, const char *gp
            (node >= 0 && node != numa_node ? ucs_max(numa_distance(numa_node, node), 1) : 0);
 }
 
+static bool node_link_is_down(const char *root, const char *name)
+{
+    char folder[PATH_MAX];
+    char text[NODE_TEXT_MAX];
+
+    snprintf(folder, sizeof(folder), "%s/sys/class/net/%s/bonding_slave", root, name);
+    return node_read(folder, "mii_status", "", text) && strcmp(text, "up") != 0;
+}
+
 /* GID 0 belongs to the bond itself, whatever VLANs are on top of that. */
 unsigned uct_ib_node_links(const char *root, const char *port)
 {
@@ -128,7 +137,7 @@ unsigned uct_ib_node_links(const char *root, const char *port)
         return 1;
     }
     for (char *rest = text, *name; (name = strsep(&rest, " ")) != NULL;) {
-        count += *name != '\0';
+        count += *name != '\0' && !node_link_is_down(root, name);
     }
     return ucs_max(count, 1);
 }
@@ -143,7 +152,8 @@ uint8_t uct_ib_node_traffic_class(const char *root, const char *port)
     return global >= 0 && global <= UINT8_MAX ? (uint8_t)global : NODE_USUAL_TRAFFIC_CLASS;
 }
 
-bool uct_ib_node_find_active(const char *root, char *port, size_t size)
+bool uct_ib_node_find_active(const char *root, const ucs_config_allow_list_t *wanted, char *port,
+                             size_t size)
 {
     char pattern[PATH_MAX];
     char text[NODE_TEXT_MAX];
@@ -154,8 +164,9 @@ bool uct_ib_node_find_active(const char *root, char *port, size_t size)
     size_t count = glob(pattern, 0, NULL, &folders) == 0 ? folders.gl_pathc : 0;
     for (size_t i = 0; i < count && !found; i++) {
         const char *name = folders.gl_pathv[i] + strlen(root) + strlen("/sys/class/infiniband/");
-        found = node_read(folders.gl_pathv[i], "state", "", text) && strstr(text, "ACTIVE") != NULL;
         snprintf(port, size, "%.*s:%s", (int)strcspn(name, "/"), name, strrchr(name, '/') + 1);
+        found = ucs_config_allows(wanted, port) &&
+                node_read(folders.gl_pathv[i], "state", "", text) && strstr(text, "ACTIVE") != NULL;
     }
     globfree(&folders);
     return found;

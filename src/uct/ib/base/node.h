@@ -7,6 +7,7 @@
 #ifndef UCT_IB_BASE_NODE_H
 #define UCT_IB_BASE_NODE_H
 
+#include <ucs/config/config.h>
 #include <ucs/sys/profile.h>
 
 #include <stdint.h>
@@ -30,8 +31,9 @@ unsigned uct_ib_node_links(const char *root, const char *port);
 /* The class that the site has set for all of a RoCE v2 port's traffic, or else the usual one. */
 uint8_t uct_ib_node_traffic_class(const char *root, const char *port);
 
-/* Names the first active port that the kernel has, if there is any. */
-bool uct_ib_node_find_active(const char *root, char *port, size_t size);
+/* Names the first active port that the kernel has and `wanted` allows, if there is any. */
+bool uct_ib_node_find_active(const char *root, const ucs_config_allow_list_t *wanted, char *port,
+                             size_t size);
 
 /* The ranks of the job, and those of them on this node, as the launcher tells; or else 0. */
 size_t uct_ib_node_job_ranks(void);

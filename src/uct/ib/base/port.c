@@ -21,6 +21,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -38,6 +39,7 @@ typedef struct {
 } port_entry_t;
 
 typedef struct {
+    const ucs_config_allow_list_t *wanted;
     port_entry_t entries[PORT_MAX_LISTED];
     unsigned count;
     struct {
@@ -45,7 +47,7 @@ typedef struct {
         double bandwidth;
     } complaints[PORT_MAX_COMPLAINTS + 1]; /* the one after the last is being written */
     unsigned complaint_count;
-    double faultless_bandwidth; /* of the fastest port with no complaint */
+    double faultless_bandwidth; /* of the fastest wanted port with no complaint */
 } port_list_t;
 
 static void port_warn_once(const char *text)
@@ -177,9 +179,31 @@ static int port_compare(const void *first, const void *second)
     return order != 0 ? order : (int)a->order - (int)b->order;
 }
 
-/* Keeps the port's complaint, if it has one, and gives it room for the next. */
+/* A device that has not opened has no ports to name, so an entry for any port stands for it. */
+static bool port_is_wanted(const ucs_config_allow_list_t *wanted, const char *name)
+{
+    size_t length = strlen(name);
+
+    for (unsigned i = 0; i < wanted->array.count; i++) {
+        const char *entry = wanted->array.names[i];
+        if (strncasecmp(entry, name, length) == 0 && entry[length] == ':') {
+            return ucs_config_allows(wanted, entry);
+        }
+    }
+    return ucs_config_allows(wanted, name);
+}
+
+/* Keeps a wanted port's complaint, if it has one, and gives it room for the next. */
 static void port_list_judge(port_list_t *list, uct_ib_port_t *port)
 {
+    if (!port_is_wanted(list->wanted, port->name)) {
+        if (*port->complaint != '\0') {
+            ucs_diag("ib: %s", port->complaint);
+        }
+        *port->complaint = '\0';
+        return;
+    }
+
     if (*port->complaint == '\0' && port->bandwidth > list->faultless_bandwidth) {
         list->faultless_bandwidth = port->bandwidth;
     }
@@ -225,11 +249,11 @@ static void port_list_complain(const port_list_t *list)
 }
 
 /* Such as in a container that has the device files, but no provider. */
-static void port_warn_of_unlisted(void)
+static void port_warn_of_unlisted(const ucs_config_allow_list_t *wanted)
 {
     uct_ib_port_t port = {0};
 
-    if (uct_ib_node_find_active("", port.name, sizeof(port.name))) {
+    if (uct_ib_node_find_active("", wanted, port.name, sizeof(port.name))) {
         uct_ib_port_warn(&port,
                          "%s is unusable: libibverbs does not list it, as when its provider "
                          "library or its file in /dev/infiniband is missing",
@@ -238,9 +262,10 @@ static void port_warn_of_unlisted(void)
 }
 
 ucs_status_t uct_ib_ports_list(const char *const *(*transports)(const uct_ib_port_t *port),
+                               const ucs_config_allow_list_t *wanted,
                                uct_tl_resource_desc_t **devices_p, unsigned *count_p)
 {
-    port_list_t list = {0};
+    port_list_t list = {.wanted = wanted};
     int count = 0;
     struct ibv_device **devices = ibv_get_device_list(&count);
 
@@ -253,7 +278,7 @@ ucs_status_t uct_ib_ports_list(const char *const *(*transports)(const uct_ib_por
     }
 
     if (count == 0) {
-        port_warn_of_unlisted();
+        port_warn_of_unlisted(wanted);
     }
     port_list_complain(&list);
     qsort(list.entries, list.count, sizeof(*list.entries), port_compare);
@@ -323,11 +348,12 @@ void uct_ib_port_close(uct_ib_port_t *port)
     port->context = NULL;
 }
 
-/* The kernel answers EPERM where the limit is zero. */
-static bool port_lacks_locked_memory(int error, struct rlimit *limit)
+/* Nothing is pinned before there is a domain. The kernel answers EPERM where the limit is zero. */
+static bool port_lacks_locked_memory(const uct_ib_port_t *port, int error, struct rlimit *limit)
 {
-    return (error == ENOMEM || error == EPERM) && getrlimit(RLIMIT_MEMLOCK, limit) == 0 &&
-           limit->rlim_cur != RLIM_INFINITY;
+    return port->pd != NULL && getrlimit(RLIMIT_MEMLOCK, limit) == 0 &&
+           ((error == ENOMEM && limit->rlim_cur != RLIM_INFINITY) ||
+            (error == EPERM && limit->rlim_cur == 0));
 }
 
 void uct_ib_port_warn_refusal(const uct_ib_port_t *port, const char *name, const char *what,
@@ -335,7 +361,7 @@ void uct_ib_port_warn_refusal(const uct_ib_port_t *port, const char *name, const
 {
     struct rlimit limit;
 
-    if (port_lacks_locked_memory(error, &limit)) {
+    if (port_lacks_locked_memory(port, error, &limit)) {
         uct_ib_port_log_refusal(port, what, error);
     } else {
         uct_ib_port_warn(port, "%s is unusable on %s: it refuses %s: %s", name, port->name, what,
@@ -349,7 +375,7 @@ void uct_ib_port_log_refusal(const uct_ib_port_t *port, const char *what, int er
     struct rlimit limit;
     char text[32];
 
-    if (!port_lacks_locked_memory(error, &limit)) {
+    if (!port_lacks_locked_memory(port, error, &limit)) {
         ucs_diag("ib: %s refuses %s: %s", port->name, what, ucs_errno_advice(error));
     } else if (!atomic_flag_test_and_set(&warned)) {
         ucs_warn("ib: %s cannot pin %s, since locked memory (ulimit -l) is limited to %s; going on "

@@ -6,6 +6,8 @@
 
 #include <uct/api/uct.h>
 
+#include <ucs/config/config.h>
+
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
@@ -28,9 +30,11 @@ typedef struct {
  * Lists the active ports in a malloc'ed array, the fastest first and among equals the nearest to
  * this thread's NUMA node. A port appears once for each name that `transports` gives it, which it
  * does by returning a list that ends with NULL. The port that it sees has no protection domain.
- * What is wrong with a port that has a link is a warning, unless a faultless one is faster.
+ * What is wrong with a wanted port that has a link is a warning, unless a faultless wanted one is
+ * faster.
  */
 ucs_status_t uct_ib_ports_list(const char *const *(*transports)(const uct_ib_port_t *port),
+                               const ucs_config_allow_list_t *wanted,
                                uct_tl_resource_desc_t **devices_p, unsigned *count_p);
 
 /* False, with a message, if the port cannot be used. */

@@ -22,9 +22,10 @@ static const char *const *ib_paths_of(const uct_ib_port_t *port)
     return mlx5dv_is_supported(port->context->device) ? &names[0] : &names[1];
 }
 
-static ucs_status_t ib_query_devices(uct_tl_resource_desc_t **devices_p, unsigned *count_p)
+static ucs_status_t ib_query_devices(const ucs_config_allow_list_t *wanted,
+                                     uct_tl_resource_desc_t **devices_p, unsigned *count_p)
 {
-    return uct_ib_ports_list(ib_paths_of, devices_p, count_p);
+    return uct_ib_ports_list(ib_paths_of, wanted, devices_p, count_p);
 }
 
 /* With only datagrams, no atomic goes through the adapter. */
@@ -53,7 +54,8 @@ static ucs_status_t ib_md_open(const uct_md_spec_t *spec, uct_md_h *md_p)
     }
 
     ucs_status_t status = ucs_config_read(&uct_ib_config_table, NULL, NULL, &config);
-    if (status == UCS_OK && (status = ib_query_devices(&devices, &count)) == UCS_OK) {
+    if (status == UCS_OK &&
+        (status = ib_query_devices(&uct_all_devices, &devices, &count)) == UCS_OK) {
         status = ib_md_open_for(&(uct_md_spec_t){config, devices, count}, md_p);
     }
     free(devices);

@@ -82,11 +82,12 @@ static bool iface_add_rail(uct_rc_iface_t *iface, const uct_iface_spec_t *spec,
     return opened;
 }
 
-/* The first port decides whether the interface has rails. Then every port has one, or none has. */
+/* With no paths, the port gets datagrams alone. */
 static ucs_status_t iface_add_port(uct_rc_iface_t *iface, const uct_iface_spec_t *spec,
                                    unsigned slot, const uct_rc_path_t *direct,
                                    const uct_rc_path_t *fallback)
 {
+    bool has_rail = direct != NULL;
     const uct_ib_config_t *config = spec->config;
     unsigned index = iface->address.port_count;
     uct_rc_port_address_t *address = &iface->address.ports[index];
@@ -111,19 +112,13 @@ static ucs_status_t iface_add_port(uct_rc_iface_t *iface, const uct_iface_spec_t
         .handles = {.port = rail->port, .route = &rail->route, .helpers = &iface->cm.helpers}};
     *address =
         (uct_rc_port_address_t){.address = blank.route.address, .slot = slot, .max_reads = 1};
-    bool opened = uct_rc_udqp_open(udqp, config->ud_rx_queue_len);
-    bool has_rail = opened && iface->rail_count == index &&
-                    iface_add_rail(iface, spec, &blank, direct, fallback);
-    if (!opened || (!has_rail && iface->rail_count > 0)) {
+    if (!uct_rc_udqp_open(udqp, config->ud_rx_queue_len) ||
+        (has_rail && !iface_add_rail(iface, spec, &blank, direct, fallback))) {
         uct_rc_udqp_close(udqp);
-        ucs_diag("ib: %s is not used", blank.port->name);
+        ucs_diag("ib: %s is not used for %s", blank.port->name, has_rail ? "rc" : "ud");
         return UCS_ERR_UNSUPPORTED;
     }
 
-    if (!has_rail) {
-        *rail = blank;
-        address->flags_address = address->flags_rkey = 0;
-    }
     address->ud_qpn = udqp->qp->qp_num;
     address->has_atomics = has_rail && slot == 0 && iface->md->super.device_atomics;
     iface->address.port_count++;
@@ -157,20 +152,35 @@ static ucs_status_t iface_find_md(uct_rc_iface_t *iface, const uct_iface_spec_t 
     return status;
 }
 
+/* Adds the ports that are listed with either path, or with none all. Leaves out those that fail. */
+static ucs_status_t iface_add_ports(uct_rc_iface_t *iface, const uct_iface_spec_t *spec,
+                                    const uct_rc_path_t *direct, const uct_rc_path_t *fallback)
+{
+    for (unsigned slot = 0; slot < iface->md->port_count; slot++) {
+        const char *name = iface->md->ports[slot].name;
+        if (!iface_lists(spec, name, direct) && !iface_lists(spec, name, fallback)) {
+            continue;
+        }
+
+        ucs_status_t status = iface_add_port(iface, spec, slot, direct, fallback);
+        if (status != UCS_OK && status != UCS_ERR_UNSUPPORTED) {
+            return status;
+        }
+    }
+    return iface->address.port_count > 0 ? UCS_OK : UCS_ERR_UNSUPPORTED;
+}
+
+/* Every port of the interface has a rail, or none has: datagrams alone are the last resort. */
 static ucs_status_t iface_open_ports(uct_rc_iface_t *iface, const uct_iface_spec_t *spec,
                                      const uct_rc_path_t *direct, const uct_rc_path_t *fallback)
 {
     ucs_status_t status = iface_find_md(iface, spec);
-
-    for (unsigned slot = 0; status == UCS_OK && slot < iface->md->port_count; slot++) {
-        if (iface_lists(spec, iface->md->ports[slot].name, NULL)) {
-            status = iface_add_port(iface, spec, slot, direct, fallback);
-            /* Atomics need the first port. A later one that cannot be opened is left out. */
-            status =
-                status == UCS_ERR_UNSUPPORTED && iface->address.port_count > 0 ? UCS_OK : status;
-        }
+    if (status != UCS_OK) {
+        return status;
     }
-    return status;
+
+    status = iface_add_ports(iface, spec, direct, fallback);
+    return status == UCS_ERR_UNSUPPORTED ? iface_add_ports(iface, spec, NULL, NULL) : status;
 }
 
 static size_t iface_estimate(unsigned setting, size_t of_application, size_t of_launcher)

@@ -126,6 +126,10 @@ static UCS_F_NOINLINE ucs_status_t lane_start_queued(uct_rc_lane_t *lane, uct_ac
     if (lane->chan != NULL && lane->chan->end_held) {
         return UCS_ERR_CONNECTION_RESET;
     }
+    /* As in the loopback of a worker that has left out its domain's first port. */
+    if (access->kind == UCT_ACCESS_ATOMIC && !lane->has_atomics) {
+        return UCS_ERR_UNSUPPORTED;
+    }
 
     if (lane->chan == NULL || !uct_rc_chan_is_accessible(lane->chan)) {
         ucs_status_t status = lane_admit(lane, access);
