@@ -123,13 +123,14 @@ TEST_P(Quirks, AFaultyFirstPortLeavesTheSecondItsQueuePairs)
     }
 }
 
-TEST_P(Quirks, APortThatFailsItsCheckStaysAsUdWhicheverPathWasAskedFor)
+TEST_P(Quirks, APortThatFailsItsCheckIsNotUsedForUdEither)
 {
     ScopedEnv quirks("LANEWAY_TEST_QUIRKS", "truncating");
     LogCapture log;
-    options.settings["NET_DEVICES"] = "rxe2:1";
+    options.settings["TLS"] = GetParam().name + ",tcp";
+    options.settings["NET_DEVICES"] = "rxe2:1,lo";
     EXPECT_TRUE(works(ep(), receiver(), 100000));
-    EXPECT_EQ(lane(), "ud_verbs on rxe2:1");
+    EXPECT_EQ(lane(), "tcp on lo");
     destroy_all();
 }
 

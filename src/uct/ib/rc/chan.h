@@ -35,8 +35,9 @@ typedef struct {
     uct_ib_config_t config; /* without its strings */
     uct_ib_md_t *md;
     bool owns_md;
-    ucs_list_t waiting; /* channels that wait for a shared resource */
-    ucs_list_t closing; /* connections that linger or are halted */
+    unsigned failed_slots; /* ports that have failed the check, and are not trusted with ud */
+    ucs_list_t waiting;    /* channels that wait for a shared resource */
+    ucs_list_t closing;    /* connections that linger or are halted */
     uct_timer_t closing_timer;
     uct_timer_t keepalive_timer;
     double next_keepalive;

@@ -77,6 +77,7 @@ static bool iface_add_rail(uct_rc_iface_t *iface, const uct_iface_spec_t *spec,
     }
     if (!opened && fault != NULL) {
         uct_ib_port_warn(blank->port, "rc is unusable on %s: %s", name, fault);
+        iface->failed_slots |= UCS_BIT(blank->slot);
     }
     iface->rail_count += opened;
     return opened;
@@ -158,7 +159,8 @@ static ucs_status_t iface_add_ports(uct_rc_iface_t *iface, const uct_iface_spec_
 {
     for (unsigned slot = 0; slot < iface->md->port_count; slot++) {
         const char *name = iface->md->ports[slot].name;
-        if (!iface_lists(spec, name, direct) && !iface_lists(spec, name, fallback)) {
+        if ((iface->failed_slots & UCS_BIT(slot)) ||
+            (!iface_lists(spec, name, direct) && !iface_lists(spec, name, fallback))) {
             continue;
         }
 
