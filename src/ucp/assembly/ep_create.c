@@ -48,6 +48,11 @@ static ucs_status_t ep_create_by_address(ucp_worker_t *worker, const ucp_ep_para
         return status;
     }
 
+    if (ucp_ep_defer(ep, params->address)) {
+        *ep_p = ep;
+        return UCS_OK;
+    }
+
     status = ucp_peer_get(worker, params->address, UCP_ADDRESS_MAX, &peer);
     if (status != UCS_OK) {
         ucp_ep_free(ep);

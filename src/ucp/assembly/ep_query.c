@@ -68,6 +68,7 @@ ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
         attr->user_data = ep->user_data;
     }
     if (mask & UCP_EP_ATTR_FIELD_TRANSPORTS) {
+        ucp_ep_wake(ep);
         query_lanes(ep->peer, &attr->transports);
     }
     if (mask & (UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR)) {
@@ -80,6 +81,7 @@ ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
 void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
 {
     ucp_worker_lock(ep->worker);
+    ucp_ep_wake(ep);
     fprintf(stream, "#\n# UCP endpoint %s\n#\n", ep->name);
     if (ep->status != UCS_OK) {
         fprintf(stream, "# failed: %s\n", ucs_status_string(ep->status));

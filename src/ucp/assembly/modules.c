@@ -27,17 +27,10 @@ static void modules_reject(void *owner, const uct_arrival_t *arrival)
 }
 
 /* Wireup comes last, since it closes the lanes that the others use. */
-static ucp_module_t *const modules[] = {&ucp_stats_module,
-                                        &ucp_mcast_module,
-                                        &ucp_cm_module,
-                                        &ucp_stream_module,
-                                        &ucp_tag_module,
-                                        &ucp_am_module,
-                                        &ucp_rma_module,
-                                        &ucp_rndv_module,
-                                        &ucp_idle_module,
-                                        &ucp_wireup_module,
-                                        NULL};
+static ucp_module_t *const modules[] = {&ucp_stats_module,    &ucp_mcast_module,  &ucp_cm_module,
+                                        &ucp_stream_module,   &ucp_tag_module,    &ucp_am_module,
+                                        &ucp_rma_module,      &ucp_rndv_module,   &ucp_idle_module,
+                                        &ucp_deferred_module, &ucp_wireup_module, NULL};
 
 static ucp_assembly_t assembly = {
     .modules = modules,

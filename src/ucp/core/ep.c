@@ -69,6 +69,16 @@ static ucs_status_t ep_check_params(const ucp_ep_params_t *params)
     return UCS_ERR_INVALID_PARAM;
 }
 
+bool ucp_ep_wake(ucp_ep_t *ep)
+{
+    if (ucp_ep_is_deferred(ep)) {
+        ucp_for_each_module (module, ep->worker->context, ep_wake) {
+            (*module)->ep_wake(ep);
+        }
+    }
+    return ep->ready != NULL;
+}
+
 /* Only a connection detects the peer's death, so an endpoint that handles failure connects now. */
 static void ep_watch_peer(ucp_ep_t *ep)
 {
@@ -83,7 +93,7 @@ void ucp_ep_modify(ucp_ep_t *ep, const ucp_ep_params_t *params)
     uint64_t mask = params->field_mask;
 
     if (mask & UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE) {
-        ep->err_mode = params->err_mode;
+        ep->err_mode = (uint8_t)params->err_mode;
     }
     if (mask & UCP_EP_PARAM_FIELD_ERR_HANDLER) {
         ep->err_handler = params->err_handler;
@@ -93,6 +103,9 @@ void ucp_ep_modify(ucp_ep_t *ep, const ucp_ep_params_t *params)
     }
     if ((mask & UCP_EP_PARAM_FIELD_NAME) && params->name != NULL) {
         snprintf(ep->name, sizeof(ep->name), "%s", params->name);
+    }
+    if (ucp_ep_handles_failure(ep)) {
+        ucp_ep_wake(ep);
     }
     ep_watch_peer(ep);
 }

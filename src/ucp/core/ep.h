@@ -17,7 +17,7 @@ struct ucp_ep {
     size_t short_limit;
     uct_chan_t *chan;
     ucp_worker_t *worker;
-    ucp_peer_t *peer;  /* NULL while a connection by socket address is under way */
+    ucp_peer_t *peer;  /* NULL while it is deferred, or connecting by socket address */
     ucp_peer_t *ready; /* `peer`, or NULL while new operations are held */
     ucp_ep_counters_t counters;
     ucs_status_t status;  /* UCS_OK until it fails */
@@ -25,8 +25,8 @@ struct ucp_ep {
     bool unclaimed;       /* its partner has written first, and the application has yet to ask */
     bool tells_close;     /* its partner fails when it closes */
     bool closing;
-    bool draining; /* `error_task` has let requests complete, and runs once more */
-    ucp_err_handling_mode_t err_mode;
+    bool draining;    /* `error_task` has let requests complete, and runs once more */
+    uint8_t err_mode; /* ucp_err_handling_mode_t */
     ucp_err_handler_t err_handler;
     uct_task_t error_task;
     void *user_data;
@@ -35,6 +35,7 @@ struct ucp_ep {
     uint64_t remote_key;
     ucs_list_t peer_link;
     ucs_list_t worker_link;
+    void *address; /* the peer's, packed, while it is deferred; see wireup/deferred.c */
     char name[UCP_ENTITY_NAME_MAX];
 };
 
@@ -53,10 +54,20 @@ static inline bool ucp_ep_handles_failure(const ucp_ep_t *ep)
     return ep->err_mode != UCP_ERR_HANDLING_MODE_NONE || ep->err_handler.cb != NULL;
 }
 
+/* It has not needed its peer yet, and so has nothing under way. */
+static inline bool ucp_ep_is_deferred(const ucp_ep_t *ep)
+{
+    return ep->address != NULL;
+}
+
+/* Gives a deferred endpoint its peer, or else fails it. Returns whether the endpoint is ready. */
+bool ucp_ep_wake(ucp_ep_t *ep);
+
 /* NULL until the endpoint has a peer. Takes the lock; a plan lasts as long as its worker. */
-static inline const ucp_plan_t *ucp_ep_plan(const ucp_ep_t *ep)
+static inline const ucp_plan_t *ucp_ep_plan(ucp_ep_t *ep)
 {
     ucp_worker_lock(ep->worker);
+    ucp_ep_wake(ep);
     const ucp_plan_t *plan = ep->peer != NULL ? ep->peer->plan : NULL;
     ucp_worker_unlock(ep->worker);
     return plan;

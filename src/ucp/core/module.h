@@ -56,6 +56,8 @@ typedef struct {
     void (*peer_lost)(ucp_peer_t *peer);
 
     void (*ep_init)(ucp_ep_t *ep);
+    /* See ucp_ep_wake(). */
+    void (*ep_wake)(ucp_ep_t *ep);
     /* The application has created an endpoint that was unclaimed. */
     void (*ep_claimed)(ucp_ep_t *ep);
     /* Whether data has arrived that the application has not taken. */

@@ -217,15 +217,24 @@ static UCS_F_ALWAYS_INLINE ucs_status_t request_begin(ucp_request_t *request, uc
     return status;
 }
 
-ucs_status_ptr_t ucp_request_start(ucp_request_t *request, ucp_ep_t *ep, ucp_request_begin_t begin,
-                                   const ucp_request_param_t *param)
+static UCS_F_ALWAYS_INLINE ucs_status_ptr_t request_result(ucp_request_t *request,
+                                                           ucs_status_t status,
+                                                           const ucp_request_param_t *param)
+{
+    return status == UCS_INPROGRESS ? ucp_request_handle(request)
+                                    : ucp_request_ended_in_call(request, status, param);
+}
+
+static UCS_F_NOINLINE ucs_status_ptr_t request_start_unready(ucp_request_t *request, ucp_ep_t *ep,
+                                                             ucp_request_begin_t begin,
+                                                             const ucp_request_param_t *param)
 {
     ucs_status_t status = UCS_INPROGRESS;
 
-    if (ucs_unlikely(ep->ready == NULL) && ucp_ep_is_dormant(ep)) {
+    if (!ucp_ep_wake(ep) && ucp_ep_is_dormant(ep)) {
         ucp_peer_reclaim(ep->peer);
     }
-    if (ucs_likely(ep->ready != NULL) || ep->status != UCS_OK) {
+    if (ep->ready != NULL || ep->status != UCS_OK) {
         status = request_begin(request, ep, begin);
     } else if (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) {
         status = UCS_ERR_NO_RESOURCE;
@@ -236,8 +245,16 @@ ucs_status_ptr_t ucp_request_start(ucp_request_t *request, ucp_ep_t *ep, ucp_req
         ucs_list_append(&ep->held, &request->link);
         ep->worker->has_held = true;
     }
-    return status == UCS_INPROGRESS ? ucp_request_handle(request)
-                                    : ucp_request_ended_in_call(request, status, param);
+    return request_result(request, status, param);
+}
+
+ucs_status_ptr_t ucp_request_start(ucp_request_t *request, ucp_ep_t *ep, ucp_request_begin_t begin,
+                                   const ucp_request_param_t *param)
+{
+    if (ucs_unlikely(ep->ready == NULL)) {
+        return request_start_unready(request, ep, begin, param);
+    }
+    return request_result(request, request_begin(request, ep, begin), param);
 }
 
 void ucp_request_start_held(ucp_request_t *request)

@@ -140,7 +140,7 @@ static ucp_peer_t *messages_peer(mcast_group_t *group, unsigned rank)
 
     ucp_ep_h ep;
     ucs_status_t status = group->params.get_ep(group->params.arg, rank, &ep);
-    if (status == UCS_OK && ep->peer == NULL) {
+    if (status == UCS_OK && !ucp_ep_wake(ep) && ep->peer == NULL) {
         status = UCS_ERR_NOT_CONNECTED;
     }
     if (status != UCS_OK) {

@@ -41,6 +41,12 @@ static bool flush_must_reclaim(const ucp_ep_t *ep)
     return ucp_ep_is_dormant(ep) && ep == ep->peer->reply_ep && flush_has_work(ep->peer, ep);
 }
 
+/* For an endpoint that is not ready. */
+static bool flush_finds_unused(const ucp_ep_t *ep)
+{
+    return ucp_ep_is_deferred(ep) || (ucp_ep_is_dormant(ep) && !flush_must_reclaim(ep));
+}
+
 static void flush_marker_sent(ucp_request_t *request)
 {
     ucp_request_finish(request, ucp_rma_take_failure(request->ep));
@@ -128,8 +134,8 @@ static ucs_status_ptr_t flush_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
 {
     ucp_peer_t *peer = ep->peer;
     bool healthy = ep->status == UCS_OK && (peer == NULL || ucp_peer_status(peer) == UCS_OK);
-    bool idle = healthy && (ep->ready != NULL ? !flush_has_work(ep->ready, ep)
-                                              : ucp_ep_is_dormant(ep) && !flush_must_reclaim(ep));
+    bool idle =
+        healthy && (ep->ready != NULL ? !flush_has_work(ep->ready, ep) : flush_finds_unused(ep));
 
     if (idle &&
         !(param->op_attr_mask & (UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FIELD_REQUEST))) {

@@ -208,6 +208,9 @@ ucs_status_ptr_t ucp_rma_transfer_list(ucp_ep_t *ep, ucp_access_t access, const 
         ucs_error("cannot use a scatter-gather list: %s", fault);
         return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     }
+    if (ucs_unlikely(ep->ready == NULL)) {
+        ucp_ep_wake(ep);
+    }
     for (size_t i = 0; i < count; i++) {
         ucs_status_t status = list_check_entry(&list, i, mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
         if (status != UCS_OK) {

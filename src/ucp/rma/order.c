@@ -348,6 +348,8 @@ static ucs_status_t order_try(ucp_request_t *request, ucp_ep_t *ep)
         op->has_lane = op->route.proto != UCP_PROTO_RMA_MESSAGE ||
                        peer->plan->routes[0].of[op->access].proto != UCP_PROTO_RMA_MESSAGE;
         admitted = !ucp_rma_peer(peer)->queueing && order_admit(request);
+    } else {
+        ucp_ep_wake(ep); /* an access that must not wait may get no further than this */
     }
     if (admitted && op->route.proto != UCP_PROTO_RMA_MESSAGE) {
         ucs_status_t status = ucp_rma_try_inline(request);

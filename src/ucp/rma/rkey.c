@@ -166,6 +166,7 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
                                     .atomics_tl = UCP_NO_TL},
                          .worker_id = worker->id};
     ucp_worker_lock(worker);
+    ucp_ep_wake(ep);
     rkey_attach_domains(rkey, ep, &key);
     if (ep->peer != NULL) {
         rkey->owner_id = ep->peer->id;

@@ -11,7 +11,6 @@ typedef struct {
 } stream_worker_t;
 
 typedef struct {
-    ucp_ep_t *ep;
     ucs_list_t receives;      /* oldest first */
     ucp_request_t *receiving; /* older still: a body is arriving in it, so the peer tracks it */
     ucs_list_t arrived;       /* descriptors, oldest first; none is empty */
@@ -34,6 +33,11 @@ static stream_worker_t *stream_worker(const ucp_worker_t *worker)
 static stream_ep_t *stream_ep(const ucp_ep_t *ep)
 {
     return UCS_PTR_BYTE_OFFSET(ep, ucp_stream_module.offsets.ep);
+}
+
+static ucp_ep_t *stream_owner(stream_ep_t *stream)
+{
+    return (ucp_ep_t *)((char *)stream - ucp_stream_module.offsets.ep);
 }
 
 static stream_recv_t *stream_recv_of(const ucp_request_t *request)
@@ -150,7 +154,7 @@ static void stream_serve(ucp_ep_t *ep)
 
 static unsigned stream_run_serve(uct_task_t *task)
 {
-    ucp_ep_t *ep = ucs_container_of(task, stream_ep_t, serve_task)->ep;
+    ucp_ep_t *ep = stream_owner(ucs_container_of(task, stream_ep_t, serve_task));
     bool muted = ep->worker->muted;
 
     stream_serve(ep);
@@ -238,7 +242,6 @@ static ucs_status_t stream_worker_init(ucp_worker_t *worker, const ucp_worker_pa
 
 static void stream_ep_init(ucp_ep_t *ep)
 {
-    stream_ep(ep)->ep = ep;
     ucs_list_init(&stream_ep(ep)->receives);
     ucs_list_init(&stream_ep(ep)->arrived);
     ucs_list_init(&stream_ep(ep)->ready_link);
@@ -465,7 +468,8 @@ ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_e
     ssize_t count = 0;
     ucp_worker_lock(worker);
     while ((size_t)count < max_eps && !ucs_list_is_empty(&stream_worker(worker)->ready)) {
-        ucp_ep_t *ep = ucs_list_first(&stream_worker(worker)->ready, stream_ep_t, ready_link)->ep;
+        ucp_ep_t *ep =
+            stream_owner(ucs_list_first(&stream_worker(worker)->ready, stream_ep_t, ready_link));
         ucs_list_unlink(&stream_ep(ep)->ready_link);
         poll_eps[count++] = (ucp_stream_poll_ep_t){.ep = ep, .user_data = ep->user_data};
     }

@@ -71,17 +71,25 @@ static void wireup_log_lanes(const ucp_peer_t *peer, const ucp_lanes_t *lanes,
     ucs_info("from worker %s to %s, and to others like it: %s", worker->name, peer->name, text);
 }
 
-static const ucp_plan_t *wireup_get_plan(const ucp_peer_t *peer, const ucp_lanes_t *lanes,
-                                         const ucp_lane_reasons_t *reasons)
+const ucp_plan_t *ucp_wireup_find_plan(const ucp_worker_t *worker, const ucp_lanes_t *lanes)
 {
-    ucp_worker_t *worker = peer->worker;
-    const ucp_settings_t *settings = worker->context->config->settings;
-
     ucs_list_for_each (link, &worker->plans) {
         const ucp_plan_t *plan = ucs_container_of(link, ucp_plan_t, link);
         if (memcmp(&plan->lanes, lanes, sizeof(*lanes)) == 0) {
             return plan;
         }
+    }
+    return NULL;
+}
+
+static const ucp_plan_t *wireup_get_plan(const ucp_peer_t *peer, const ucp_lanes_t *lanes,
+                                         const ucp_lane_reasons_t *reasons)
+{
+    ucp_worker_t *worker = peer->worker;
+    const ucp_settings_t *settings = worker->context->config->settings;
+    const ucp_plan_t *known = ucp_wireup_find_plan(worker, lanes);
+    if (known != NULL) {
+        return known;
     }
 
     ucp_plan_t *plan = malloc(sizeof(*plan));
@@ -104,6 +112,14 @@ static unsigned wireup_channel_tl(const ucp_peer_t *peer)
         tl++;
     }
     return tl;
+}
+
+/* Makes it the peer for its id, unless there is one. */
+static void wireup_enter_peer(ucp_peer_t *peer)
+{
+    if (ucs_hash_insert(&peer->worker->peers_by_id, &peer->by_id, peer->id) == NULL) {
+        ucp_deferred_take_peer(peer);
+    }
 }
 
 /* Gives the peer its name and plan, unless it has them. Fails only for lack of memory. */
@@ -134,7 +150,7 @@ static ucs_status_t wireup_learn_address(ucp_peer_t *peer, const void *packed,
     memcpy(peer->address, packed, address->length);
     peer->plan = plan;
     peer->short_limit = plan->short_limit;
-    ucs_hash_insert(&worker->peers_by_id, &peer->by_id, peer->id);
+    wireup_enter_peer(peer);
     return UCS_OK;
 }
 
@@ -219,7 +235,7 @@ ucs_status_t ucp_peer_get(ucp_worker_t *worker, const void *packed, size_t limit
         status = wireup_learn_address(peer, packed, &address);
     }
     if (status == UCS_OK) {
-        ucs_hash_insert(&worker->peers_by_id, &peer->by_id, peer->id);
+        wireup_enter_peer(peer);
         *peer_p = peer;
     }
     return status;

@@ -9,6 +9,17 @@
 
 extern ucp_module_t ucp_wireup_module;
 extern ucp_module_t ucp_idle_module;
+extern ucp_module_t ucp_deferred_module;
+
+enum {
+    UCP_DEFER_FROM_PEERS = 256 /* a worker with fewer defers no endpoint */
+};
+
+/* Whether a new endpoint can do without its peer for now. If so, it has been given its keys. */
+bool ucp_ep_defer(ucp_ep_t *ep, const void *packed);
+
+/* Gives a peer that has just become known its deferred endpoint, if there is one. */
+void ucp_deferred_take_peer(ucp_peer_t *peer);
 
 /* If the peer's channel has ended with both sides idle, hands its endpoints to a new peer, once. */
 void ucp_idle_move_on(ucp_peer_t *old);
@@ -22,6 +33,9 @@ size_t ucp_worker_pack_greeting(const ucp_worker_t *worker, void *buffer);
 /* Finds or makes the peer at an address of at most `limit` bytes. Logs its errors. */
 ucs_status_t ucp_peer_get(ucp_worker_t *worker, const void *packed, size_t limit,
                           ucp_peer_t **peer_p);
+
+/* NULL if no peer has had these lanes. */
+const ucp_plan_t *ucp_wireup_find_plan(const ucp_worker_t *worker, const ucp_lanes_t *lanes);
 
 /* An access lane of the peer's plan, opened on first use. NULL if it is refused or unusable. */
 uct_lane_t *ucp_peer_lane(ucp_peer_t *peer, unsigned tl);

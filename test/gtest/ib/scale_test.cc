@@ -8,16 +8,12 @@
 #include <rma/window.h>
 #include <ucp/messages.h>
 #include <uct/node.h>
+#include <wireup/strangers.h>
 
-extern "C" {
-#include <ucp/core/ep.h>
-#include <ucp/wireup/address.h>
-}
 #include <uct/ib/rc/quota.h>
 #include <uct/ib/rc/wire.h>
 
 #include <gmock/gmock.h>
-#include <malloc.h>
 
 namespace
 {
@@ -25,6 +21,7 @@ namespace
 using testing::ContainsRegex;
 using testing::HasSubstr;
 using testing::Not;
+using ucp_test::heap_in_use;
 
 constexpr size_t CONNECTX_QPS = 131072, MANY = 100000;
 
@@ -58,12 +55,6 @@ TEST(IbQuota, AProcessWithNoLauncherIsNotTakenForOneOfHundreds)
 {
     const uct_rc_demand_t demand = {CONNECTX_QPS, 2, 3, 0, 0, 256, UCS_CONFIG_UINT_AUTO};
     EXPECT_EQ(uct_rc_quota(&demand).max_qps, 3072U);
-}
-
-size_t heap_in_use()
-{
-    const struct mallinfo2 info = mallinfo2();
-    return info.uordblks + info.hblkhd;
 }
 
 bool in_guest()
@@ -536,21 +527,11 @@ TEST_P(Ud, AWorkerThatEndsWithSendsUnacknowledgedSaysSo)
     EXPECT_THAT(log.text(), HasSubstr("may be lost"));
 }
 
-TEST_P(Ud, EndpointsThatAreNeverUsedSendNothing)
+TEST_P(Ud, EndpointsThatAreNeverUsedSendNothingAndTakeUnder512Bytes)
 {
-    auto address = std::make_unique<ucp_unpacked_address_t>();
-    Bytes packed(UCP_ADDRESS_MAX);
-    ASSERT_EQ(ucp_address_unpack(receiver().address().data(), UCP_ADDRESS_MAX, address.get()),
-              nullptr);
-    sender();
-
-    const size_t before = heap_in_use();
-    for (uint64_t i = 0; i < MANY; i++) {
-        memcpy(&address->origin, &i, sizeof(i));
-        ucp_address_pack(address.get(), UCP_ADDRESS_MAX, packed.data());
-        sender().connect(packed);
-    }
-    printf("an idle peer takes %zu bytes with its endpoint\n", (heap_in_use() - before) / MANY);
+    const size_t each = measure_idle_peers(sender(), receiver());
+    EXPECT_GE(each, sizeof(ucp_ep_t));
+    EXPECT_LT(each, 512U);
     settle();
     EXPECT_THAT(counters(sender()), Not(HasSubstr("datagrams")));
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* UCP's groups, and libucc's use of them. */
+#include "wireup/strangers.h"
 #include <common/log_capture.h>
 #include <mcast/fixture.h>
 
@@ -65,6 +66,14 @@ TEST_P(Mcast, AMemberNeedNotHaveHeardThatItsIdleChannelWasClosed)
 
     run(ready_team(), 0, 10 * KIB);
     EXPECT_EQ(log.text(), "");
+}
+
+TEST_P(Mcast, TakesEndpointsThatHaveNoPeerYet)
+{
+    add_workers(2);
+    connect_strangers(*entities[0], *entities[1]);
+    connect_strangers(*entities[1], *entities[0]);
+    run(ready_team(), 0, 10 * KIB);
 }
 
 TEST_P(Mcast, NobodyNeedsAMemberThatHasFinished)
