@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,18 +19,45 @@ enum {
     FORK_MAX_DEVICES = 32
 };
 
-/* By descriptor. The inode detects a descriptor that was closed and then reused. */
-static _Atomic uint32_t fork_inodes[UCS_FORK_MAX_FDS];
+/* Of a socket or a device. The kernel numbers each of these with 32 bits. */
+typedef struct {
+    _Atomic uint32_t inode; /* 0 if there is none */
+    _Atomic uint32_t dev;
+    _Atomic uint32_t rdev;
+} fork_file_t;
+
+/* By descriptor. They detect a descriptor that was closed and then reused. */
+static fork_file_t fork_files[UCS_FORK_MAX_FDS];
 static atomic_int fork_fd_end;
 static _Atomic dev_t fork_devices[FORK_MAX_DEVICES];
 
-/* 0 unless it is a socket or a device. The kernel numbers those with 32 bits. */
-static uint32_t fork_inode_of(int fd)
+/* False unless it is a socket or a device. */
+static bool fork_stat(int fd, struct stat *info)
 {
+    return fstat(fd, info) == 0 && (S_ISSOCK(info->st_mode) || S_ISCHR(info->st_mode));
+}
+
+static void fork_remember(int fd)
+{
+    fork_file_t *file = &fork_files[fd];
     struct stat info;
-    return fstat(fd, &info) == 0 && (S_ISSOCK(info.st_mode) || S_ISCHR(info.st_mode))
-               ? (uint32_t)info.st_ino
-               : 0;
+
+    if (!fork_stat(fd, &info)) {
+        file->inode = 0;
+        return;
+    }
+    file->dev = (uint32_t)info.st_dev;
+    file->rdev = (uint32_t)info.st_rdev;
+    file->inode = (uint32_t)info.st_ino;
+}
+
+static bool fork_is_withheld(int fd)
+{
+    const fork_file_t *file = &fork_files[fd];
+    struct stat info;
+
+    return file->inode != 0 && fork_stat(fd, &info) && file->inode == (uint32_t)info.st_ino &&
+           file->dev == (uint32_t)info.st_dev && file->rdev == (uint32_t)info.st_rdev;
 }
 
 /* `line` is of /proc/self/maps, and the path is all from its first slash. */
@@ -85,7 +113,7 @@ static void fork_drop_sockets(void)
 
     fork_blank_devices();
     for (int fd = 0; fd < fork_fd_end; fd++) {
-        if (fork_inodes[fd] == 0 || fork_inodes[fd] != fork_inode_of(fd)) {
+        if (!fork_is_withheld(fd)) {
             continue;
         }
         if (placeholder < 0) {
@@ -111,7 +139,7 @@ int ucs_fork_withhold(int fd)
 
     if (fd >= 0 && fd < UCS_FORK_MAX_FDS) {
         pthread_once(&once, fork_register);
-        fork_inodes[fd] = fork_inode_of(fd);
+        fork_remember(fd);
         int end = fork_fd_end;
         while (end <= fd && !atomic_compare_exchange_weak(&fork_fd_end, &end, fd + 1)) {
         }
