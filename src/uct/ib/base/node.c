@@ -193,13 +193,27 @@ size_t uct_ib_node_job_ranks(void)
     return node_ask_launcher(names, &ranks) ? ranks : 0;
 }
 
+/* Slurm lists the counts of all nodes, as in "2,4(x3)". Returns the largest. */
+static size_t node_ask_slurm(void)
+{
+    const char *text = getenv("SLURM_STEP_TASKS_PER_NODE");
+    uint64_t most = 0;
+
+    for (uint64_t count; text != NULL && ucs_text_take_number(&text, &count);) {
+        most = ucs_max(most, count);
+        text += strcspn(text, ",");
+        ucs_text_take_char(&text, ',');
+    }
+    return most;
+}
+
 size_t uct_ib_node_ranks(void)
 {
     static const char *const names[] = {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
                                         "MPI_LOCALNRANKS", "PALS_LOCAL_SIZE", NULL};
     uint64_t ranks;
 
-    return node_ask_launcher(names, &ranks) ? ranks : 0;
+    return node_ask_launcher(names, &ranks) ? ranks : node_ask_slurm();
 }
 
 unsigned uct_ib_node_turn(void)
