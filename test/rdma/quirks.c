@@ -22,6 +22,7 @@
  *                 beside rxe1
  *   mixed_speeds  rxe0 has 100 Gb/s, rxe1 25 and rxe2 10
  *   truncating    a reliable send loses its last byte
+ *   narrow_path   a datagram of over 512 bytes is lost
  *   lazy_writes   a small write to a region of this process that has relaxed ordering is
  *                 acknowledged, but waits for the next read or atomic. The newest then goes first.
  *
@@ -54,6 +55,8 @@ enum {
     WIDTH_4X = 2,
     SPEED_10G = 8,
     SPEED_25G = 32,
+    NARROW_PATH_MTU = 512,
+    UNUSED_QPN = 0xfffff,
     TICKETS_PER_DEVICE = 1 << 20,
     LAZY_WRITES = 8,
     LAZY_BYTES = 64,
@@ -75,6 +78,7 @@ struct qp {
     bool needs_signal;
     bool truncates;
     bool is_lazy;
+    bool is_narrow;
     unsigned write_count;
     struct lazy_write writes[LAZY_WRITES];
 };
@@ -234,6 +238,9 @@ static int post_one(struct qp *qp, struct ibv_send_wr wr)
     if (qp->truncates && wr.opcode == IBV_WR_SEND && wr.num_sge == 1) {
         shorter = (struct ibv_sge){wr.sg_list->addr, length - 1, wr.sg_list->lkey};
         wr.sg_list = &shorter;
+    }
+    if (qp->is_narrow && length > NARROW_PATH_MTU) {
+        wr.wr.ud.remote_qpn = UNUSED_QPN;
     }
 
     wr.next = NULL;
@@ -432,6 +439,7 @@ static int create_qp(struct qp *qp, struct ibv_pd *pd, struct ibv_qp_init_attr *
         attr->cap.max_inline_data = quirk("hfi1") ? 0 : asked;
     }
     qp->max_inline = attr->cap.max_inline_data;
+    qp->is_narrow = attr->qp_type == IBV_QPT_UD && quirk("narrow_path");
     return 0;
 }
 

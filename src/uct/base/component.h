@@ -85,6 +85,7 @@ typedef struct {
     /* How many processes the job has, and how many of them are on this machine; 0 if unknown. */
     size_t ranks;
     size_t local_ranks;
+    bool needs_access; /* its user cannot send messages in place of a put, get or atomic */
 } uct_iface_spec_t;
 
 /* One way to drive a transport's devices. A device is listed once for each, as `tl_name`. */

@@ -72,9 +72,14 @@ static void access_done(uct_access_t *base, ucs_status_t status)
     access_t *access = ucs_derived_of(base, access_t);
     uct_api_iface_t *api = access_api(access);
     uct_completion_t *comp = access->comp;
+    bool is_refused = status == UCS_ERR_UNSUPPORTED && iface_has_channels(api->iface);
 
-    /* With channels, the error handler reports a failure. Without, the next flush has to. */
-    if (comp == NULL && status != UCS_OK && !iface_has_channels(api->iface)) {
+    if (is_refused && comp == NULL && api->failure == UCS_OK) {
+        ucs_error("an access has failed, since this side or its peer can have no more queue pairs "
+                  "(see UCX_RC_MAX_QPS)");
+    }
+    /* The error handler reports a channel's end. Any other failure, the next flush has to. */
+    if (comp == NULL && status != UCS_OK && (is_refused || !iface_has_channels(api->iface))) {
         api->failure = status;
     } else if (comp != NULL && status == UCS_OK && base->kind == UCT_ACCESS_FLUSH) {
         status = access_take_failure(api);
@@ -396,6 +401,16 @@ static ucs_status_t access_flush(uct_api_lane_t *lane, uct_completion_t *comp, u
     return UCS_INPROGRESS;
 }
 
+/* Adds an earlier access's failure to the outcome of a flush. */
+static ucs_status_t access_end_flush(uct_api_iface_t *api, uct_completion_t *comp,
+                                     ucs_status_t status)
+{
+    if (status == UCS_INPROGRESS && comp != NULL) {
+        uct_completion_update_status(comp, access_take_failure(api));
+    }
+    return status == UCS_OK ? access_take_failure(api) : status;
+}
+
 /* A cancel lets the accesses finish, since an adapter cannot drop only one endpoint's. */
 static ucs_status_t access_ep_flush(uct_ep_h ep, unsigned flags, uct_completion_t *comp)
 {
@@ -411,7 +426,7 @@ static ucs_status_t access_ep_flush(uct_ep_h ep, unsigned flags, uct_completion_
         iface_has_channels(api->iface) ? uct_am_ep_flush(ep, flags, comp) : UCS_OK;
     status = access_flush(lane, comp, status);
     uct_api_lane_put(lane);
-    return status == UCS_OK ? access_take_failure(api) : status;
+    return access_end_flush(api, comp, status);
 }
 
 static ucs_status_t access_iface_flush(uct_iface_h iface, unsigned flags, uct_completion_t *comp)
@@ -423,7 +438,7 @@ static ucs_status_t access_iface_flush(uct_iface_h iface, unsigned flags, uct_co
     ucs_list_for_each (link, &api->lanes) {
         status = access_flush(ucs_container_of(link, uct_api_lane_t, link), comp, status);
     }
-    return status == UCS_OK ? access_take_failure(api) : status;
+    return access_end_flush(api, comp, status);
 }
 
 static void access_fence(const uct_api_lane_t *lane)

@@ -188,7 +188,8 @@ static ucs_status_t api_open(uct_api_iface_t *api, const uct_iface_params_t *par
                              .sleeps = true,
                              .consumer = &uct_am_consumer,
                              .consumer_arg = api,
-                             .md = api->md};
+                             .md = api->md,
+                             .needs_access = true};
     status = uctx_iface_open(api->md->component, &spec, &api->iface);
     if (status != UCS_OK) {
         uct_worker_destroy(worker);

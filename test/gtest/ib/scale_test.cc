@@ -10,6 +10,7 @@
 #include <uct/node.h>
 #include <wireup/strangers.h>
 
+#include <uct/ib/base/node.h>
 #include <uct/ib/rc/quota.h>
 #include <uct/ib/rc/wire.h>
 
@@ -25,9 +26,14 @@ using ucp_test::heap_in_use;
 
 constexpr size_t CONNECTX_QPS = 131072, MANY = 100000;
 
+uct_rc_demand_t demand_of(size_t nodes, size_t adapter_qps = CONNECTX_QPS)
+{
+    return {adapter_qps, 2, 3, nodes * 128, 128, 256, UCS_CONFIG_UINT_AUTO, false};
+}
+
 uct_rc_quota_t quota_for(size_t nodes, size_t adapter_qps = CONNECTX_QPS)
 {
-    const uct_rc_demand_t demand = {adapter_qps, 2, 3, nodes * 128, 128, 256, UCS_CONFIG_UINT_AUTO};
+    const uct_rc_demand_t demand = demand_of(nodes, adapter_qps);
     return uct_rc_quota(&demand);
 }
 
@@ -39,8 +45,22 @@ TEST(IbQuota, ANodeTakesAtMostHalfOfItsAdapter)
                       adapter_qps / 2);
         }
     }
-    EXPECT_EQ(quota_for(1000).max_qps, 192U) << "docs/infiniband.md computes with this";
     EXPECT_EQ(quota_for(1, 16).max_qps, 0U);
+}
+
+TEST(IbQuota, OnlyALargeJobHasItsBuffersBounded)
+{
+    auto figures = [](size_t nodes) {
+        const uct_rc_demand_t demand = demand_of(nodes);
+        const uct_rc_buffer_quota_t buffers = uct_rc_buffer_quota(&demand);
+        return std::tuple(quota_for(nodes).max_qps, buffers.receive, buffers.send);
+    };
+
+    /* docs/infiniband.md computes with these. */
+    EXPECT_EQ(figures(2), std::tuple(508UL, 1024UL, SIZE_MAX));
+    for (size_t nodes : {3, 10, 100, 1000}) {
+        EXPECT_EQ(figures(nodes), std::tuple(96UL, 192UL, 64UL));
+    }
 }
 
 TEST(IbQuota, OnlyAJobThatFitsIsFullyConnected)
@@ -48,13 +68,40 @@ TEST(IbQuota, OnlyAJobThatFitsIsFullyConnected)
     EXPECT_GE(quota_for(2).eager_peers, 128U);
     EXPECT_GE(quota_for(2).max_qps, 3 * 128U);
     EXPECT_EQ(quota_for(3).eager_peers, 0U);
-    EXPECT_EQ(quota_for(0).eager_peers, 32U) << "a job of unknown size";
+    EXPECT_EQ(quota_for(0).eager_peers, 16U) << "a job of unknown size";
 }
 
 TEST(IbQuota, AProcessWithNoLauncherIsNotTakenForOneOfHundreds)
 {
-    const uct_rc_demand_t demand = {CONNECTX_QPS, 2, 3, 0, 0, 256, UCS_CONFIG_UINT_AUTO};
-    EXPECT_EQ(uct_rc_quota(&demand).max_qps, 3072U);
+    const uct_rc_demand_t demand = {CONNECTX_QPS, 2, 3, 0, 0, 256, UCS_CONFIG_UINT_AUTO, false};
+    EXPECT_EQ(uct_rc_quota(&demand).max_qps, 1536U);
+}
+
+TEST(IbQuota, SlurmTellsTheRanksOfItsFullestNode)
+{
+    const std::pair<const char *, size_t> cases[] = {
+        {"4", 4}, {"4(x50)", 4}, {"2,4(x3)", 4}, {"2(x70),16,3(x2)", 16}, {"", 0}, {"many", 0}};
+    ScopedEnv torch("LOCAL_WORLD_SIZE", std::nullopt), hydra("MPI_LOCALNRANKS", std::nullopt),
+        pals("PALS_LOCAL_SIZE", std::nullopt), ompi("OMPI_COMM_WORLD_LOCAL_SIZE", std::nullopt);
+
+    for (const auto &[text, ranks] : cases) {
+        ScopedEnv slurm("SLURM_STEP_TASKS_PER_NODE", text);
+        EXPECT_EQ(uct_ib_node_ranks(), ranks) << text;
+        ScopedEnv inner("LOCAL_WORLD_SIZE", "8");
+        EXPECT_EQ(uct_ib_node_ranks(), 8U);
+    }
+}
+
+size_t pinned_bytes()
+{
+    std::ifstream status("/proc/self/status");
+    std::string word;
+    size_t kib = 0;
+
+    while (status >> word && word != "VmPin:") {
+    }
+    status >> kib;
+    return kib * UCS_KIB;
 }
 
 bool in_guest()
@@ -162,6 +209,98 @@ TEST_P(Handshake, NeitherSideNeedsToCallProgressToStayAlive)
     ASSERT_TRUE(wait([&] { return out.all_sent(); }));
     ASSERT_TRUE(wait(b, [&] { return in.received.size() == sent.size(); }));
     EXPECT_EQ(in.received, sent);
+}
+
+class Buffers : public Handshake
+{
+};
+INSTANTIATE_TEST_SUITE_P(Uct, Buffers, transports_where([](const Transport &transport) {
+                             return strcmp(transport.name, "ib") == 0 && has_lanes(transport);
+                         }),
+                         testing::PrintToStringParamName());
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Buffers);
+
+/* With no progress a send keeps its buffer, as it does when its receiver stalls. */
+TEST_P(Buffers, OfALargeJobAreBoundedAndNoPeerHoldsUpAnother)
+{
+    Transport large = GetParam();
+    large.settings = {{"NUM_EPS", "128000"}, {"NUM_PPN", "128"}, {"UD_RX_QUEUE_LEN", "16"}};
+    const size_t at_first = pinned_bytes();
+    Node &a = add_node(large);
+    EXPECT_GT(pinned_bytes() - at_first, UCS_MIB);
+    EXPECT_LT(pinned_bytes() - at_first, 5 * UCS_MIB);
+
+    std::vector<std::pair<Link *, Link *>> links;
+    for (int i = 0; i < 3; i++) {
+        Node &b = add({{"RC_RX_QUEUE_LEN", "256"}});
+        links.emplace_back(&a.link_to(b.address), &b.link_to(a.address));
+        exchange(*links.back().first, *links.back().second);
+    }
+
+    const size_t before = pinned_bytes();
+    std::vector<std::vector<Message>> sent;
+    for (const auto &[out, in] : links) {
+        sent.push_back(fill(*out, 1000));
+        EXPECT_GT(sent.back().size(), 1U) << "not even one has left";
+    }
+    for (size_t i = 0; i < links.size(); i++) {
+        const Link &in = *links[i].second;
+        ASSERT_TRUE(wait([&] { return in.received.size() == sent[i].size(); }));
+        EXPECT_EQ(in.received, sent[i]);
+    }
+    EXPECT_LT(pinned_bytes() - before, 600 * UCS_KIB);
+}
+
+/* A switch passes hellos, and drops datagrams of the ports' MTU. */
+class NarrowPath : public Handshake
+{
+  protected:
+    /* Returns once the sender's thread has given the peer up, which its worker has yet to learn. */
+    Link &stall()
+    {
+        Transport impatient = GetParam();
+        impatient.settings.insert(impatient.settings.end(),
+                                  {{"UD_TIMEOUT", "1s"}, {"RC_KEEPALIVE", "inf"}});
+        Node &a = add_node(impatient, true), &b = add();
+        Link &out = a.link_to(b.address);
+
+        exchange(out, b.link_to(a.address));
+        EXPECT_TRUE(a.arm());
+        EXPECT_EQ(out.post(make_message(8, 2000)).status, UCS_OK);
+        EXPECT_TRUE(a.woken());
+        return out;
+    }
+
+    ScopedEnv quirks{"LANEWAY_TEST_QUIRKS", "narrow_path"};
+};
+INSTANTIATE_TEST_SUITE_P(Uct, NarrowPath, transports_where([](const Transport &transport) {
+                             return has_quirks() && strcmp(transport.label, "ud_verbs") == 0;
+                         }),
+                         testing::PrintToStringParamName());
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(NarrowPath);
+
+TEST_P(NarrowPath, EndsTheConnectionAndNamesTheRemedy)
+{
+    Link &out = stall();
+    ASSERT_TRUE(!HasFailure() && wait([&] { return out.closings > 0; }));
+    EXPECT_EQ(out.end, UCS_ERR_CONNECTION_RESET);
+    EXPECT_THAT(out.reason, HasSubstr("UCX_IB_PATH_MTU"));
+
+    Node &a = add({{"IB_PATH_MTU", "512"}}), &b = add();
+    exchange(a.link_to(b.address), b.link_to(a.address), make_message(8, 2000));
+}
+
+TEST_P(NarrowPath, ASendJustAfterTheEndFailsEvenIfItsChannelIsServedFirst)
+{
+    Link &out = stall();
+    const Send &send = out.post(make_message(8, 8));
+    ASSERT_EQ(send.status, UCS_INPROGRESS);
+
+    /* This has the channel served. */
+    uct_receipt_t receipt = {{}, [](uct_receipt_t *) { ADD_FAILURE(); }};
+    out.chan->ops->await_receipt(out.chan, &receipt);
+    ASSERT_TRUE(wait([&] { return out.closings > 0; }));
+    EXPECT_EQ(std::pair(send.completions, send.status), std::pair(1, UCS_ERR_CONNECTION_RESET));
 }
 
 class IdlePeers : public Handshake
@@ -413,6 +552,40 @@ TEST_P(Scale, TheLaunchersCountsMakeAJobLarge)
     EXPECT_TRUE(works(ep(), receiver()));
     EXPECT_THAT(counters(sender()),
                 AllOf(HasSubstr(" datagrams, "), Not(HasSubstr("queue pairs"))));
+}
+
+TEST_P(Scale, AFirstAccessWaitsForAStoppedPeerAndNotForADeadOne)
+{
+    options.settings.merge(
+        Settings{{"RNDV_THRESH", "1K"}, {"RNDV_SCHEME", "get_zcopy"}, {"UD_TIMER_TICK", "2ms"}});
+    options.settings["UD_TIMEOUT"] = "1s";
+    options.settings["RC_KEEPALIVE"] = "inf";
+
+    for (bool dies : {false, true}) {
+        LogCapture log;
+        Child child(full_options(), [](const Entity &self, const Bytes &parent) {
+            ucp_ep_h to = self.connect(parent);
+            Child::wait(self, SyncSend(to, 1, {}));
+            const Send offer(to, 2, pattern(10000));
+            Child::wait(self, offer);
+        });
+        child.meet(receiver());
+        ASSERT_TRUE(receives(Recv(receiver(), 1, 0), {}));
+        ASSERT_TRUE(arrives(receiver(), 2));
+        child.stop();
+
+        const Recv recv(receiver(), 2, 10000);
+        uct_test::repeat_for(dies ? 0 : 1.5, [&] { usleep(progress() != 0 ? 0 : 10000); });
+        ASSERT_FALSE(recv.done()) << log.text();
+        if (dies) {
+            child.kill();
+            EXPECT_EQ(wait(recv), UCS_ERR_CONNECTION_RESET);
+        } else {
+            child.resume();
+            EXPECT_TRUE(receives(recv, pattern(10000)));
+        }
+        destroy_all();
+    }
 }
 
 TEST_P(Scale, OnlyAnEndpointThatAsksGetsProbes)

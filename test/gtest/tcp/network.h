@@ -109,7 +109,8 @@ inline ucs_status_t try_to_open(const char *setting, const char *value)
                              nullptr,
                              nullptr,
                              0,
-                             0};
+                             0,
+                             false};
     uct_base_iface_t *iface;
     ucs_status_t status = uctx_iface_open(&uct_tcp_component, &spec, &iface);
     if (status == UCS_OK) {

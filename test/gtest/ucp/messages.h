@@ -137,6 +137,17 @@ class Child
         return recv(socket_, &byte, 1, MSG_PEEK | MSG_DONTWAIT) == 1;
     }
 
+    void stop() const
+    {
+        ::kill(pid_, SIGSTOP);
+        waitpid(pid_, nullptr, WUNTRACED);
+    }
+
+    void resume() const
+    {
+        ::kill(pid_, SIGCONT);
+    }
+
     void kill()
     {
         if (pid_ > 0) {

@@ -143,6 +143,41 @@ TEST_P(Rdma, AccessesOutliveTheirEndpointAndKey)
     EXPECT_EQ(back + std::string(target, 8), "queued..fenced..");
 }
 
+TEST_P(Rdma, APutThatGetsNoQueuePairFailsTheFlush)
+{
+    Transport scarce = GetParam();
+    scarce.settings.emplace_back("RC_MAX_QPS", "1");
+
+    for (bool polls : {true, false}) {
+        LogCapture log;
+        Completion done;
+        uct_ep_h to = entities.emplace_back(scarce).connect(b.address);
+        ASSERT_EQ(uct_ep_put_short(to, "refused.", 8, remote, key.rkey), UCS_OK);
+
+        ucs_status_t status = uct_ep_flush(to, 0, polls ? nullptr : &done);
+        ASSERT_TRUE(wait([&] {
+            if (status == UCS_INPROGRESS && (polls || done.calls == 1)) {
+                status = polls ? uct_ep_flush(to, 0, nullptr) : done.status;
+            }
+            return status != UCS_INPROGRESS;
+        }));
+        EXPECT_EQ(status, UCS_ERR_UNSUPPORTED);
+        EXPECT_EQ(uct_ep_put_short(to, "refused.", 8, remote, key.rkey), UCS_ERR_UNSUPPORTED);
+        EXPECT_NE(log.text().find("UCX_RC_MAX_QPS"), std::string::npos) << log.text();
+    }
+}
+
+TEST_P(Rdma, ALargeJobDoesNotBoundTheQueuePairs)
+{
+    Transport large = GetParam();
+    large.settings.insert(large.settings.end(), {{"NUM_EPS", "100000000"}, {"NUM_PPN", "1000000"}});
+
+    ep = entities.emplace_back(large).connect(b.address);
+    ASSERT_EQ(uct_ep_put_short(ep, "arrives.", 8, remote, key.rkey), UCS_OK);
+    flush();
+    EXPECT_EQ(std::string(target, 8), "arrives.");
+}
+
 TEST_P(Rdma, ClosingTheInterfaceFailsWhatIsInProgress)
 {
     std::string back;

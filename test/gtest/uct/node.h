@@ -138,7 +138,8 @@ class Node
                                  nullptr,
                                  nullptr,
                                  0,
-                                 0};
+                                 0,
+                                 false};
         must(uctx_iface_open(component, &spec, &iface));
         ucs_config_release(config);
         address.assign(reinterpret_cast<char *>(iface->address), iface->attr.iface_addr_len);

@@ -129,14 +129,15 @@ static const ucs_config_field_t fields[] = {
      .type = UCS_CONFIG_TYPE_BOOL,
      .offset = offsetof(uct_ib_config_t, rcache_threads_unmap)},
     {.name = "RC_RX_QUEUE_LEN",
-     .default_value = "1024",
-     .help = "Receive buffers of 8 KiB on each port, which all of a worker's peers share.",
+     .default_value = "auto",
+     .help = "Receive buffers of 8 KiB on each port, which all of a worker's peers share. auto:\n"
+             "1024, and in a large job at most its share of 24576 among the ranks of the node.",
      .type = UCS_CONFIG_TYPE_UINT,
      .offset = offsetof(uct_ib_config_t, rx_queue_len),
      .min = 4,
      .max = 32768,
      .aliases = ALIASES("IB_RX_QUEUE_LEN"),
-     .flags = UCS_CONFIG_FIELD_LENIENT},
+     .flags = UCS_CONFIG_FIELD_LENIENT | UCS_CONFIG_FIELD_AUTO},
     {.name = "RC_TX_QUEUE_LEN",
      .default_value = "96",
      .help = "The entries of a queue pair's send queue.",
@@ -196,7 +197,7 @@ static const ucs_config_field_t fields[] = {
      .default_value = "auto",
      .help =
          "The most reliable queue pairs of a worker; further peers stay on ud. auto: its share of\n"
-         "half the adapter's, and in a large job also of 24576, among the ranks of the node.",
+         "half the adapter's, and in a large job also of 12288, among the ranks of the node.",
      .type = UCS_CONFIG_TYPE_UINT,
      .offset = offsetof(uct_ib_config_t, max_qps),
      .flags = UCS_CONFIG_FIELD_AUTO},
@@ -235,8 +236,8 @@ static const ucs_config_field_t fields[] = {
      .flags = UCS_CONFIG_FIELD_LENIENT},
     {.name = "UD_TIMEOUT",
      .default_value = "60s",
-     .help = "How long a peer may leave datagrams unanswered before it counts as lost. One that\n"
-             "computes answers, but one that a debugger has stopped does not: use inf then.",
+     .help = "How long a peer on ud may leave datagrams unanswered before it counts as lost. One\n"
+             "that computes answers, but one that a debugger has stopped does not: use inf then.",
      .type = UCS_CONFIG_TYPE_TIME,
      .offset = offsetof(uct_ib_config_t, ud_timeout),
      .flags = UCS_CONFIG_FIELD_LENIENT},

@@ -35,7 +35,7 @@ bool uct_rc_stage(uct_rc_qp_t *qp, uct_rc_work_t *work, size_t length, void *sma
         return true;
     }
 
-    uct_rc_buffer_t *buffer = uct_rc_buffer_get(qp->rail);
+    uct_rc_buffer_t *buffer = uct_rc_qp_may_take_buffer(qp) ? uct_rc_buffer_get(qp->rail) : NULL;
     if (buffer == NULL) {
         if (qp->conn->chan != NULL) {
             uct_rc_chan_wait(qp->conn->chan);
@@ -97,8 +97,7 @@ static uct_rc_way_t conn_choose_way(const uct_rc_conn_t *conn)
         return conn->way;
     }
     if (uct_rc_conn_level(conn) >= UCT_RC_LEVEL_MESSAGES && !conn->said_bye) {
-        return conn->flow == NULL || uct_flow_is_drained(conn->flow) ? UCT_RC_BY_QP
-                                                                     : UCT_RC_DRAINING;
+        return uct_rc_conn_has_packets_out(conn) ? UCT_RC_DRAINING : UCT_RC_BY_QP;
     }
     return uct_rc_conn_target(conn) == UCT_RC_LEVEL_DATAGRAMS ? UCT_RC_BY_DATAGRAM : conn->way;
 }

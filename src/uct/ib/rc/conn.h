@@ -104,7 +104,9 @@ struct uct_rc_conn {
     bool has_news; /* since the worker took it from `changed` */
     bool owes_hello;
     bool asks;        /* that hello wants an answer */
-    uint8_t tries;    /* hellos since the last answer */
+    bool needs_probe; /* the worker is to ask the peer's adapter for a sign of life */
+    uint8_t tries;    /* hellos in this wait */
+    uint8_t unheard;  /* hellos since the peer's last datagram */
     uint32_t traffic; /* packets that were sent in the second before `traffic_until` */
     double traffic_until;
     double next_hello; /* these two are INFINITY while it waits for nothing */
@@ -183,6 +185,12 @@ static inline unsigned uct_rc_conn_target(const uct_rc_conn_t *conn)
 static inline unsigned uct_rc_conn_level(const uct_rc_conn_t *conn)
 {
     return ucs_min(conn->levels.connected, conn->peer_connected);
+}
+
+/* Whether its flow has packets that the peer has yet to acknowledge. */
+static inline bool uct_rc_conn_has_packets_out(const uct_rc_conn_t *conn)
+{
+    return conn->flow != NULL && !uct_flow_is_drained(conn->flow);
 }
 
 /* It may have ended at once. NULL with no memory. */

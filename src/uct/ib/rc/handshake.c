@@ -18,9 +18,15 @@
 
 #include <string.h>
 
-static void handshake_hear(uct_rc_conn_t *conn)
+/* While packets are in flight only their arrival counts, as a path may pass just small datagrams.
+ */
+static void handshake_hear(uct_rc_conn_t *conn, bool flow_advanced)
 {
     conn->probing = false;
+    conn->unheard = 0;
+    if (!flow_advanced && uct_rc_conn_has_packets_out(conn)) {
+        return;
+    }
     conn->give_up_at = INFINITY;
     /* Hellos for a higher level keep slowing down, since the peer may have many to make. */
     if (conn->state == UCT_RC_ESTABLISHED && uct_rc_conn_level(conn) >= uct_rc_conn_target(conn)) {
@@ -114,7 +120,7 @@ static void handshake_on_hello(uct_rc_cm_t *cm, const uct_rc_hello_t *hello)
     handshake_take_levels(conn, hello);
     /* A caller that hears no answers must not keep a half-made connection alive. */
     if (conn->state == UCT_RC_ESTABLISHED) {
-        handshake_hear(conn);
+        handshake_hear(conn, false);
     }
     uct_rc_pump(conn, ucs_clock_seconds());
 }
@@ -160,6 +166,7 @@ static void handshake_on_flow(uct_rc_cm_t *cm, const char *datagram, size_t leng
     }
 
     double now = ucs_clock_seconds();
+    uint64_t acked = conn->flow->acked;
     if (!uct_flow_on_datagram(conn->flow, datagram + sizeof(prefix), length - sizeof(prefix),
                               now)) {
         uct_rc_conn_end_locked(conn, UCS_ERR_IO_ERROR, "it sent a malformed datagram");
@@ -169,7 +176,7 @@ static void handshake_on_flow(uct_rc_cm_t *cm, const char *datagram, size_t leng
         conn->notify_at = UINT64_MAX;
         uct_rc_conn_notify(conn);
     }
-    handshake_hear(conn);
+    handshake_hear(conn, conn->flow->acked > acked);
     uct_rc_pump(conn, now);
 }
 

@@ -190,20 +190,28 @@ static size_t iface_estimate(unsigned setting, size_t of_application, size_t of_
     return setting != UCS_CONFIG_UINT_AUTO ? setting : ucs_max(of_application, of_launcher);
 }
 
-static void iface_set_quota(uct_rc_iface_t *iface, const uct_iface_spec_t *spec)
+/* All of it that is known before the ports are open. */
+static uct_rc_demand_t iface_demand(const uct_iface_spec_t *spec)
+{
+    const uct_ib_config_t *config = spec->config;
+
+    return (uct_rc_demand_t){
+        .adapter_qps = SIZE_MAX,
+        .ranks = iface_estimate(config->ranks, spec->ranks, uct_ib_node_job_ranks()),
+        .local_ranks = iface_estimate(config->local_ranks, spec->local_ranks, uct_ib_node_ranks()),
+        .cpus = ucs_max(sysconf(_SC_NPROCESSORS_ONLN), 1),
+        .setting = config->max_qps,
+        .needs_access = spec->needs_access};
+}
+
+static void iface_set_quota(uct_rc_iface_t *iface, uct_rc_demand_t demand)
 {
     uct_rc_pair_t pairs[UCT_RC_MAX_QPS];
-    uct_rc_demand_t demand = {
-        .adapter_qps = SIZE_MAX,
-        .port_count = iface->rail_count,
-        .peer_qps = UCT_RC_ACCESS_QP + uct_rc_pair_ports(&iface->address, &iface->address, pairs),
-        .ranks = iface_estimate(iface->config.ranks, spec->ranks, uct_ib_node_job_ranks()),
-        .local_ranks =
-            iface_estimate(iface->config.local_ranks, spec->local_ranks, uct_ib_node_ranks()),
-        .cpus = ucs_max(sysconf(_SC_NPROCESSORS_ONLN), 1),
-        .setting = iface->config.max_qps};
 
+    demand.port_count = iface->rail_count;
+    demand.peer_qps = UCT_RC_ACCESS_QP + uct_rc_pair_ports(&iface->address, &iface->address, pairs);
     for (unsigned i = 0; i < iface->rail_count; i++) {
+        iface->rails[i].shared_buffers = uct_rc_buffer_quota(&demand).send;
         demand.adapter_qps = ucs_min(demand.adapter_qps, iface->rails[i].port->device_attr.max_qp);
     }
     if (iface->rail_count > 0) {
@@ -297,12 +305,16 @@ ucs_status_t uct_rc_iface_open(uct_base_iface_t *base, const uct_iface_spec_t *s
                                const uct_rc_path_t *direct, const uct_rc_path_t *fallback)
 {
     uct_rc_iface_t *iface = ucs_derived_of(base, uct_rc_iface_t);
+    uct_rc_demand_t demand = iface_demand(spec);
 
     iface_init(iface, spec->config);
+    if (iface->config.rx_queue_len == UCS_CONFIG_UINT_AUTO) {
+        iface->config.rx_queue_len = uct_rc_buffer_quota(&demand).receive;
+    }
     ucs_status_t status = uct_rc_progress_watch_cm(iface);
     if (status == UCS_OK && (status = iface_open_ports(iface, spec, direct, fallback)) == UCS_OK) {
         iface_describe(iface);
-        iface_set_quota(iface, spec);
+        iface_set_quota(iface, demand);
         uct_rc_pump_init(&iface->cm);
         status = uct_rc_async_start(&iface->async, &iface->cm, iface->md);
     }

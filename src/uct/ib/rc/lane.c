@@ -98,12 +98,25 @@ static ucs_status_t lane_connect(uct_lane_t *base)
     return lane->is_connecting ? UCS_INPROGRESS : UCS_ERR_UNSUPPORTED;
 }
 
+/* Whether accesses that will be refused have yet to be told so. A flush has to wait for that. */
+static bool lane_owes_refusals(const uct_rc_lane_t *lane)
+{
+    if (lane->chan != NULL) {
+        ucs_list_for_each (link, &lane->chan->accesses) {
+            if (ucs_container_of(link, uct_access_t, link)->kind != UCT_ACCESS_FLUSH) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 /* UCS_OK if an access may wait in the queue of a channel that is not accessible yet. */
 static ucs_status_t lane_admit(uct_rc_lane_t *lane, const uct_access_t *access)
 {
     const uct_rc_conn_t *conn = lane->chan != NULL ? lane->chan->conn : NULL;
 
-    if (lane_is_refused(lane)) {
+    if (lane_is_refused(lane) && access->kind != UCT_ACCESS_FLUSH) {
         return UCS_ERR_UNSUPPORTED;
     }
     /* The messages that take its place count towards a queue pair. */
@@ -120,7 +133,8 @@ static UCS_F_NOINLINE ucs_status_t lane_start_queued(uct_rc_lane_t *lane, uct_ac
         lane->lost_puts = false;
         return UCS_ERR_CONNECTION_RESET;
     }
-    if (access->kind == UCT_ACCESS_FLUSH && (lane_is_idle(&lane->super) || lane_is_refused(lane))) {
+    if (access->kind == UCT_ACCESS_FLUSH &&
+        (lane_is_idle(&lane->super) || (lane_is_refused(lane) && !lane_owes_refusals(lane)))) {
         return UCS_OK;
     }
     if (lane->chan != NULL && lane->chan->end_held) {

@@ -208,7 +208,8 @@ static unsigned progress_handle_changes(uct_rc_iface_t *iface)
     for (; goes_on && !ucs_list_is_empty(&cm->changed); count++) {
         uct_rc_conn_t *conn = ucs_list_first(&cm->changed, uct_rc_conn_t, changed);
         uct_rc_state_t state = conn->state;
-        conn->has_news = false;
+        bool needs_probe = conn->needs_probe;
+        conn->has_news = conn->needs_probe = false;
         pthread_mutex_unlock(&cm->lock);
 
         if (state == UCT_RC_ENDED) {
@@ -216,6 +217,9 @@ static unsigned progress_handle_changes(uct_rc_iface_t *iface)
         } else {
             uct_rc_accept(conn);
             uct_rc_receive_flow(conn);
+            if (needs_probe && conn->phase == UCT_RC_ADOPTED) {
+                progress_probe(conn);
+            }
         }
 
         pthread_mutex_lock(&cm->lock);

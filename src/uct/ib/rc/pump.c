@@ -4,7 +4,8 @@
  * A connection waits for its peer while it is being made, while its level is rising, while its flow
  * has packets in flight, and after a probe. If it then hears nothing it sends hellos, ever more
  * slowly. The peer's thread answers those whatever its application is doing, so only a peer that
- * has gone or is stopped stays silent.
+ * has gone or is stopped stays silent. That thread acknowledges the flow too, and the credits
+ * leave room there for all that may be sent, so a flow stalls only if its datagrams are lost.
  */
 #include <uct/ib/rc/pump.h>
 
@@ -14,6 +15,7 @@
 enum {
     PUMP_MIN_TRIES = 8, /* so that a job that was suspended does not give up on waking */
     PUMP_FIRST_CHOICE_TRIES = 3,
+    PUMP_SILENT_TRIES = 3, /* a peer that has missed fewer hellos in a row still answers them */
     PUMP_ALARMS_AT_ONCE = 256,
     PUMP_SPARE_RECORDS = 8 /* that cost no credit */
 };
@@ -23,6 +25,7 @@ static const double pump_last_interval = 1;
 static const double pump_handshake_cost = 100e-6;
 /* How long the first pair of ports is tried alone, at most. It is the best, and ARP may be slow. */
 static const double pump_first_choice_seconds = 3;
+static const double pump_probe_period = 10;
 static const double pump_traffic_period = 1;
 
 static bool pump_send_hello(uct_rc_cm_t *cm, const uct_rc_address_t *peer, uct_rc_pair_t ports,
@@ -83,10 +86,9 @@ static bool pump_transmit(uct_flow_t *flow, const uct_flow_header_t *header, con
 
 static bool pump_waits(const uct_rc_conn_t *conn)
 {
-    return !uct_rc_conn_is_loopback(conn) &&
-           (conn->state == UCT_RC_CONNECTING || conn->probing ||
-            uct_rc_conn_level(conn) < uct_rc_conn_target(conn) ||
-            (conn->flow != NULL && !uct_flow_is_drained(conn->flow)));
+    return !uct_rc_conn_is_loopback(conn) && (conn->state == UCT_RC_CONNECTING || conn->probing ||
+                                              uct_rc_conn_level(conn) < uct_rc_conn_target(conn) ||
+                                              uct_rc_conn_has_packets_out(conn));
 }
 
 /* The random part keeps many peers from overrunning one port's receive queue again and again. */
@@ -123,12 +125,22 @@ static void pump_try_other_ports(uct_rc_conn_t *conn, double now)
     }
 }
 
-static void pump_give_up(uct_rc_conn_t *conn)
+/* A peer that has a queue pair may only be stopped, so its adapter decides. */
+static void pump_time_out(uct_rc_conn_t *conn, double now)
 {
     if (conn->state == UCT_RC_CONNECTING) {
         uct_rc_conn_end_locked(conn, UCS_ERR_UNREACHABLE,
                                "it does not answer: it has gone, or the ports are not on one "
                                "network (see UCX_NET_DEVICES and UCX_RC_CONNECT_TIMEOUT)");
+    } else if (uct_rc_conn_level(conn) >= UCT_RC_LEVEL_MESSAGES &&
+               !uct_rc_conn_has_packets_out(conn)) {
+        conn->give_up_at = now + pump_probe_period;
+        conn->needs_probe = true;
+        uct_rc_conn_notify(conn);
+    } else if (uct_rc_conn_has_packets_out(conn) && conn->unheard < PUMP_SILENT_TRIES) {
+        uct_rc_conn_end_locked(conn, UCS_ERR_CONNECTION_RESET,
+                               "it answers small datagrams, but larger ones do not reach it: a "
+                               "switch may have a lower MTU than the ports (see UCX_IB_PATH_MTU)");
     } else {
         uct_rc_conn_end_locked(conn, UCS_ERR_CONNECTION_RESET,
                                "it answers no datagram: the process has gone or is stopped, or the "
@@ -152,10 +164,11 @@ static void pump_watch_peer(uct_rc_conn_t *conn, double now)
     if (isinf(conn->next_hello)) {
         conn->next_hello = now + pump_interval(conn);
     } else if (now >= conn->give_up_at && conn->tries >= PUMP_MIN_TRIES) {
-        pump_give_up(conn);
+        pump_time_out(conn, now);
     } else if (now >= conn->next_hello) {
         pump_try_other_ports(conn, now);
         conn->tries += conn->tries < UINT8_MAX;
+        conn->unheard += conn->unheard < UINT8_MAX;
         conn->owes_hello = conn->asks = true;
         conn->next_hello = now + pump_interval(conn);
     }

@@ -98,6 +98,15 @@ static inline void uct_rc_qp_update_limit(uct_rc_qp_t *qp)
     qp->limit = qp->halted || qp->broken ? 0 : qp->tail + qp->capacity - qp->max_entry + 1;
 }
 
+/*
+ * Past the rail's shared buffers, a queue pair gets one only while it has nothing to complete. So
+ * it never waits for another, whose peer may have stalled, and each adds at most one to the pool.
+ */
+static inline bool uct_rc_qp_may_take_buffer(const uct_rc_qp_t *qp)
+{
+    return qp->rail->buffers_in_use < qp->rail->shared_buffers || qp->ops == NULL;
+}
+
 /* There has to be room. Returns 0, or an errno value after it has failed the work's operation. */
 int uct_rc_qp_post(uct_rc_qp_t *qp, uct_rc_work_t *work);
 

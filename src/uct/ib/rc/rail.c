@@ -20,9 +20,12 @@ enum {
     RAIL_INLINE_STEP = 16
 };
 
+/* All buffers are in use. Past the shared ones, it grows by the least chunk. */
 static bool rail_grow(uct_rc_rail_t *rail)
 {
-    size_t count = (size_t)RAIL_FIRST_CHUNK << ucs_min(rail->chunk_count, RAIL_MAX_DOUBLINGS);
+    size_t doubled = (size_t)RAIL_FIRST_CHUNK << ucs_min(rail->chunk_count, RAIL_MAX_DOUBLINGS);
+    size_t room = rail->shared_buffers - ucs_min(rail->shared_buffers, rail->buffers_in_use);
+    size_t count = ucs_max(ucs_min(doubled, room), RAIL_FIRST_CHUNK);
     struct ibv_mr **chunks = realloc(rail->chunks, (rail->chunk_count + 1) * sizeof(void *));
     if (chunks == NULL) {
         return false;
@@ -36,6 +39,7 @@ static bool rail_grow(uct_rc_rail_t *rail)
     }
 
     chunks[rail->chunk_count++] = chunk;
+    rail->buffers_in_use += count;
     while (count-- > 0) {
         uct_rc_buffer_t *buffer = (uct_rc_buffer_t *)chunk->addr + count;
         buffer->lkey = chunk->lkey;
@@ -54,6 +58,7 @@ uct_rc_buffer_t *uct_rc_buffer_get(uct_rc_rail_t *rail)
 
     uct_rc_buffer_t *buffer = rail->buffers;
     rail->buffers = buffer->next;
+    rail->buffers_in_use++;
     return buffer;
 }
 

@@ -100,6 +100,8 @@ struct uct_rc_rail {
     void *path_state;
 
     uct_rc_buffer_t *buffers; /* free ones */
+    size_t buffers_in_use;
+    size_t shared_buffers; /* see uct_rc_qp_may_take_buffer() */
     struct ibv_mr **chunks;
     unsigned chunk_count;
     bool cannot_grow;
@@ -145,6 +147,7 @@ static inline void uct_rc_buffer_put(uct_rc_rail_t *rail, uct_rc_buffer_t *buffe
 {
     buffer->next = rail->buffers;
     rail->buffers = buffer;
+    rail->buffers_in_use--;
 }
 
 /* Acknowledges the completion channel's events. Returns NULL, or what has gone wrong. */

@@ -73,7 +73,7 @@ bool uct_rc_send_control(uct_rc_conn_t *conn, uint8_t kind)
     return true;
 }
 
-/* Sends the next packet of a message. False if that has to wait. */
+/* Sends the next packet of a message. False if that has to wait, or the connection has ended. */
 static bool send_packet(uct_rc_conn_t *conn, uct_msg_t *msg)
 {
     uct_rc_work_t work = {.opcode = IBV_WR_SEND};
@@ -98,9 +98,12 @@ static bool send_packet(uct_rc_conn_t *conn, uct_msg_t *msg)
 
     assert(!msg->started || piece > 0);
     conn->credits--;
+    if (!send_commit(conn, &work)) {
+        return false;
+    }
     msg->started = true;
     msg->sent += piece;
-    return send_commit(conn, &work);
+    return true;
 }
 
 /* Returns whether all of it has gone. */
@@ -153,7 +156,7 @@ bool uct_rc_send_is_ready(uct_chan_t *base)
     }
 
     uct_rc_qp_t *qp = &chan->conn->qps[UCT_RC_MESSAGE_QP];
-    return chan->conn->credits > 0 && uct_rc_has_room(qp) &&
+    return chan->conn->credits > 0 && uct_rc_has_room(qp) && uct_rc_qp_may_take_buffer(qp) &&
            (qp->rail->buffers != NULL || !qp->rail->cannot_grow);
 }
 

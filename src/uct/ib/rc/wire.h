@@ -13,7 +13,7 @@
  *
  *   wire        addresses, datagrams and packets
  *   address     checking and shortening addresses, and pairing the ports of two interfaces
- *   quota       how many queue pairs a worker may have
+ *   quota       how many queue pairs and buffers a worker may have
  *   refusal     the message about an exhausted adapter
  *   helpers     threads for the calls that may block
  *   wheel       timers for many connections
