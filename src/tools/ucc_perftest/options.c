@@ -11,6 +11,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 enum {
     EXIT_USAGE = 2
@@ -181,6 +182,32 @@ static void apply(options_t *options, int option, char *text)
     }
 }
 
+static bool has_algorithm(const collective_t *collective, const char *text)
+{
+    const char *name;
+
+    for (unsigned i = 0; (name = uccx_algorithm_name(collective->type, i)) != NULL; i++) {
+        char number[16];
+        snprintf(number, sizeof(number), "%d", uccx_algorithm_number(collective->type, i));
+        if (strcasecmp(text, name) == 0 || strcmp(text, number) == 0) {
+            return true;
+        }
+    }
+    return strcmp(text, "default") == 0;
+}
+
+/* libucc would only warn, and the default would be timed under the wrong name. */
+static void check_algorithm(const collective_t *chosen, const char *text)
+{
+    for (const collective_t *collective = collectives; collective->name != NULL; collective++) {
+        if ((chosen == NULL || chosen == collective) && has_algorithm(collective, text)) {
+            return;
+        }
+    }
+    refuse("there is no algorithm '%s' for %s; ucc_info -A lists them", text,
+           chosen != NULL ? chosen->name : "any collective");
+}
+
 options_t options_parse(int argc, char **argv)
 {
     static const struct option long_options[] = {{"help", no_argument, NULL, 'h'}, {NULL}};
@@ -216,6 +243,9 @@ options_t options_parse(int argc, char **argv)
     if (options.memory != UCS_MEMORY_TYPE_HOST &&
         (options.mapping_count > 1 || options.mappings[0] != MAPPING_NONE)) {
         refuse("-M is only for host memory");
+    }
+    for (size_t i = 0; i < options.algorithm_count; i++) {
+        check_algorithm(options.collective, options.algorithms[i]);
     }
     return options;
 }
