@@ -348,8 +348,6 @@ static ucs_status_t order_try(ucp_request_t *request, ucp_ep_t *ep)
         op->has_lane = op->route.proto != UCP_PROTO_RMA_MESSAGE ||
                        peer->plan->routes[0].of[op->access].proto != UCP_PROTO_RMA_MESSAGE;
         admitted = !ucp_rma_peer(peer)->queueing && order_admit(request);
-    } else {
-        ucp_ep_wake(ep); /* an access that must not wait may get no further than this */
     }
     if (admitted && op->route.proto != UCP_PROTO_RMA_MESSAGE) {
         ucs_status_t status = ucp_rma_try_inline(request);
@@ -382,6 +380,9 @@ ucs_status_ptr_t ucp_rma_submit(ucp_request_t *request, ucp_ep_t *ep, const ucp_
         return ucp_request_ended_in_call(request, status != UCS_OK ? status : ep->status, param);
     }
 
+    if (ucs_unlikely(ep->ready == NULL)) {
+        ucp_ep_wake(ep);
+    }
     *op = (ucp_rma_op_t){.span = span,
                          .rkey = rkey,
                          .local = mask & UCP_OP_ATTR_FIELD_MEMH ? param->memh : NULL,
