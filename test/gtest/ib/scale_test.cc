@@ -211,17 +211,17 @@ TEST_P(Handshake, NeitherSideNeedsToCallProgressToStayAlive)
     EXPECT_EQ(in.received, sent);
 }
 
-class Buffers : public Handshake
+class SendBuffers : public Handshake
 {
 };
-INSTANTIATE_TEST_SUITE_P(Uct, Buffers, transports_where([](const Transport &transport) {
+INSTANTIATE_TEST_SUITE_P(Uct, SendBuffers, transports_where([](const Transport &transport) {
                              return strcmp(transport.name, "ib") == 0 && has_lanes(transport);
                          }),
                          testing::PrintToStringParamName());
-GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Buffers);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(SendBuffers);
 
 /* With no progress a send keeps its buffer, as it does when its receiver stalls. */
-TEST_P(Buffers, OfALargeJobAreBoundedAndNoPeerHoldsUpAnother)
+TEST_P(SendBuffers, OfALargeJobAreBoundedAndNoPeerHoldsUpAnother)
 {
     Transport large = GetParam();
     large.settings = {{"NUM_EPS", "128000"}, {"NUM_PPN", "128"}, {"UD_RX_QUEUE_LEN", "16"}};
