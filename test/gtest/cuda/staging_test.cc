@@ -679,11 +679,11 @@ TEST_P(CudaBetweenWorkers, NoCopyOutlivesItsRequest)
 
 TEST(CudaSettings, RefuseWrongSizesByName)
 {
-    const std::pair<const char *, const char *> wrong[] = {
-        {"UCX_RNDV_FRAG_SIZE", "0"},        {"UCX_RNDV_FRAG_SIZE", "cuda:0"},
-        {"UCX_RNDV_FRAG_SIZE", "cuda:"},    {"UCX_RNDV_FRAG_SIZE", "gpu:4M"},
-        {"UCX_RNDV_FRAG_SIZE", "4M,large"}, {"UCX_RNDV_CHUNK", "0"},
-        {"UCX_CUDA_COPY_MAX_COPY", "0"}};
+    const std::pair<const char *, const char *> wrong[] = {{"UCX_RNDV_FRAG_SIZE", "cuda:"},
+                                                           {"UCX_RNDV_FRAG_SIZE", "gpu:4M"},
+                                                           {"UCX_RNDV_FRAG_SIZE", "4M,large"},
+                                                           {"UCX_RNDV_CHUNK", "0"},
+                                                           {"UCX_CUDA_COPY_MAX_COPY", "0"}};
     if (CU(cuInit) == nullptr) {
         GTEST_SKIP() << "there is no CUDA driver";
     }
@@ -694,6 +694,19 @@ TEST(CudaSettings, RefuseWrongSizesByName)
         ucp_config_t *config = nullptr;
         EXPECT_EQ(ucp_config_read(nullptr, nullptr, &config), UCS_ERR_INVALID_PARAM) << value;
         EXPECT_TRUE(mentions(log, name)) << log.text();
+    }
+}
+
+TEST(CudaSettings, AChunkOfZeroIsRaisedWithAWarning)
+{
+    for (const char *value : {"0", "cuda:0"}) {
+        ScopedEnv env("UCX_RNDV_FRAG_SIZE", value);
+        LogCapture log;
+        ucp_config_t *config = nullptr;
+        ASSERT_EQ(ucp_config_read(nullptr, nullptr, &config), UCS_OK) << value;
+        ucp_config_release(config);
+        EXPECT_TRUE(mentions(log, "UCX_RNDV_FRAG_SIZE") && mentions(log, "is taken as"))
+            << log.text();
     }
 }
 

@@ -333,6 +333,9 @@ TEST_F(ShmConnect, ReceivingNeedsNoDescriptorAndTheFirstSendTriesAgain)
 
 TEST_F(ShmConnect, ARingThatCannotBeMappedWaitsAndLosesNothing)
 {
+#ifdef __SANITIZE_ADDRESS__
+    GTEST_SKIP() << "AddressSanitizer ends the process when its own mmap fails";
+#endif
     LogCapture log;
     Link &in = b.link_to(a.address);
     a.link_to(b.address).post(make_message(8, 8));
