@@ -52,6 +52,9 @@ class Rcache : public testing::Test
     bool has_userfaultfd()
     {
         misses(0);
+        /* This waits for the thread, which may map memory as it starts, into a test's hole. */
+        madvise(pages, SLICE, MADV_DONTNEED);
+        misses(0);
         return !misses(0);
     }
 
@@ -215,8 +218,10 @@ TEST_F(Rcache, ASystemVSegmentInAKnownMappingsPlaceIsNotCached)
         GTEST_SKIP() << "userfaultfd is not available";
     }
     int id = shmget(IPC_PRIVATE, SLICE, 0600);
-    munmap(pages, SLICE);
-    void *place = shmat(id, pages, SHM_RND);
+    ASSERT_GE(id, 0);
+    /* Another thread's mapping could take a hole, so the place stays reserved. */
+    ASSERT_EQ(mmap(pages, SLICE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0), pages);
+    void *place = shmat(id, pages, SHM_RND | SHM_REMAP);
     shmctl(id, IPC_RMID, nullptr);
     ASSERT_EQ(place, pages);
     EXPECT_TRUE(misses(0) && misses(0));
